@@ -1,0 +1,1 @@
+"""A spiking network to other tools, one target a module."""

@@ -1,0 +1,1 @@
+"""The source model as one graph: readers, passes and evaluation."""

@@ -1,0 +1,73 @@
+"""The operations of a source model beyond those that the host can run. They need torch.
+
+Convolutions and pools take (channels, height, width). A dense layer is a 1 x 1 convolution, and
+a bias, a BatchNorm or a pool's divisor is an `Affine` of its own.
+"""
+
+from dataclasses import dataclass
+from math import inf
+from types import ModuleType
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from neurodeploy_sim.window import Window
+
+
+def _pad(x: torch.Tensor, window: Window, fill: float = 0) -> torch.Tensor:
+    top, bottom, left, right = window.padding
+    return F.pad(x, (left, right, top, bottom), value=fill) if any(window.padding) else x
+
+
+def convolve(x: torch.Tensor, weight: torch.Tensor, window: Window, groups: int) -> torch.Tensor:
+    top, bottom, left, right = window.padding
+    if (top, left) != (bottom, right):
+        x, top, left = _pad(x, window), 0, 0
+    return F.conv2d(x, weight, None, window.stride, (top, left), window.dilation, groups)
+
+
+@dataclass(frozen=True, eq=False)
+class Convolution:
+    """Float32 weights of shape (outputs, inputs / groups, height, width).
+
+    `macs` is the dense count for one sample, as the source model defines the layer: a transposed
+    convolution is not charged for the zeros that are put between its inputs.
+    """
+
+    weight: np.ndarray
+    window: Window
+    groups: int
+    macs: int
+
+    def apply(self, xp: ModuleType, x: torch.Tensor) -> torch.Tensor:
+        return convolve(x, torch.from_numpy(self.weight).to(x), self.window, self.groups)
+
+
+@dataclass(frozen=True)
+class SumPooling:
+    """The sum over each window, which is never dilated."""
+
+    window: Window
+
+    def apply(self, xp: ModuleType, x: torch.Tensor) -> torch.Tensor:
+        window = self.window
+        return F.avg_pool2d(_pad(x, window), window.kernel, window.stride, divisor_override=1)
+
+
+@dataclass(frozen=True)
+class MaxPooling:
+    """The maximum over each window. Padding never wins."""
+
+    window: Window
+
+    def apply(self, xp: ModuleType, x: torch.Tensor) -> torch.Tensor:
+        window = self.window
+        return F.max_pool2d(_pad(x, window, -inf), window.kernel, window.stride, 0, window.dilation)
+
+
+@dataclass(frozen=True)
+class Unsupported:
+    """Stands where a reader met something it cannot express, so that all of them get listed."""
+
+    reason: str

@@ -1,0 +1,18 @@
+"""Progress bars, on standard error and only where a person is watching."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+import rich.progress
+from rich.console import Console
+
+Item = TypeVar("Item")
+
+console = Console(stderr=True)
+
+
+def track(items: Iterable[Item], description: str, total: int | None = None) -> Iterable[Item]:
+    watched = console.is_terminal or console.is_jupyter
+    return rich.progress.track(
+        items, description, total, console=console, transient=True, disable=not watched
+    )

@@ -1,0 +1,1 @@
+"""The spiking network, its neurons, NIR in and out, and the engines."""

@@ -1,0 +1,126 @@
+"""Runs users' data through an engine, and returns the answer in the source model's terms."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal
+
+import numpy as np
+
+from .encoding import Drive, encode
+from .engines import Engine, Request, Trace
+from .errors import NeuroDeployError
+from .network import Network
+from .samples import batches
+
+Record = bool | Literal["spikes"]
+
+
+@dataclass
+class Run:
+    """The results of a simulation. The first axis of every array is the sample.
+
+    `output` has the source model's shape and units, and is a tuple if the model has several.
+    `accumulates` counts synaptic events of binary and signed spikes; `macs` counts those of graded
+    spikes and of the host's first layer. `events` has them for each of `Network.connections`, and
+    `fired` has each layer's number of spikes. `steps` says how long each sample ran.
+    """
+
+    output: Any
+    accumulates: np.ndarray
+    macs: np.ndarray
+    steps: np.ndarray
+    events: np.ndarray
+    fired: np.ndarray
+    spike_counts: dict[str, np.ndarray] = field(default_factory=dict)
+    spikes: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def outputs(self) -> tuple[np.ndarray, ...]:
+        """`output`, always as a tuple."""
+        return self.output if isinstance(self.output, tuple) else (self.output,)
+
+
+def _join(parts: Sequence[Any]) -> Any:
+    if isinstance(parts[0], dict):
+        return {name: _join([part[name] for part in parts]) for name in parts[0]}
+    if isinstance(parts[0], tuple):
+        return tuple(_join(column) for column in zip(*parts, strict=True))
+    return np.concatenate(parts)
+
+
+def join_runs(runs: Iterable[Run]) -> Run:
+    """One run that holds the samples of several, in order."""
+    parts = list(runs)
+    return Run(*(_join([getattr(run, each.name) for run in parts]) for each in fields(Run)))
+
+
+def decode(network: Network, weighted: dict[str, np.ndarray], readout: np.ndarray) -> Any:
+    """The model's outputs, from the read-out layers' weighted sums."""
+    scales = {layer.name: layer.scale for layer in network.layers}
+    means = [
+        (weighted[name] * (scales[name].astype(np.float64) / readout.sum())).astype(np.float32)
+        for name in network.tail.inputs
+    ]
+    outputs = network.tail.run(np, means)
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def request_for(network: Network, steps: int, record: Record = False) -> Request:
+    if record not in (False, True, "spikes"):
+        raise NeuroDeployError(f'record must be True, False or "spikes", not {record!r}.')
+    if not isinstance(steps, int | np.integer) or not 1 <= steps <= network.max_steps:
+        raise NeuroDeployError(
+            f"This network runs for 1 to {network.max_steps} steps, not {steps!r}: longer runs "
+            "could leave the chip's range. Convert it again with more steps."
+        )
+    spiking = frozenset(layer.name for layer in network.layers if layer.spiking)
+    return Request(
+        readout=network.readout_weights(steps),
+        weighted=frozenset(network.tail.inputs),
+        counts=spiking if record else frozenset(),
+        spikes=spiking if record == "spikes" else frozenset(),
+    )
+
+
+def summarise(network: Network, request: Request, trace: Trace) -> Run:
+    def recorded(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        # In the layers' order; a dense layer's neurons get one axis.
+        ordered = {each.name: arrays[each.name] for each in network.layers if each.name in arrays}
+        return {name: a[..., 0, 0] if a.shape[-2:] == (1, 1) else a for name, a in ordered.items()}
+
+    multiplies = np.array([network.multiplies(each) for _, each in network.connections])
+    return Run(
+        output=decode(network, trace.weighted, request.readout),
+        accumulates=trace.events[:, ~multiplies].sum(axis=1),
+        macs=trace.events[:, multiplies].sum(axis=1),
+        steps=np.full(len(trace.events), request.steps),
+        events=trace.events,
+        fired=trace.fired,
+        spike_counts=recorded(trace.counts),
+        spikes=recorded(trace.spikes),
+    )
+
+
+def drive_batches(network: Network, inputs: Any, size: int) -> Iterator[list[Drive]]:
+    shapes = [source.source_shape for source in network.inputs]
+    for batch in batches(inputs, shapes, size, timed=True):
+        yield [
+            encode(source, samples, network.is_integer)
+            for source, samples in zip(network.inputs, batch, strict=True)
+        ]
+
+
+def steps_for(network: Network, drives: Sequence[Drive], steps: int | None) -> int:
+    """`steps` if given, else the length of the inputs' time axis, else the network's own."""
+    if steps is not None:
+        return steps
+    return max((drive.values.shape[1] for drive in drives if drive.timed), default=network.steps)
+
+
+def run_batches(
+    network: Network, engine: Engine, inputs: Any, steps: int | None = None, record: Record = False
+) -> Iterator[Run]:
+    """Simulate batch by batch, holding only one in memory."""
+    for drives in drive_batches(network, inputs, engine.batch_size):
+        request = request_for(network, steps_for(network, drives, steps), record)
+        yield summarise(network, request, engine.run(drives, request))
