@@ -1,0 +1,1 @@
+"""Reads PyTorch modules and .pt2 archives."""

@@ -1,0 +1,121 @@
+"""Reads a live torch module through torch.export, and leaves it as it was."""
+
+import copy
+import inspect
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
+from io import StringIO
+
+import numpy as np
+import torch
+from torch import nn
+from torch.utils._pytree import tree_leaves
+
+from neurodeploy_sim.errors import NeuroDeployError
+
+from ..model import Arrays, SourceModel, first_line
+from .reader import Program, read_program
+
+
+def read_module(original: nn.Module, example: Arrays | None) -> SourceModel:
+    if isinstance(original, torch.jit.ScriptModule):
+        raise NeuroDeployError(
+            "A TorchScript module cannot be read. Pass the module that it was made from, or "
+            "export it to ONNX."
+        )
+    if example is None:
+        raise NeuroDeployError("A torch module does not state its input's shape. Pass sample data.")
+    module = _inference_copy(original)
+    inputs = _inputs_among(module, example)
+
+    def forward(arrays: Arrays) -> Arrays:
+        with _evaluating(original):
+            outputs = tree_leaves(module(*map(torch.from_numpy, arrays)))
+        return [x.detach().numpy() for x in outputs if isinstance(x, torch.Tensor)]
+
+    try:
+        forward([np.array(x[:1], np.float32) for x in inputs])
+    except Exception as error:
+        shapes = " and ".join(str(x.shape) for x in inputs)
+        raise NeuroDeployError(
+            f"The model fails on data of shape {shapes}: {first_line(error)}. Check the shape, "
+            "and that the axes are in the model's order, with the sample first."
+        ) from error
+    shapes_in = [x.shape[1:] for x in inputs]
+    with _evaluating(original):
+        program = _export(module, shapes_in)
+    return SourceModel(read_program(program, shapes_in), forward, module)
+
+
+def _inference_copy(module: nn.Module) -> nn.Module:
+    module = getattr(module, "_orig_mod", module)  # What torch.compile wraps.
+    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        module = module.module
+    # Pruning and weight_norm leave computed tensors on a module, which deepcopy refuses.
+    loose = {
+        id(value): value.detach().to("cpu", torch.float32 if value.is_floating_point() else None)
+        for part in module.modules()
+        for value in vars(part).values()
+        if isinstance(value, torch.Tensor)
+    }
+    try:
+        private = copy.deepcopy(module, {key: value.clone() for key, value in loose.items()})
+        private.cpu().float()
+    except Exception as error:
+        raise NeuroDeployError(f"The model cannot be copied: {first_line(error)}") from error
+    if not isinstance(private, torch.fx.GraphModule):  # An exported module refuses `eval`.
+        private.eval()
+    for part in private.modules():
+        part.training = False
+    return private
+
+
+@contextmanager
+def _evaluating(original: nn.Module) -> Iterator[None]:
+    """A lambda in the copy may still call the original's layers, so those must not train."""
+    modes = {part: part.training for part in original.modules()}
+    for part in modes:
+        part.training = False
+    try:
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for part, training in modes.items():
+            part.training = training
+
+
+def _inputs_among(module: nn.Module, example: Arrays) -> Arrays:
+    """The arrays that `forward` takes. Optional arguments get those that cannot be labels."""
+    parameters = inspect.signature(module.forward).parameters.values()
+    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    count = max(1, sum(p.default is p.empty for p in positional))
+    if len(example) < count:
+        raise NeuroDeployError(f"The model has {count} inputs. Pass the data as a tuple of arrays.")
+    most = sum(p.default in (p.empty, None) for p in positional)
+    if any(p.kind is p.VAR_POSITIONAL for p in parameters):
+        most = len(example)
+    for extra in example[count:most]:
+        if extra.dtype.kind != "f" or extra.ndim < 2:
+            break
+        count += 1
+    return example[:count]
+
+
+def _export(module: nn.Module, shapes: list[tuple[int, ...]]) -> Program:
+    try:
+        # On failure torch prints the partial graph, which would bury our message.
+        with redirect_stderr(StringIO()):
+            inputs = tuple(torch.zeros(1, *shape) for shape in shapes)
+            exported = torch.export.export(module, inputs, strict=False)
+    except Exception as error:
+        raise NeuroDeployError(
+            f"torch.export cannot trace the model: {first_line(error)}. Its forward method must "
+            "not branch on the values of tensors, or take them out of torch."
+        ) from error
+    tensors = exported.state_dict | exported.constants
+    signature = exported.graph_signature
+    constants = {
+        spec.arg.name: tensors[spec.target] for spec in signature.input_specs if spec.target
+    }
+    return Program(exported.graph, constants)

@@ -1,0 +1,215 @@
+"""The ATen operators that can be read. In-place forms share the entry of the plain one.
+
+Views (slices, permutations, splits, dropout at inference...) need no entry: `Memory` sees them.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import activations, layers
+from ..builder import Inexpressible, Value
+from ..ops import MaxPooling, SumPooling
+
+
+class Call:
+    """One use of an operator. Arguments go by position or by their name in its schema."""
+
+    def __init__(self, target: Any, args: Any, kwargs: Any, result: torch.Tensor) -> None:
+        self.target, self.result = target, result
+        schema = target._schema.arguments
+        given = dict(zip((each.name for each in schema), args, strict=False)) | kwargs
+        self.named = {each.name: each.default_value for each in schema} | given
+        self.x = args[0]
+
+    def __getitem__(self, key: int | str) -> Any:
+        return self.named.get(key) if isinstance(key, str) else list(self.named.values())[key]
+
+    def with_input(self, x: np.ndarray) -> np.ndarray:
+        _, *rest = self.named.values()
+        return self.target(torch.from_numpy(x.copy()), *rest).numpy()
+
+
+def _convolution(call: Call, transposed: bool = False) -> Value:
+    weight, before, dilation = call["weight"], call["padding"], call["dilation"]
+    kernel = weight.shape[2:]
+    if transposed or call["transposed"]:
+        after = np.subtract(before, call["output_padding"]).tolist()
+        at = layers.window(kernel, call["stride"], before, after, dilation)
+        return layers.convolve_transposed(call.x, weight, call["bias"], at, call["groups"])
+    after = before
+    if isinstance(before, str):
+        total = (np.array(kernel) - 1) * dilation * (before == "same")
+        before, after = total // 2, total - total // 2
+    at = layers.window(kernel, call["stride"], before, after, dilation)
+    return layers.convolve(call.x, weight, call["bias"], at, call["groups"])
+
+
+def _pool(call: Call, axes: int, average: bool) -> Value:
+    kernel = np.broadcast_to(call["kernel_size"], axes).tolist()
+    stride, dilation = call["stride"] or kernel, call["dilation"] or [1]
+    at = layers.window(kernel, stride, call["padding"], dilation=dilation)
+    if not average:
+        return layers.max_pool(call.x, axes, at, call["ceil_mode"])
+    return layers.average_pool(
+        call.x, axes, at, call["ceil_mode"], call["count_include_pad"], call["divisor_override"]
+    )
+
+
+def _adaptive_pool(call: Call, axes: int, average: bool) -> Value:
+    kind = SumPooling if average else MaxPooling
+    return layers.adaptive_pool(kind, call.x, call.result.shape[-axes:])
+
+
+def _batch_norm(call: Call) -> Value:
+    if call["training"] or call["use_input_stats"] or call["running_mean"] is None:
+        raise Inexpressible(
+            "it normalises by the statistics of its input; BatchNorm needs running statistics, "
+            "and an export in eval mode"
+        )
+    names = ("weight", "bias", "running_mean", "running_var", "eps")
+    return layers.batch_norm(call.x, *(call[name] for name in names))
+
+
+def _axes(call: Call) -> list[int] | None:
+    return [call["dim"]] if isinstance(call["dim"], int) else call["dim"]
+
+
+def _largest(call: Call) -> Value:
+    if call["other"] is not None:
+        return activations.maximum(call.x, call["other"])
+    return layers.reduce(MaxPooling, call.x, _axes(call), call["keepdim"])
+
+
+def _smallest(call: Call) -> Value:
+    if call["other"] is not None:
+        return activations.minimum(call.x, call["other"])
+    return -layers.reduce(MaxPooling, -call.x, _axes(call), call["keepdim"])
+
+
+def _norm(call: Call) -> Value:
+    order = call["ord"] or call["p"] or 2
+    if not np.isfinite(order):
+        return layers.reduce(MaxPooling, call.x.function("abs"), _axes(call), call["keepdim"])
+    powers = call.x.function("abs") ** order
+    return layers.reduce(SumPooling, powers, _axes(call), call["keepdim"]) ** (1 / order)
+
+
+def _divide(call: Call) -> Value:
+    if call["rounding_mode"]:
+        raise Inexpressible("it rounds")
+    return call.x / call[1]
+
+
+def _threshold(call: Call) -> Value:
+    if call["threshold"] != call["value"]:
+        raise Inexpressible("it jumps at its threshold")
+    return activations.clip(call.x, call["threshold"])
+
+
+def _cast(call: Call) -> Value:
+    if not call.result.is_floating_point():
+        raise Inexpressible(f"it rounds to {call.result.dtype}")
+    return call.x
+
+
+def _at_inference(call: Call) -> Value:
+    if call["train"] or call["training"]:
+        raise Inexpressible("it is random, because it is told to train; use training=self.training")
+    if call["lower"] is None:
+        return call.x
+    return call.x.function("leaky_relu", (call["lower"] + call["upper"]) / 2)
+
+
+def _interpolate(call: Call) -> Value:
+    # One channel is enough to find the weights.
+    return layers.interpolate(
+        call.x, tuple(call.result.shape), lambda x: call.with_input(x[:1, :1])
+    )
+
+
+def _function(name: str, *parameters: str) -> Callable[[Call], Value]:
+    return lambda call: call.x.function(name, *(call[each] for each in parameters))
+
+
+_SAME_NAME = ("abs", "erf", "exp", "hardswish", "log", "mish", "relu", "sigmoid", "silu", "tanh")
+_TABLE: dict[str, Callable[[Call], Any]] = {
+    **{name: _function(name) for name in _SAME_NAME},
+    "leaky_relu": _function("leaky_relu", "negative_slope"),
+    "prelu": lambda c: c.x.function("leaky_relu", layers.per_channel(c["weight"], c.x)),
+    "relu6": lambda c: activations.clip(c.x, 0, 6),
+    "hardtanh": lambda c: activations.clip(c.x, c["min_val"], c["max_val"]),
+    "clamp clip clamp_min clamp_max": lambda c: activations.clip(c.x, c["min"], c["max"]),
+    "threshold": _threshold,
+    "hardsigmoid": lambda c: activations.hard_sigmoid(c.x),
+    "gelu": lambda c: activations.gelu(c.x, c["approximate"]),
+    "elu": lambda c: activations.elu(c.x, c["alpha"], c["scale"], c["input_scale"]),
+    "celu": lambda c: activations.elu(c.x, c["alpha"], 1, 1 / c["alpha"]),
+    "selu": lambda c: activations.elu(c.x, 1.6732632423543772, 1.0507009873554805),
+    "softplus": lambda c: (c.x * c["beta"]).function("softplus") / c["beta"],
+    "log_sigmoid": lambda c: -(-c.x).function("softplus"),
+    "softmax _softmax": lambda c: activations.softmax(c.x, c["dim"]),
+    "log_softmax _log_softmax": lambda c: activations.softmax(c.x, c["dim"], log=True),
+    "gt ge greater": lambda c: activations.is_positive(c.x, c[1]),
+    "where": lambda c: activations.where(c[0], c[1], c[2]),
+    "add": lambda c: c.x + c[1] * c["alpha"],
+    "sub subtract": lambda c: c.x - c[1] * c["alpha"],
+    "rsub": lambda c: c[1] - c.x * c["alpha"],
+    "mul multiply": lambda c: activations.multiply(c.x, c[1]),
+    "div divide true_divide": _divide,
+    "neg negative": lambda c: -c.x,
+    "pow": lambda c: c.x ** c[1],
+    "square": lambda c: c.x**2,
+    "sqrt": lambda c: c.x**0.5,
+    "rsqrt": lambda c: c.x**-0.5,
+    "reciprocal": lambda c: c.x**-1,
+    "max maximum amax": _largest,
+    "min minimum amin": _smallest,
+    "sum": lambda c: layers.reduce(SumPooling, c.x, _axes(c), c["keepdim"]),
+    "mean": lambda c: layers.mean(c.x, _axes(c), c["keepdim"]),
+    "linalg_vector_norm norm": _norm,
+    "conv1d conv2d conv3d convolution _convolution": _convolution,
+    "conv_transpose1d conv_transpose2d": partial(_convolution, transposed=True),
+    "linear": lambda c: layers.linear(c.x, c["weight"], c["bias"]),
+    "matmul mm bmm mv": lambda c: layers.matmul(c[0], c[1]),
+    "addmm": lambda c: layers.matmul(c[1], c[2]) * c["alpha"] + c[0] * c["beta"],
+    "batch_norm instance_norm native_batch_norm _native_batch_norm_legit_no_training": _batch_norm,
+    "max_pool1d max_pool1d_with_indices": partial(_pool, axes=1, average=False),
+    "max_pool2d max_pool2d_with_indices": partial(_pool, axes=2, average=False),
+    "avg_pool1d": partial(_pool, axes=1, average=True),
+    "avg_pool2d": partial(_pool, axes=2, average=True),
+    "adaptive_max_pool1d": partial(_adaptive_pool, axes=1, average=False),
+    "adaptive_max_pool2d": partial(_adaptive_pool, axes=2, average=False),
+    "adaptive_avg_pool1d": partial(_adaptive_pool, axes=1, average=True),
+    "adaptive_avg_pool2d _adaptive_avg_pool2d": partial(_adaptive_pool, axes=2, average=True),
+    "upsample_linear1d upsample_bilinear2d upsample_bicubic2d": _interpolate,
+    "to _to_copy type_as": _cast,
+    "dropout feature_dropout alpha_dropout feature_alpha_dropout rrelu": _at_inference,
+    "copy fill": lambda c: c[1] if isinstance(c[1], Value) else np.asarray(c[1]),
+    "zero": lambda c: np.zeros(()),
+}
+OPERATORS = {name: read for names, read in _TABLE.items() for name in names.split()}
+
+_MOVES = """
+    cat concat concatenate stack hstack vstack dstack clone contiguous reshape reshape_as flatten
+    _unsafe_view view_copy squeeze unsqueeze transpose t detach repeat tile repeat_interleave flip
+    roll rot90 tril triu index index_select gather take_along_dim slice_scatter select_scatter
+    pixel_shuffle pixel_unshuffle channel_shuffle im2col reflection_pad1d reflection_pad2d
+    replication_pad1d replication_pad2d upsample_nearest1d upsample_nearest2d
+    _upsample_nearest_exact1d _upsample_nearest_exact2d
+"""
+REARRANGING: dict[str, Any] = dict.fromkeys(_MOVES.split()) | {
+    "pad": 3,
+    "constant_pad_nd": 2,
+    "masked_fill": 2,
+}
+"""Operators that only move values, each with the place of its fill value if it has one."""
+
+SHAPE_ONLY = {
+    *("sym_size", "sym_numel", "sym_stride", "zeros_like", "ones_like", "full_like", "empty_like"),
+    *("new_zeros", "new_ones", "new_full", "new_empty"),
+}
+"""Operators whose result does not depend on their argument's values."""

@@ -1,0 +1,169 @@
+"""Turns an exported program into a graph, by running it on one sample and following each step."""
+
+import operator
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import fx
+from torch.utils._pytree import tree_leaves, tree_map
+
+from neurodeploy_sim.graph import Graph
+
+from ..builder import Builder, Inexpressible, Shape, Value, follow, number
+from ..model import at_batch_one
+from .memory import Memory
+from .operators import OPERATORS, REARRANGING, SHAPE_ONLY, Call
+
+_SPELL_OUT_BATCH = {"view", "reshape", "_unsafe_view", "view_copy", "expand", "new_zeros"}
+_WRAPPERS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
+"""Blocks such as `with torch.no_grad()`, and the place of the body among their arguments."""
+
+
+@dataclass(frozen=True)
+class Program:
+    """A graph of ATen operators. Its placeholders are `constants`, and then the model's inputs."""
+
+    graph: fx.Graph
+    constants: dict[str, Any]
+    batch_size: int | None = None
+
+    @property
+    def inputs(self) -> list[fx.Node]:
+        placeholders = self.graph.find_nodes(op="placeholder")
+        return [node for node in placeholders if node.name not in self.constants]
+
+
+def read_program(program: Program, shapes: Sequence[Shape]) -> Graph:
+    reader = _Reader(program.batch_size)
+    tensors = dict(program.constants)
+    for node, shape in zip(program.inputs, shapes, strict=True):
+        tensors[node.name] = torch.zeros(1, *shape)
+        reader.memory.write(tensors[node.name], reader.builder.input(node.name, shape))
+    with torch.no_grad():
+        arguments = [tensors[node.name] for node in program.graph.find_nodes(op="placeholder")]
+        outputs = tree_leaves(reader.run(program.graph, arguments))
+    reader.builder.begin("output")
+    results = [reader.operand(x) for x in outputs if isinstance(x, torch.Tensor)]
+    return reader.builder.finish(results)
+
+
+def _kind(node: fx.Node) -> str:
+    """`add_` for aten.add_.Tensor."""
+    return getattr(node.target, "__name__", str(node.target)).split(".")[0]
+
+
+def _layer_names(graph: fx.Graph) -> dict[fx.Node, str]:
+    """A module's path if the call is all that the module does, else the path and the operator."""
+    calls = [node for node in graph.nodes if node.op == "call_function"]
+    stacks = {node: node.meta.get("nn_module_stack") or {"": ("", "")} for node in calls}
+    counted = [node for node in calls if node.target is not operator.getitem]
+    sizes = Counter(call for node in counted for call in stacks[node])
+    names = {}
+    for node, stack in stacks.items():
+        call, (path, _) = list(stack.items())[-1]
+        alone = path and sizes[call] == 1
+        names[node] = path if alone else f"{path}.{_kind(node).strip('_')}".lstrip(".")
+    return names
+
+
+class _Reader:
+    def __init__(self, batch_size: int | None) -> None:
+        self.builder = Builder()
+        self.memory = Memory()
+        self.batch_size = batch_size
+
+    def operand(self, x: Any) -> Any:
+        if self.memory.holds(x):
+            return self.memory.read(x)
+        return x.detach().numpy().copy() if isinstance(x, torch.Tensor) else x
+
+    def run(self, graph: fx.Graph, arguments: Sequence[Any]) -> Any:
+        values = dict(zip(graph.find_nodes(op="placeholder"), arguments, strict=True))
+        names = _layer_names(graph)
+        for node in graph.nodes:
+            if node.op == "get_attr":
+                values[node] = getattr(graph.owning_module, node.target)
+            elif node.op == "call_function":
+                args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
+                values[node] = self._call(node, names[node], list(args), dict(kwargs))
+        return fx.node.map_arg(graph.output_node().args[0], values.__getitem__)
+
+    def _call(self, node: fx.Node, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        kind, target = _kind(node), node.target
+        assert callable(target)
+        if kind in _WRAPPERS:
+            body, *arguments = args[_WRAPPERS[kind] :]
+            return self.run(body.graph, arguments)
+        if kind.startswith("_assert"):
+            return None
+        varies = any(map(self.memory.holds, tree_leaves((args, kwargs))))
+        if not varies or kind in SHAPE_ONLY or target is operator.getitem:
+            return target(*args, **kwargs)
+        if kind in _SPELL_OUT_BATCH and isinstance(args[1], list):
+            args[1] = at_batch_one(args[1], self.batch_size)
+        self.builder.begin(name)
+        operands, options = tree_map(self.operand, (args, kwargs))
+        result = target(*args, **kwargs)
+        tensors = [x for x in tree_leaves(result) if isinstance(x, torch.Tensor)]
+        writes = kind.endswith("_") and not kind.endswith("__")
+        if tensors and not writes and all(map(self.memory.holds, tensors)):
+            self.builder.end(*map(self.memory.read, tensors))  # Views of what is known already.
+            return result
+        contents = []
+        try:
+            contents = self._translate(kind.removesuffix("_"), target, operands, options, tensors)
+            reason = "only its values are supported, not its indices or statistics"
+        except Inexpressible as error:
+            reason = str(error)
+        sources = tree_leaves((operands, options))
+        for extra in tensors[len(contents) :]:
+            contents.append(self.builder.unsupported(reason, sources, tuple(extra.shape)))
+        for tensor, content in zip(tensors, contents, strict=True):
+            self.memory.write(tensor, content)
+        self.builder.end(*contents)
+        return result
+
+    def _translate(
+        self, kind: str, target: Any, args: Any, kwargs: Any, results: list[torch.Tensor]
+    ) -> list[Any]:
+        if kind in REARRANGING:
+            return _rearrange(kind, target, args, kwargs)
+        if kind not in OPERATORS or getattr(target, "namespace", "") != "aten":
+            raise Inexpressible(f"the operator {kind} is not supported")
+        try:
+            return [OPERATORS[kind](Call(target, args, kwargs, results[0]))]
+        except (AttributeError, TypeError) as error:
+            raise Inexpressible(f"this form of {kind} is not supported") from error
+
+
+def _rearrange(kind: str, target: Any, args: Any, kwargs: Any) -> list[Value]:
+    """Run the operator on positions in place of values, and see where they go."""
+    args = list(args)
+    fill_at = REARRANGING[kind]
+    filled = fill_at is not None and len(args) > fill_at and isinstance(args[fill_at], int | float)
+    leaves = tree_leaves((args, kwargs))
+    operands = [
+        x
+        for x in leaves
+        if isinstance(x, Value) or (isinstance(x, np.ndarray) and x.dtype.kind == "f")
+    ]
+    if filled and args[fill_at]:
+        operands.append(np.array(args[fill_at]))
+    numbers = number(operands)
+    if filled and args[fill_at]:
+        args[fill_at] = float(numbers[-1])
+    stand_ins = {id(x): places for x, places in zip(operands, numbers, strict=True)}
+
+    def tensor(x: Any) -> Any:
+        x = stand_ins.get(id(x), x)
+        return torch.from_numpy(x) if isinstance(x, np.ndarray) else x
+
+    try:
+        moved = target(*tree_map(tensor, args), **tree_map(tensor, kwargs))
+    except (RuntimeError, IndexError) as error:
+        raise Inexpressible("the places that it picks depend on the input") from error
+    return [follow(operands, x.numpy()) for x in tree_leaves(moved)]

@@ -1,0 +1,54 @@
+"""Opens a model, whatever its format."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.samples import raw_batches
+
+from .model import Arrays, SourceModel
+from .pytorch.module import read_module
+
+__all__ = ["SourceModel", "open_model"]
+
+_NEEDS_ARCHITECTURE = (
+    "Build the torch.nn.Module, load the weights into it and pass the module, or save it with "
+    "torch.export.save as .pt2 or with torch.onnx.export as .onnx."
+)
+
+
+def open_model(model: Any, example: Any = None) -> SourceModel:
+    """Read a torch module, or a .pt2, .onnx or Darknet .cfg file.
+
+    `example` is a batch of inputs, which labels may follow. A file that fixes its input's shape
+    needs none.
+    """
+    if isinstance(model, SourceModel):
+        return model
+    arrays = None if example is None else next(raw_batches(example, "example"))
+    if isinstance(model, torch.nn.Module):
+        return read_module(model, arrays)
+    if isinstance(model, str | os.PathLike):
+        return _open_file(Path(model), arrays)
+    if isinstance(model, Mapping):
+        raise NeuroDeployError(f"A state dict holds weights but no layers. {_NEEDS_ARCHITECTURE}")
+    raise NeuroDeployError(
+        "The model must be a torch.nn.Module or the path of a .pt2, .onnx or Darknet .cfg file, "
+        f"not a {type(model).__name__}."
+    )
+
+
+def _open_file(path: Path, example: Arrays | None) -> SourceModel:
+    if not path.is_file():
+        raise NeuroDeployError(f"There is no model file {path}.")
+    match path.suffix.lower():
+        case ".pt" | ".pth" | ".ckpt" | ".pkl" | ".bin" | ".safetensors":
+            raise NeuroDeployError(
+                f"{path} holds bare weights or pickled code, which is never run. "
+                + _NEEDS_ARCHITECTURE
+            )
+    raise NeuroDeployError(f"{path} is not a .pt2, .onnx or Darknet .cfg file.")
