@@ -1,0 +1,158 @@
+"""Choosing an engine, and running data through it on one machine or on a cluster."""
+
+import copy
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import prod
+from typing import Any, Literal, get_args
+from weakref import WeakKeyDictionary
+
+from neurodeploy_sim.engines import Engine
+from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.network import Network
+from neurodeploy_sim.simulation import Record, Run, join_runs, run_batches
+
+from .cluster import map_batches
+from .data.chunks import Chunk, chunks
+
+Backend = Literal["auto", "cpu", "cuda", "lava", "reference"]
+
+GPU_WORTHWHILE = 5e12
+"""Synapses x steps x samples. The CPU does this many in the seconds that starting a GPU takes."""
+
+
+class _Engines:
+    """One network's engines."""
+
+    def __init__(self, network: Network) -> None:
+        # Engines hold on to their network. Giving them a twin lets the original be collected.
+        self.twin = copy.copy(network)
+        self.started: dict[tuple[str, int | None], Engine] = {}
+        self.synapses = sum(
+            each.weights.weight.size * prod(network.current_shape(layer)[1:])
+            for layer, each in network.connections
+        )
+
+
+class _Cache(threading.local):
+    """Each thread has its own engines, because an engine reuses its buffers."""
+
+    def __init__(self) -> None:
+        self.by_network: WeakKeyDictionary[Network, _Engines] = WeakKeyDictionary()
+
+
+_cache = _Cache()
+
+
+def require_network(snn: object) -> None:
+    if not isinstance(snn, Network):
+        raise NeuroDeployError(
+            f"Expected a spiking network from `convert` or `load`, not a {type(snn).__name__}."
+        )
+
+
+def _gpu_is_ready() -> bool:
+    from neurodeploy_sim.engines import gpu
+
+    return gpu.available()
+
+
+def _start(network: Network, backend: str, threads: int | None) -> Engine:
+    match backend:
+        case "cpu":
+            from neurodeploy_sim.engines.cpu import CpuEngine
+
+            return CpuEngine(network, threads)
+        case "cuda":
+            from neurodeploy_sim.engines.gpu import GpuEngine
+
+            return GpuEngine(network)
+        case "lava":
+            from neurodeploy_exporters.lava import LavaEngine
+
+            return LavaEngine(network)
+        case "reference":
+            from neurodeploy_sim.engines.reference import ReferenceEngine
+
+            return ReferenceEngine(network)
+    raise NeuroDeployError(
+        f"There is no back end {backend!r}. Choose from: {', '.join(get_args(Backend))}."
+    )
+
+
+def engine_for(
+    network: Network, backend: str = "auto", threads: int | None = None, samples: int = 1
+) -> Engine:
+    """The engine for a job of `samples` samples. It is kept for as long as the network lives."""
+    if threads is not None and (not isinstance(threads, int) or threads < 1):
+        raise NeuroDeployError(f"threads must be a whole number of at least 1, not {threads!r}.")
+    if network not in _cache.by_network:
+        _cache.by_network[network] = _Engines(network)
+    engines = _cache.by_network[network]
+    if backend == "auto":
+        # Only integers give the same spikes everywhere, so floating point stays on the CPU.
+        large = engines.synapses * network.steps * samples >= GPU_WORTHWHILE
+        backend = "cuda" if large and network.is_integer and _gpu_is_ready() else "cpu"
+    key = backend, threads if backend == "cpu" else None
+    if key not in engines.started:
+        engines.started[key] = _start(engines.twin, *key)
+    return engines.started[key]
+
+
+@dataclass(frozen=True)
+class Simulator:
+    """A network and where to run it. It can travel to a cluster's workers."""
+
+    network: Network
+    backend: str = "auto"
+    threads: int | None = None
+    steps: int | None = None
+    record: Record = False
+    early_exit: float | None = None
+
+    def __post_init__(self) -> None:
+        require_network(self.network)
+        if self.early_exit is not None and (self.steps is not None or self.record):
+            raise NeuroDeployError(
+                "early_exit gives each sample its own steps, so it excludes steps and record."
+            )
+
+    def run(self, chunk: Chunk) -> Run:
+        engine = engine_for(self.network, self.backend, self.threads, chunk.expected)
+        if self.early_exit is None:
+            runs = list(run_batches(self.network, engine, chunk.inputs, self.steps, self.record))
+        else:
+            from .conversion.early_exit import run_with_early_exit
+
+            runs = list(run_with_early_exit(self.network, engine, chunk.inputs, self.early_exit))
+        return _joined(runs)
+
+    def stream(self, inputs: Any, scheduler: Any = None) -> Iterator[Run]:
+        """One run for each chunk of the inputs, in order."""
+        return iter(map_batches(Simulator.run, self, chunks(self.network, inputs), scheduler))
+
+
+def _joined(runs: list[Run]) -> Run:
+    return runs[0] if len(runs) == 1 else join_runs(runs)
+
+
+def simulate(
+    snn: Network,
+    inputs: Any,
+    backend: Backend = "auto",
+    threads: int | None = None,
+    steps: int | None = None,
+    record: Record = False,
+    early_exit: float | None = None,
+    scheduler: Any = None,
+) -> Run:
+    """Run samples through a spiking network. Every back end gives the same spikes.
+
+    `inputs` is what the source model takes: an array, a tensor or an iterable of batches, with or
+    without a time axis after the sample's. `record=True` keeps each neuron's spike count, and
+    "spikes" keeps the trains too. `early_exit` stops a sample once its answer reaches that
+    confidence. `scheduler` is a Dask scheduler's address or a client.
+    """
+    simulator = Simulator(snn, backend, threads, steps, record, early_exit)
+    return _joined(list(simulator.stream(inputs, scheduler)))

@@ -1,0 +1,135 @@
+"""Options that several commands share. Only light modules load here, to keep `--help` quick."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from fractions import Fraction
+from functools import wraps
+from inspect import Parameter, signature
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from neurodeploy_sim.errors import NeuroDeployError
+
+if TYPE_CHECKING:
+    from neurodeploy_sim.network import Network
+
+    from ..data.dataset import Dataset
+    from ..data.preprocessing import Preprocessing
+    from ..tables import Report
+
+DATA_HELP = "A .npy or .npz file, an image, or a folder of images."
+MODEL_HELP = "The trained model: .onnx, .pt2, or a Darknet .cfg with its .weights beside it."
+
+Model = Annotated[Path, typer.Argument(help=MODEL_HELP, metavar="MODEL")]
+OptionalModel = Annotated[Path | None, typer.Option("--model", help=MODEL_HELP)]
+Snn = Annotated[Path, typer.Argument(help="The spiking network: a .nir file.", metavar="SNN")]
+Data = Annotated[Path, typer.Argument(help=DATA_HELP, metavar="DATA")]
+Calibration = Annotated[Path, typer.Option(help=f"Typical inputs, without labels. {DATA_HELP}")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an output that exists.")]
+Limit = Annotated[int | None, typer.Option(min=1, help="Use a fixed random choice of this many.")]
+Steps = Annotated[int | None, typer.Option(min=1, help="Time steps, if not the network's own.")]
+Backend = Annotated[
+    Literal["auto", "cpu", "cuda", "lava", "reference"], typer.Option(help="Where to simulate.")
+]
+Threads = Annotated[int | None, typer.Option(min=1, help="CPU threads, if not all.")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's cluster.")
+]
+Labels = Annotated[
+    Path | None, typer.Option(help="Labels, if the data has none: CSV (file, label), text or .npy.")
+]
+Classes = Annotated[Path | None, typer.Option(help="Class names in the model's order, one a line.")]
+
+
+class Group:
+    """A dataclass whose fields are options. See `grouped`."""
+
+
+def grouped(command: Callable[..., None]) -> Callable[..., None]:
+    """Turn each parameter that is a `Group` into its options, and hand the command the group."""
+    own = signature(command).parameters
+    groups = {
+        name: each.annotation
+        for name, each in own.items()
+        if isinstance(each.annotation, type) and issubclass(each.annotation, Group)
+    }
+
+    @wraps(command)
+    def call(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{each.name: values.pop(each.name) for each in fields(group)})
+        command(**values)
+
+    flat = [each for name, each in own.items() if name not in groups]
+    flat += [each for group in groups.values() for each in signature(group).parameters.values()]
+    keywords = [each.replace(kind=Parameter.KEYWORD_ONLY) for each in flat]
+    call.__signature__ = signature(command).replace(parameters=keywords)  # type: ignore[attr-defined]
+    call.__annotations__ = {each.name: each.annotation for each in flat}
+    return call
+
+
+def numbers(text: str, option: str) -> tuple[float, ...]:
+    """Numbers or fractions, with commas or spaces between them."""
+    try:
+        found = tuple(float(Fraction(part)) for part in text.replace(",", " ").split())
+    except (ValueError, ZeroDivisionError, OverflowError):
+        found = ()
+    if not found:
+        raise NeuroDeployError(f"{option} takes numbers such as 0.5,0.25 or 1/255, not '{text}'.")
+    return found
+
+
+@dataclass(frozen=True)
+class Output(Group):
+    format: Annotated[
+        Literal["text", "markdown", "csv", "json"], typer.Option(help="How to print the tables.")
+    ] = "text"
+    json: Annotated[bool, typer.Option("--json", help="Short for --format json.")] = False
+
+    def show(self, report: "Report") -> None:
+        typer.echo(report.render("json" if self.json else self.format))
+
+
+def _preparing(*names: str, **settings: Any) -> Any:
+    panel = "Preprocessing (stored in the .nir file, and reused)"
+    return typer.Option(*names, rich_help_panel=panel, **settings)
+
+
+@dataclass(frozen=True)
+class Preparation(Group):
+    scale: Annotated[
+        str | None, _preparing(help="Multiplies stored values. Default: 1/255 for pixels, else 1.")
+    ] = None
+    mean: Annotated[str | None, _preparing(help="Subtracted next, as in 0.485,0.456,0.406.")] = None
+    std: Annotated[str | None, _preparing(help="Divides last, as in 0.229,0.224,0.225.")] = None
+    crop: Annotated[
+        float | None, _preparing(help="Crop images to this share of their middle; else stretch.")
+    ] = None
+    bgr: Annotated[bool | None, _preparing("--bgr/--rgb", help="The model's colour order.")] = None
+
+    def over(self, stored: "Preprocessing | None" = None) -> "Preprocessing":
+        """The stored preprocessing, or the default, with these options in place of its own."""
+        from ..data.preprocessing import Preprocessing
+
+        stated: dict[str, Any] = {k: v for k, v in vars(self).items() if v is not None}
+        for name in stated.keys() & {"scale", "mean", "std"}:
+            stated[name] = numbers(stated[name], f"--{name}")
+        if "scale" in stated:
+            if len(stated["scale"]) > 1:
+                raise NeuroDeployError(f"--scale takes one number, not '{self.scale}'.")
+            stated["scale"] = stated["scale"][0]
+        if stated:
+            stated["for_pixels"] = False  # What is stated now applies to this data, whatever it is.
+        return replace(stored or Preprocessing(), **stated)
+
+    def open(self, path: Path, network: "Network", limit: int | None = None) -> "Dataset":
+        """Data for a converted network. Values in the wrong range are refused, unless scaled."""
+        from ..data.chunks import range_problem
+        from ..data.dataset import open_data, stored_preprocessing
+
+        data = open_data(path, network, self.over(stored_preprocessing(network)), limit)
+        if self.scale is None and (problem := range_problem(network, data.head)):
+            raise NeuroDeployError(f"{path}: {problem} State --scale, even if it is 1.")
+        return data

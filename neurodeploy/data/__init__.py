@@ -1,0 +1,1 @@
+"""Users' data: files and folders, their preprocessing, and chunks of bounded size."""

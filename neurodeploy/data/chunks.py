@@ -1,0 +1,106 @@
+"""Inputs and their labels, cut into pieces that one machine handles at a time."""
+
+import warnings
+from collections.abc import Iterator, Sized
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.network import Network
+from neurodeploy_sim.samples import Batch, batches, raw_batches, to_numpy
+
+from ..progress import track
+
+CHUNK_VALUES = 1 << 24
+CHUNK_SAMPLES = 256
+FAINTEST, STRONGEST = 1 / 50, 8
+"""Beyond these multiples of the calibration's peak, data is probably on another scale."""
+
+
+class Chunk(NamedTuple):
+    """`start` is the first sample's number, and `expected` the least size of the whole job."""
+
+    inputs: Batch
+    labels: np.ndarray | None
+    start: int
+    expected: int
+
+
+def count_samples(data: Any) -> int:
+    """How many samples the data holds, or 0 if only reading it would tell."""
+    first = data[0] if isinstance(data, tuple) and data else data
+    if getattr(first, "shape", None):
+        return len(first)
+    held = getattr(data, "dataset", None)  # A data loader has one; files have `samples`.
+    known = len(held) if isinstance(held, Sized) else getattr(data, "samples", 0)
+    return known if isinstance(known, int) else 0
+
+
+def chunk_size(values: int) -> int:
+    """How many samples of that many values to hold at once. A power of two suits every engine."""
+    fitting = max(CHUNK_VALUES // values, 1)
+    return min(1 << fitting.bit_length() - 1, CHUNK_SAMPLES)
+
+
+def range_problem(network: Network, batch: Batch) -> str | None:
+    """What suggests that a batch is not scaled as the calibration data was."""
+    for source, values in zip(network.inputs, batch, strict=True):
+        calibrated, peak = source.full_rate * source.scale, float(np.abs(values).max())
+        # An integer network refuses strong inputs itself.
+        strong = peak > STRONGEST * calibrated and not network.is_integer
+        if source.full_rate > 1 and (strong or 0 < peak < FAINTEST * calibrated):
+            return (
+                f"Input '{source.name}' reaches {peak:.4g}, but the calibration data reached "
+                f"{calibrated:.4g}. Scale it as the calibration data was."
+            )
+    return None
+
+
+def _label_array(labels: Any) -> np.ndarray:
+    if hasattr(labels, "shape"):
+        return np.atleast_1d(to_numpy(labels))
+    parts = [np.atleast_1d(to_numpy(part)) for part in labels]
+    return np.concatenate(parts) if parts else np.empty(0, np.int64)
+
+
+def _cut(network: Network, inputs: Any, labels: Any, size: int) -> Iterator[Chunk]:
+    shapes = [source.source_shape for source in network.inputs]
+    given = None if labels is None else _label_array(labels)
+    total, start = count_samples(inputs), 0
+    waiting = given
+
+    def noting_labels() -> Iterator[Batch]:
+        nonlocal waiting
+        for raw in raw_batches(inputs):
+            if given is None:
+                waiting = np.atleast_1d(raw[len(shapes)]) if len(raw) > len(shapes) else None
+            yield raw
+
+    for batch in batches(noting_labels(), shapes, size, timed=True):
+        if start == 0 and (problem := range_problem(network, batch)):
+            warnings.warn(problem, stacklevel=2)
+        samples, found = len(batch[0]), None
+        if waiting is not None and len(waiting) >= samples:
+            found, waiting = waiting[:samples], waiting[samples:]
+        elif given is not None:
+            raise NeuroDeployError(f"There are {len(given)} labels, but more samples.")
+        yield Chunk(batch, found, start, max(total, start + samples))
+        start += samples
+    if given is not None and len(given) > start:
+        raise NeuroDeployError(f"There are {len(given)} labels for {start} samples.")
+
+
+def chunks(
+    network: Network, inputs: Any, labels: Any = None, layers: bool = False
+) -> Iterator[Chunk]:
+    """Read the inputs once. Labels come from `labels`, or else from the batches themselves.
+
+    With `layers`, a chunk is small enough to hold every layer's values too.
+    """
+    parts = (*network.inputs, *network.layers) if layers else network.inputs
+    size = chunk_size(sum(prod(part.shape) for part in parts))
+    pieces, total = _cut(network, inputs, labels, size), count_samples(inputs)
+    step = min(size, getattr(inputs, "batch_size", None) or size)
+    return iter(track(pieces, "Simulating", -(-total // step))) if total > step else pieces

@@ -1,0 +1,111 @@
+"""Class labels: from a table, a list or the names of folders."""
+
+import csv
+import re
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from unicodedata import normalize
+
+import numpy as np
+from charset_normalizer import from_path
+
+from neurodeploy_sim.errors import NeuroDeployError
+
+LABEL_HEADINGS = ("label", "labels", "class", "classid", "classname", "category", "target", "y")
+FILE_HEADINGS = ("file", "filename", "path", "filepath", "image", "imageid", "name", "id")
+
+
+def read_lines(path: Path) -> list[str]:
+    """The lines of a text file that are not blank, whatever its encoding and line ends."""
+    text = from_path(path).best()
+    if text is None:
+        raise NeuroDeployError(f"{path} is not a text file. Save it as CSV.")
+    return [line for line in normalize("NFC", str(text)).splitlines() if line.strip(' \t,;"\x1a')]
+
+
+def _rows(path: Path) -> list[list[str]]:
+    lines = [line for line in read_lines(path) if not line.startswith("#")]
+    # The separator is the one that most lines have, so a title above the table does no harm.
+    separator = max("\t;,|", key=lambda mark: sum(mark in line for line in lines))
+    if 2 * sum(separator in line for line in lines) <= len(lines):
+        return [line.strip().rsplit(maxsplit=1) for line in lines]
+    table = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return [[cell.strip() for cell in row] for row in table]
+
+
+def _column(row: list[str], headings: Sequence[str]) -> int | None:
+    words = [re.sub(r"[\W_]", "", cell.casefold()) for cell in row]
+    return next((words.index(heading) for heading in headings if heading in words), None)
+
+
+def _entries(path: Path) -> list[tuple[str, str]]:
+    """Each row's file name, which is empty in a plain list, and its label."""
+    rows = _rows(path)
+    file, label = (0, 1) if rows and len(rows[-1]) > 1 else (None, 0)
+    for number, row in enumerate(rows[:10]):
+        if (found := _column(row, LABEL_HEADINGS)) is not None:
+            others = (i for i, cell in enumerate(row) if cell and i != found)
+            named = _column(row, FILE_HEADINGS)
+            file, label = next(others, None) if named is None else named, found
+            rows = rows[number + 1 :]
+            break
+    rows = [row + [""] * (max(label, file or 0) + 1 - len(row)) for row in rows]
+    return [("" if file is None else row[file], row[label]) for row in rows]
+
+
+def _spellings(name: str) -> list[str]:
+    """The ways to refer to a file, from its whole path down to its name without the extension."""
+    path = PurePosixPath(normalize("NFC", name).replace("\\", "/").casefold())
+    tails = ["/".join(path.parts[start:]) for start in range(len(path.parts))]
+    return [*tails, path.stem]
+
+
+def labels_in_order(path: Path, samples: int) -> list[str]:
+    labels = [label for _, label in _entries(path)]
+    if len(labels) != samples or not all(labels):
+        found = sum(map(bool, labels))
+        raise NeuroDeployError(f"{path} has {found} labels for {samples} samples.")
+    return labels
+
+
+def labels_by_file(path: Path, names: Sequence[str]) -> list[str]:
+    """The label of each image. `names` are paths within the folder."""
+    entries = _entries(path)
+    if not any(file for file, _ in entries):
+        return labels_in_order(path, len(names))
+    known: dict[str, set[str]] = {}
+    for file, label in entries:
+        for spelling in {*_spellings(file)[:-1]} if label else ():
+            known.setdefault(spelling, set()).add(label)
+    labels = []
+    for name in names:
+        found = next((known[each] for each in _spellings(name) if each in known), set())
+        if len(found) != 1:
+            problem = f"the labels {' and '.join(sorted(found))}" if found else "no label"
+            raise NeuroDeployError(
+                f"{path} gives {problem} for {name}. It needs the columns 'file' and 'label', "
+                "and one row for each image."
+            )
+        labels.append(min(found))
+    return labels
+
+
+def class_numbers(labels: Sequence[str], classes: Sequence[str] | None, outputs: int) -> np.ndarray:
+    """Numbers stand for themselves. Names count in the order of `classes`, or else sorted."""
+    if all(re.fullmatch(r"\d+([.,]0*)?", label) for label in labels) and not classes:
+        return np.array([int(re.split("[.,]", label)[0]) for label in labels])
+    if not classes:
+        classes = sorted(set(labels))
+        if len(classes) != max(outputs, 2):
+            raise NeuroDeployError(
+                f"The labels name {len(classes)} classes ({', '.join(classes[:4])}"
+                f"{', ...' * (len(classes) > 4)}), but the model has {outputs} outputs. List its "
+                "classes in order, one a line, in a file, and pass that as --classes."
+            )
+    places = {normalize("NFC", name).casefold(): place for place, name in enumerate(classes)}
+    numbers = [places.get(normalize("NFC", label).casefold()) for label in labels]
+    for index, label in enumerate(labels):
+        if numbers[index] is None and not label.isdecimal():
+            raise NeuroDeployError(f"The label '{label}' is not in the list of classes.")
+        numbers[index] = int(label) if numbers[index] is None else numbers[index]
+    return np.array(numbers)

@@ -1,0 +1,135 @@
+"""From stored pixels or numbers to what a model takes."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from math import isqrt
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from neurodeploy_sim.errors import NeuroDeployError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Shape = tuple[int, ...]
+
+
+def is_pixels(dtype: np.dtype) -> bool:
+    return dtype.kind == "u" and dtype.itemsize <= 2
+
+
+def _channels_last(shape: Shape) -> bool:
+    return len(shape) == 3 and shape[2] in (1, 3) and shape[0] not in (1, 3)
+
+
+def image_shape(shape: Shape) -> tuple[int, int, int] | None:
+    """The channels, height and width of the image that fills a model's input, if one does."""
+    if _channels_last(shape):
+        return shape[2], shape[0], shape[1]
+    if len(shape) == 3 and shape[0] in (1, 3):
+        return shape[0], shape[1], shape[2]
+    if len(shape) == 2:
+        return 1, shape[0], shape[1]
+    if len(shape) == 1 and isqrt(shape[0]) ** 2 == shape[0]:
+        return 1, isqrt(shape[0]), isqrt(shape[0])
+    return None
+
+
+def _arranged(array: np.ndarray, shape: Shape) -> np.ndarray:
+    """The batch in the model's layout: axes of length 1 come and go, and channels change sides."""
+
+    def core(sizes: Shape) -> Shape:
+        return tuple(size for size in sizes if size != 1)
+
+    given = array.shape[1:]
+    if core(given) == core(shape) or (len(shape) == 1 and core(given) == (shape[0] ** 0.5,) * 2):
+        return array.reshape(len(array), *shape)
+    if given[1:] == shape:
+        return array  # It has a time axis.
+    if len(given) == len(shape) == 3:
+        for moved in (np.moveaxis(array, -1, 1), np.moveaxis(array, 1, -1)):
+            if moved.shape[1:] == shape:
+                return moved
+    raise NeuroDeployError(f"Its samples have shape {given}, but the model takes {shape}.")
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Each value becomes (value * scale - mean) / std, laid out as the model's input is.
+
+    Without `scale`, images and 8-bit or 16-bit arrays run from 0 to 1, and other arrays keep their
+    values. `mean` and `std` hold one number, or one for each of the model's channels. Image files
+    are stretched to the model's size; with `crop` they keep their proportions, and that share of
+    the largest centred piece is used. `bgr` reverses the colours. `for_pixels` says that all this
+    was stated for pixels, so an array with negative values has been through it already.
+    """
+
+    scale: float | None = None
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+    crop: float | None = None
+    bgr: bool = False
+    for_pixels: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("mean", "std"):
+            object.__setattr__(self, name, tuple(map(float, np.ravel(getattr(self, name)))))
+        positive = (*self.std, 1 if self.scale is None else self.scale)
+        if not np.isfinite([*self.mean, *positive]).all() or min(positive) <= 0:
+            raise NeuroDeployError("mean must be finite, and scale and std finite and above 0.")
+        if self.crop is not None and not 0 < self.crop <= 1:
+            raise NeuroDeployError(f"crop must lie above 0 and at most at 1, not at {self.crop}.")
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any] | None) -> "Preprocessing":
+        """From `network.metadata["preprocessing"]`."""
+        unknown = set(stored or ()) - {each.name for each in fields(cls)}
+        if unknown:
+            raise NeuroDeployError(f"The stored preprocessing has unknown keys: {sorted(unknown)}.")
+        return cls(**(stored or {}))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**asdict(self), "mean": list(self.mean), "std": list(self.std)}
+
+    def __str__(self) -> str:
+        steps = ["pixels from 0 to 1" if self.for_pixels else "values as stored"]
+        if self.scale is not None:
+            steps = [f"values times {self.scale:.6g}"]
+        steps += [f"centre crop of {self.crop:g}"] if self.crop else []
+        steps += ["BGR"] * self.bgr
+        for name, values, neutral in (("mean", self.mean, 0), ("std", self.std, 1)):
+            if set(values) != {neutral}:
+                steps.append(f"{name} {' '.join(f'{value:g}' for value in values)}")
+        return ", ".join(steps)
+
+    def image(self, image: "Image", shape: Shape) -> np.ndarray:
+        """One sample of `shape`, from what `open_image` returns."""
+        from .images import fitted_pixels
+
+        size = image_shape(shape)
+        if size is None:
+            raise NeuroDeployError(
+                f"The model takes {shape}, which is no grey or colour image. Pass a .npy file."
+            )
+        pixels = fitted_pixels(image, *size, self.crop)
+        return self._normalised(_arranged(pixels[None], shape), shape, 255)[0]
+
+    def array(self, batch: np.ndarray, shape: Shape) -> np.ndarray:
+        """A batch of samples of `shape`. Arrays are never resized."""
+        white = np.iinfo(batch.dtype).max if is_pixels(batch.dtype) else 1
+        return self._normalised(_arranged(batch, shape), shape, white)
+
+    def _normalised(self, batch: np.ndarray, shape: Shape, white: int) -> np.ndarray:
+        axis = -1 if _channels_last(shape) else -len(shape)
+        channels = shape[axis]
+        for name, values in (("mean", self.mean), ("std", self.std)):
+            if len(values) not in (1, channels):
+                raise NeuroDeployError(
+                    f"{name} has {len(values)} numbers, but the model's input of {shape} takes "
+                    f"{'one' if channels == 1 else f'1 or {channels}'}."
+                )
+        mean, std = (np.float32(v).reshape(-1, *[1] * (-axis - 1)) for v in (self.mean, self.std))
+        batch = (np.flip(batch, axis) if self.bgr else batch).astype(np.float32)
+        scaled = batch / np.float32(white) if self.scale is None else batch * np.float32(self.scale)
+        return np.ascontiguousarray((scaled - mean) / std)
