@@ -1,0 +1,57 @@
+"""Stops a classifier, sample by sample, once its answer is settled."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from neurodeploy_sim.engines import Engine
+from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.graph import Reshape, Softmax
+from neurodeploy_sim.network import Network
+from neurodeploy_sim.simulation import Run, drive_batches, request_for, summarise
+
+CHECKPOINTS = (1 / 4, 3 / 8, 1 / 2, 3 / 4, 1)
+"""Shares of the network's steps. The first can only be confirmed by the second."""
+
+
+def _gives_probabilities(network: Network) -> bool:
+    last = [node.op for node in network.tail.nodes if not isinstance(node.op, Reshape)][-1:]
+    return last != [] and isinstance(last[0], Softmax) and not last[0].log
+
+
+def _confidence(network: Network, scores: np.ndarray) -> np.ndarray:
+    return (scores if _gives_probabilities(network) else Softmax(-1).apply(np, scores)).max(axis=1)
+
+
+def run_with_early_exit(
+    network: Network, engine: Engine, inputs: Any, confidence: float
+) -> Iterator[Run]:
+    """A sample stops where two checkpoints in a row agree, the second at least this surely.
+
+    `Run.steps` and the counts are those at which each sample stopped. Engines keep no state between
+    calls, so the samples that go on are replayed from the start, which gives the same spikes.
+    """
+    if not 0 < confidence < 1:
+        raise NeuroDeployError(f"early_exit is {confidence}. Give a probability between 0 and 1.")
+    if network.schedule == "phased":
+        raise NeuroDeployError("A phased network has no early answer. Use the streaming schedule.")
+    checkpoints = sorted({max(round(share * network.steps), 1) for share in CHECKPOINTS})
+    for drives in drive_batches(network, inputs, engine.batch_size):
+        running = np.arange(len(drives[0]))
+        previous = np.full(len(running), -1)
+        for steps in checkpoints:
+            request = request_for(network, steps)
+            run = summarise(network, request, engine.run([d[running] for d in drives], request))
+            if len(run.outputs) > 1 or run.output.ndim != 2 or run.output.shape[1] < 2:
+                raise NeuroDeployError("Early exit needs a classifier: one output of class scores.")
+            if steps == checkpoints[0]:
+                result = run
+            for name in ("output", "accumulates", "macs", "steps", "events", "fired"):
+                getattr(result, name)[running] = getattr(run, name)
+            answers = run.output.argmax(axis=1)
+            going = (answers != previous) | (_confidence(network, run.output) < confidence)
+            running, previous = running[going], answers[going]
+            if not len(running):
+                break
+        yield result

@@ -1,0 +1,77 @@
+"""What a conversion would make of a model, found without converting it."""
+
+from dataclasses import asdict, dataclass
+from math import prod
+from typing import Any
+
+from neurodeploy.ann.ops import Convolution
+from neurodeploy.ann.source import open_model
+from neurodeploy_sim.errors import UnsupportedError
+from neurodeploy_sim.graph import Reshape
+
+from .data import peek
+from .lowering import lower
+from .plan import Population
+
+
+@dataclass(frozen=True)
+class PlannedLayer:
+    name: str
+    kind: str
+    shape: tuple[int, ...]
+    spikes: str
+    sources: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """`blockers` maps each layer that stops the conversion to the reason; then `layers` is empty.
+
+    The host computes the input current of `host_head`, and runs the operations of `host_tail`.
+    """
+
+    input_shapes: tuple[tuple[int, ...], ...]
+    macs: int
+    blockers: dict[str, str]
+    layers: tuple[PlannedLayer, ...] = ()
+    host_head: tuple[str, ...] = ()
+    host_tail: tuple[str, ...] = ()
+
+    @property
+    def convertible(self) -> bool:
+        return not self.blockers
+
+    @property
+    def neurons(self) -> int:
+        return sum(prod(layer.shape) for layer in self.layers)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"convertible": self.convertible, "neurons": self.neurons, **asdict(self)}
+
+
+def _describe(population: Population) -> PlannedLayer:
+    kind = getattr(population.activation, "name", population.kind)
+    spikes = "binary" if population.nonnegative else "signed"
+    sources = tuple(each.source for each in population.connections)
+    silent = population.kind == "read-out"
+    return PlannedLayer(
+        population.name, kind, population.shape, "none" if silent else spikes, sources
+    )
+
+
+def inspect(model: Any, example: Any = None) -> Inspection:
+    """Say what would spike, what would stay on the host, and what blocks the conversion.
+
+    A torch module needs `example`, a batch of inputs.
+    """
+    graph = open_model(model, None if example is None else peek(example)[0]).graph
+    shapes = tuple(graph.inputs.values())
+    macs = sum(node.op.macs for node in graph.nodes if isinstance(node.op, Convolution))
+    try:
+        plan = lower(graph)
+    except UnsupportedError as error:
+        return Inspection(shapes, macs, error.blockers)
+    layers = tuple(map(_describe, plan.populations))
+    head = (layer.name for layer in layers if set(layer.sources) & set(graph.inputs))
+    tail = (node.name for node in plan.tail.nodes if not isinstance(node.op, Reshape))
+    return Inspection(shapes, macs, {}, layers, tuple(head), tuple(tail))

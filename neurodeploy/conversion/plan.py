@@ -1,0 +1,58 @@
+"""The spiking network's structure, still in the source model's units and in floating point."""
+
+from dataclasses import dataclass
+from math import inf
+from typing import Literal
+
+import numpy as np
+
+from neurodeploy_sim.graph import Function, Graph
+from neurodeploy_sim.network import Input
+from neurodeploy_sim.synapses import Connection
+from neurodeploy_sim.window import Shape, Window
+
+from .passes import Pointwise
+
+Kind = Literal["activation", "relay", "product", "max-pool", "read-out"]
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """A layer to be. Its value is `activation` of the sum of its connections and its bias.
+
+    A relay has no activation of its own: it turns a sum into spikes for the next weights.
+    `bias` has a first axis for the ports, of which a product has two.
+    """
+
+    name: str
+    kind: Kind
+    shape: Shape
+    connections: tuple[Connection, ...]
+    bias: np.ndarray
+    nonnegative: bool
+    activation: Function | Pointwise | None = None
+    window: Window | None = None
+
+    @property
+    def ceiling(self) -> float | None:
+        """Where the value is its input held between 0 and a bound, as an IF's rate is: the bound."""
+        match self.activation:
+            case None if self.kind == "relay" and self.nonnegative:
+                return inf
+            case Function(name="relu"):
+                return inf
+            case Function("clip", (low, high)) if high.size == 1 and not low.any():
+                return high.item()
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    inputs: tuple[Input, ...]
+    populations: tuple[Population, ...]
+    tail: Graph
+
+    @property
+    def shapes(self) -> dict[str, Shape]:
+        parts: tuple[Input | Population, ...] = (*self.inputs, *self.populations)
+        return {part.name: part.shape for part in parts}

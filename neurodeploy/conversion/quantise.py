@@ -1,0 +1,264 @@
+"""From a calibrated plan to a network in the chip's integers.
+
+Each channel has a unit: the source model's value of one step of integer current. It must be small,
+for precise weights, yet large enough that the weights fit their bits and the potential its range.
+An IF layer's units are its scales over its one threshold. Other neurons rescale by channel.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import ceil, floor, inf, log2
+
+import numpy as np
+import torch
+
+from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.network import Input, Layer, Network
+from neurodeploy_sim.neurons import (
+    DECAY_UNIT,
+    INPUT_GAIN,
+    STATE_LIMIT,
+    Curve,
+    ImbalancedIF,
+    IntegrateAndFire,
+    MaxPool,
+    Neuron,
+    Product,
+    Readout,
+)
+from neurodeploy_sim.synapses import WEIGHT_BITS, Connection
+
+from .codes import Code, negative_slope
+from .curves import fit_pieces
+from .plan import Population
+from .rates import RateModel
+from .scales import Scales, source_channels
+from .settings import Settings
+from .statistics import LayerStatistics
+
+HEADROOM = 1.25
+"""Room above the calibration's greatest current, at `max_steps`."""
+READOUT_HEADROOM = 16
+"""A read-out takes single steps' currents, and a burst is far above the mean."""
+OUTLIER_SHARE = 0.05
+"""The share of channels whose scale is raised, rather than let them set everyone's precision."""
+MIN_THRESHOLD, MAX_THRESHOLD = 4, 1 << 14
+
+
+def _column(values: torch.Tensor | np.ndarray) -> np.ndarray:
+    array = values.cpu().numpy() if isinstance(values, torch.Tensor) else values
+    return array[..., None, None]
+
+
+class Quantiser:
+    """Builds the network that the present weights, biases, scales and `initial` potentials make."""
+
+    def __init__(
+        self,
+        model: RateModel,
+        inputs: Sequence[Input],
+        statistics: dict[str, LayerStatistics],
+        codes: dict[str, Code],
+        settings: Settings,
+    ) -> None:
+        self.model, self.inputs, self.statistics = model, tuple(inputs), statistics
+        self.codes, self.settings = codes, settings
+        plan, shapes = model.plan, model.plan.shapes
+        self.scales = Scales(plan, statistics, codes, settings)
+        self.readout: tuple[int, ...] = ()
+        rounds = settings.reset == "subtract" and settings.method != "spiking-yolo"
+        self.initial = {
+            name: 0.5 * rounds + torch.zeros(shapes[name][0], device=model.device)
+            for name in self.scales.logarithms
+        }
+        self._top = (1 << (settings.weight_bits or WEIGHT_BITS) - 1) - 1
+        self._host = {source.name for source in inputs if source.on_host}
+        self._limit = STATE_LIMIT // (2 if settings.schedule == "phased" else 1)
+        self._channels = {
+            each: torch.tensor(
+                source_channels(each.wiring, shapes[each.source])[0], device=model.device
+            )
+            for each in model.weights
+        }
+        self._pieces = {
+            each.name: fit_pieces(each, statistics[each.name], self._tolerance(each.name))
+            for each in plan.populations
+            if codes[each.name].rule == "curve"
+        }
+
+    def _tolerance(self, name: str) -> np.ndarray:
+        """A quarter of what one spike in the whole run stands for."""
+        return self.scales[name].cpu().numpy() / self.settings.steps / 4
+
+    @torch.no_grad()
+    def build(self) -> Network:
+        plan, settings = self.model.plan, self.settings
+        layers = tuple(self._layer(population) for population in plan.populations)
+        return Network(
+            self.inputs,
+            layers,
+            plan.tail,
+            settings.steps,
+            settings.max_steps,
+            settings.schedule,
+            self.readout,
+        )
+
+    def _layer(self, population: Population) -> Layer:
+        name, code = population.name, self.codes[population.name]
+        bias = self.model.biases[name]
+        if population.window:
+            pool = population.connections[0]
+            connection = self._connection(pool, self.model.weights[pool], 0)
+            neuron: Neuron = MaxPool(code.low, code.high, population.window)
+            return Layer(
+                name,
+                population.shape,
+                neuron,
+                (connection,),
+                self._whole(bias),
+                _column(self.scales[name]),
+            )
+        weights = {each: self._per_spike(each) for each in population.connections}
+        rows = {each: weight.flatten(1).abs().amax(dim=1) for each, weight in weights.items()}
+        threshold = 0
+        if code.rule in ("if", "imbalanced"):
+            threshold = self._threshold(population, rows)
+            units = (self.scales[name] / (threshold * code.gain))[None]
+        else:
+            units = torch.stack(
+                [self._free_unit(population, rows, port) for port in range(len(bias))]
+            )
+        connections = tuple(
+            self._connection(
+                each,
+                weight / units[each.port].view(-1, 1, 1, 1),
+                self._exponent(each, rows[each] / units[each.port]),
+            )
+            for each, weight in weights.items()
+        )
+        currents = self._whole(bias / units[..., None, None] + code.lift * threshold)
+        scale = units[0] if code.rule == "read-out" else self.scales[name]
+        neuron = self._neuron(population, threshold, units.double().cpu().numpy())
+        return Layer(name, population.shape, neuron, connections, currents, _column(scale))
+
+    def _per_spike(self, connection: Connection) -> torch.Tensor:
+        """The weights with their source's scales folded in."""
+        weight = self.model.weights[connection]
+        for source in self.inputs:
+            if source.name == connection.source:
+                return weight * source.scale * (1 if source.on_host else source.full_rate)
+        groups = connection.weights.groups
+        scales = self.scales[connection.source][self._channels[connection]]
+        grouped = weight.reshape(groups, -1, *weight.shape[1:])
+        return (grouped * scales.view(groups, 1, -1, 1, 1)).reshape(weight.shape)
+
+    def _range_unit(self, population: Population, port: int) -> torch.Tensor:
+        """The least unit that keeps the potential within its range."""
+        code, settings = self.codes[population.name], self.settings
+        peak = self.statistics[population.name].peak[port].clamp(min=1e-20)
+        if code.rule == "read-out":
+            return peak * READOUT_HEADROOM / self._limit
+        if code.rule != "if":
+            return peak * settings.max_steps * HEADROOM / self._limit
+        remembered = min(
+            settings.max_steps, 2 * DECAY_UNIT / settings.decay if settings.decay else inf
+        )
+        return peak * remembered * HEADROOM * INPUT_GAIN / self._limit
+
+    def _main(self, rows: dict[Connection, torch.Tensor], port: int) -> Connection:
+        """The connection whose precision matters most. The others make do with an exponent."""
+        return max(
+            (each for each in rows if each.port == port), key=lambda each: each.weights.weight.size
+        )
+
+    def _free_unit(
+        self, population: Population, rows: dict[Connection, torch.Tensor], port: int
+    ) -> torch.Tensor:
+        main, least = self._main(rows, port), self._range_unit(population, port)
+        unit = rows[main] / self._top
+        if main.source in self._host:
+            slack = (unit / least).quantile(OUTLIER_SHARE).clamp(min=1e-9)
+            unit = unit / 2 ** floor(log2(slack)) if slack < 1 else unit
+        # A shortcut shares one exponent among its channels, so none may be far finer than the rest.
+        for each in rows:
+            if each is not main and each.port == port:
+                ratio = (rows[each] / unit.maximum(least)).quantile(1 - OUTLIER_SHARE)
+                least = least.maximum(rows[each] / ratio.clamp(min=self._top))
+        return unit.maximum(least)
+
+    def _threshold(self, population: Population, rows: dict[Connection, torch.Tensor]) -> int:
+        """The largest threshold that suits nearly all channels. The others' scales give way."""
+        name, code = population.name, self.codes[population.name]
+        main, least = self._main(rows, 0), self._range_unit(population, 0)
+        if main.source not in self._host:
+            least = least.maximum(rows[main] / self._top)
+        least = least * code.gain
+        most = (population.ceiling or inf) / code.limit
+        self.scales.bound(name, self.scales[name], most)
+        best = min(
+            float((self.scales[name] / least).quantile(OUTLIER_SHARE)),
+            most / float(least.max()),
+            MAX_THRESHOLD,
+        )
+        if best < MIN_THRESHOLD:
+            raise NeuroDeployError(
+                f"Layer '{name}' cannot run for {self.settings.max_steps} steps within the chip's "
+                "range. Take fewer steps, or weight_bits=None."
+            )
+        # The reset is a weight too: a mantissa and an exponent.
+        spare = max(int(best).bit_length() - (WEIGHT_BITS - 1), 0)
+        threshold = int(best) >> spare << spare
+        self.scales.bound(name, least * threshold)
+        return threshold
+
+    def _exponent(self, connection: Connection, rows: torch.Tensor) -> int:
+        exponent = ceil(log2(max(float(rows.max()) / (self._top + 0.5), 2.0**-24)))
+        return exponent if connection.source in self._host else max(exponent, 0)
+
+    def _connection(
+        self, connection: Connection, weight: torch.Tensor, exponent: int
+    ) -> Connection:
+        if self.settings.weight_bits:
+            weight = (weight * 2.0**-exponent).round_().clamp_(-self._top, self._top).to(torch.int8)
+        else:
+            exponent = 0
+        array = weight.contiguous().cpu().numpy()
+        return replace(
+            connection, weights=replace(connection.weights, weight=array, exponent=exponent)
+        )
+
+    def _whole(self, values: torch.Tensor | np.ndarray) -> np.ndarray:
+        array = values.cpu().numpy() if isinstance(values, torch.Tensor) else values
+        if self.settings.weight_bits:
+            return np.rint(array).clip(-(1 << 30), 1 << 30).astype(np.int32)
+        return array.astype(np.float32)
+
+    def _neuron(self, population: Population, threshold: int, units: np.ndarray) -> Neuron:
+        name, code, settings = population.name, self.codes[population.name], self.settings
+        if code.rule == "read-out":
+            return Readout()
+        if code.rule == "imbalanced":
+            return ImbalancedIF(threshold, round(threshold / (negative_slope(population) or 1)))
+        if code.rule == "if":
+            initial = self._whole(_column(self.initial[name] * threshold))
+            return IntegrateAndFire(
+                threshold, settings.reset, initial, settings.decay, settings.refractory
+            )
+        scale = self.scales[name].double().cpu().numpy()
+        if code.rule == "product":
+            # Two 23-bit totals, less the preshift, times a 23-bit gain stay within 63 bits.
+            preshift, gain = 7, units[0] * units[1] / scale
+            shift = min(max(floor(23 - log2(gain.max()) - preshift), 0), 62)
+            whole = np.rint(gain * 2.0 ** (shift + preshift)).astype(np.int32)
+            return Product(code.low, code.high, preshift, shift, _column(whole))
+        pieces, unit = self._pieces[name], units[0]
+        terms = [pieces.level / scale, pieces.slope * unit / scale, pieces.bends * unit / scale]
+        start = self.initial[name].double().cpu().numpy()
+        largest = max(np.abs(term).max(initial=1) for term in (*terms, start))
+        shift = floor(30 - log2(largest))
+        offset, level, slope, bends = (
+            self._whole(_column(t * 2.0**shift)) for t in (start, *terms)
+        )
+        knots = self._whole(_column(pieces.knots / unit))
+        return Curve(code.low, code.high, shift, offset, level, slope, knots, bends)

@@ -1,0 +1,112 @@
+"""A plan as a differentiable torch model, whose values are what the firing rates stand for."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from neurodeploy.ann.ops import MaxPooling, SumPooling, convolve
+from neurodeploy_sim.encoding import arrange
+from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.graph import Gather, Graph
+from neurodeploy_sim.network import Network
+from neurodeploy_sim.synapses import Connection, Route, Wiring
+
+from .lowering import lower
+from .plan import Plan, Population
+
+Values = dict[str, torch.Tensor]
+Hook = Callable[[Population, list[torch.Tensor], torch.Tensor], torch.Tensor]
+"""Given a population, its current at each port and its value; returns the value to pass on."""
+
+
+def rewire(x: torch.Tensor, wiring: Wiring) -> torch.Tensor:
+    for stage in wiring:
+        op = Gather(stage.index) if isinstance(stage, Route) else SumPooling(stage.window)
+        x = op.apply(torch, x)
+    return x
+
+
+def activate(population: Population, currents: Sequence[torch.Tensor]) -> torch.Tensor:
+    if population.window:
+        return MaxPooling(population.window).apply(torch, currents[0])
+    if population.kind == "product":
+        return currents[0] * currents[1]
+    if population.activation:
+        return population.activation.apply(torch, currents[0])
+    return currents[0]
+
+
+def channels_last(x: torch.Tensor) -> torch.Tensor:
+    """The layout in which torch convolves fastest, and in which the engines record."""
+    return x.contiguous(memory_format=torch.channels_last)
+
+
+class RateModel:
+    """Holds its own copy of the weights and biases, which tuning may change."""
+
+    def __init__(self, plan: Plan, device: Any = "cpu") -> None:
+        self.plan = plan
+        self.device = torch.device(device)
+        self.weights = {
+            each: self.tensor(each.weights.weight)
+            for population in plan.populations
+            for each in population.connections
+        }
+        self.biases = {each.name: self.tensor(each.bias) for each in plan.populations}
+
+    def tensor(self, array: np.ndarray) -> torch.Tensor:
+        return torch.tensor(array, dtype=torch.float32, device=self.device)
+
+    def __call__(self, batch: Sequence[np.ndarray], hook: Hook | None = None) -> Values:
+        """Every population's value, for a batch in the source model's layout."""
+        values = {
+            source.name: channels_last(self.tensor(arrange(source, samples)))
+            for source, samples in zip(self.plan.inputs, batch, strict=True)
+        }
+        for population in self.plan.populations:
+            currents = self._currents(population, values)
+            value = activate(population, currents)
+            values[population.name] = hook(population, currents, value) if hook else value
+        return {population.name: values[population.name] for population in self.plan.populations}
+
+    def outputs(self, values: Values) -> list[torch.Tensor]:
+        return self.plan.tail.run(torch, [values[name] for name in self.plan.tail.inputs])
+
+    def _currents(self, population: Population, values: Values) -> list[torch.Tensor]:
+        if population.window:
+            return [values[population.connections[0].source]]
+        currents = list(self.biases[population.name])
+        for each in population.connections:
+            currents[each.port] = self._deliver(each, values[each.source]) + currents[each.port]
+        return currents
+
+    def _deliver(self, connection: Connection, x: torch.Tensor) -> torch.Tensor:
+        conv, weight = connection.weights, self.weights[connection]
+        x = rewire(x, connection.wiring)
+        if conv.is_diagonal:
+            return x * weight[..., 0]
+        if conv.is_dense(tuple(x.shape[1:])):
+            return (x.flatten(1) @ weight.flatten(1).T)[..., None, None]
+        return convolve(x, weight, conv.window, conv.groups)
+
+
+class LayerActivations:
+    """The source model's values at a network's layers, to compare with mean spikes times scale."""
+
+    def __init__(self, graph: Graph, network: Network) -> None:
+        plan = lower(graph)
+        shapes = {population.name: population.shape for population in plan.populations}
+        if list(shapes.values()) != [layer.shape for layer in network.layers]:
+            raise NeuroDeployError(
+                "This network was not converted from this model: their layers differ."
+            )
+        # By place, not by name: an ONNX export of the model names the same layers otherwise.
+        self._names = [layer.name for layer in network.layers]
+        self._model = RateModel(plan)
+
+    @torch.no_grad()
+    def __call__(self, batch: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+        values = self._model(batch).values()
+        return {name: value.numpy() for name, value in zip(self._names, values, strict=True)}
