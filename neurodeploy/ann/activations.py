@@ -108,10 +108,6 @@ def gelu(x: Value, approximate: str = "none") -> Value:
     return x.function("gelu_tanh" if approximate == "tanh" else "gelu")
 
 
-def softsign(x: Value) -> Value:
-    return x / (x.function("abs") + 1)
-
-
 def softmax(x: Value, axis: int, log: bool = False) -> Value:
     axis = axis % x.ndim - x.ndim
     if axis == -x.ndim and x.shape[0] == 1:

@@ -218,11 +218,15 @@ def mean(x: Value, axes: Sequence[int] | None, keep: bool) -> Value:
 
 
 def interpolate(x: Value, shape: Shape, resize: Callable[[np.ndarray], np.ndarray]) -> Value:
-    """Resample to `shape` with the weights that `resize`, the source's own operator, uses."""
+    """Resample to `shape` with the weights that `resize`, the source's own operator, uses.
+
+    `resize` is given arrays of size 1 along the axes that stay as they are.
+    """
     taps = []
     axes = [axis for axis in range(x.ndim) if shape[axis] != x.shape[axis]]
+    probe = tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))
     for axis in axes:
-        weights = _resampling_weights(x.shape, axis, resize)
+        weights = _resampling_weights(probe, axis, resize)
         places = np.argsort(weights == 0, axis=1, kind="stable")
         places = places[:, : np.count_nonzero(weights, axis=1).max()]
         along = (-1,) + (1,) * (x.ndim - 1 - axis)
@@ -242,6 +246,6 @@ def _resampling_weights(
     columns = []
     for line in np.eye(shape[axis], dtype=np.float32):
         image = np.broadcast_to(line.reshape((-1,) + (1,) * (len(shape) - 1 - axis)), shape)
-        response = np.moveaxis(resize(image), axis, 0)
+        response = np.moveaxis(resize(image.copy()), axis, 0)
         columns.append(response.reshape(len(response), -1)[:, 0])
     return np.stack(columns, axis=1)

@@ -1,7 +1,7 @@
 """The user's model: its graph, and a way to run the real thing."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,8 @@ from .ops import Unsupported
 
 Arrays = Sequence[np.ndarray]
 
-_TOLERANCE = 2e-3
-"""The share of an output's largest magnitude by which rounding may move it."""
+_TOLERANCE = 1e-2
+"""The share of an output's largest magnitude by which rounding, in float16 too, may move it."""
 
 
 def first_line(error: BaseException) -> str:
@@ -38,7 +38,7 @@ class SourceModel:
     native: Any
     batch_size: int | None = None
     preprocessing: dict[str, Any] | None = None
-    class_names: tuple[str, ...] = field(default=())
+    class_names: tuple[str, ...] = ()
 
     @property
     def input_shapes(self) -> list[Shape]:

@@ -11,6 +11,8 @@ from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.samples import raw_batches
 
 from .model import Arrays, SourceModel
+from .onnx.file import read_onnx
+from .pytorch.archive import read_archive
 from .pytorch.module import read_module
 
 __all__ = ["SourceModel", "open_model"]
@@ -46,6 +48,10 @@ def _open_file(path: Path, example: Arrays | None) -> SourceModel:
     if not path.is_file():
         raise NeuroDeployError(f"There is no model file {path}.")
     match path.suffix.lower():
+        case ".onnx":
+            return read_onnx(path, example)
+        case ".pt2":
+            return read_archive(path, example)
         case ".pt" | ".pth" | ".ckpt" | ".pkl" | ".bin" | ".safetensors":
             raise NeuroDeployError(
                 f"{path} holds bare weights or pickled code, which is never run. "

@@ -30,7 +30,7 @@ class Call:
 
     def with_input(self, x: np.ndarray) -> np.ndarray:
         _, *rest = self.named.values()
-        return self.target(torch.from_numpy(x.copy()), *rest).numpy()
+        return self.target(torch.from_numpy(x), *rest).numpy()
 
 
 def _convolution(call: Call, transposed: bool = False) -> Value:
@@ -125,10 +125,7 @@ def _at_inference(call: Call) -> Value:
 
 
 def _interpolate(call: Call) -> Value:
-    # One channel is enough to find the weights.
-    return layers.interpolate(
-        call.x, tuple(call.result.shape), lambda x: call.with_input(x[:1, :1])
-    )
+    return layers.interpolate(call.x, tuple(call.result.shape), call.with_input)
 
 
 def _function(name: str, *parameters: str) -> Callable[[Call], Value]:

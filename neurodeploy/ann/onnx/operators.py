@@ -1,0 +1,185 @@
+"""The ONNX operators that can be read, for every opset from 7 on."""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from math import prod
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from neurodeploy_sim.window import Window
+
+from .. import activations, layers
+from ..builder import Inexpressible, Value, constant, follow, number
+from ..ops import MaxPooling, SumPooling
+from .runtime import Call
+
+_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
+
+
+def _window(call: Call, kernel: Sequence[int], transposed: bool = False) -> Window:
+    axes, sizes = len(kernel), np.array(call[0].shape[2:])
+    stride, dilation = (np.array(call.get(name, [1] * axes)) for name in ("strides", "dilations"))
+    span = (np.array(kernel) - 1) * dilation + 1
+    extra = np.array(call.get("output_padding", [0] * axes))
+    mode, wanted = call.get("auto_pad", "NOTSET"), call.get("output_shape")
+    before, after = np.reshape(call.get("pads", [0] * 2 * axes), (2, axes)) * (mode != "VALID")
+    if mode.startswith("SAME") or wanted:
+        if transposed:
+            wanted = wanted[-axes:] if wanted else sizes * stride
+            total = (sizes - 1) * stride + extra + span - wanted
+        else:
+            total = (-(-sizes // stride) - 1) * stride + span - sizes
+        shared = np.maximum(total, 0)
+        before = shared // 2 if mode == "SAME_UPPER" else shared - shared // 2
+        after = (total if wanted is not None and not mode.startswith("SAME") else shared) - before
+    return layers.window(kernel, stride.tolist(), before, after - extra, dilation.tolist())
+
+
+def _convolution(call: Call, transposed: bool = False) -> Value:
+    at = _window(call, call[1].shape[2:], transposed)
+    convolve = layers.convolve_transposed if transposed else layers.convolve
+    return convolve(call[0], call[1], call[2], at, call.get("group", 1))
+
+
+def _pool(call: Call, average: bool) -> Value:
+    kernel, ceil_mode = call.get("kernel_shape"), call.get("ceil_mode", 0)
+    at = _window(call, kernel)
+    if not average:
+        return layers.max_pool(call[0], len(kernel), at, ceil_mode)
+    return layers.average_pool(call[0], len(kernel), at, ceil_mode, call.get("count_include_pad"))
+
+
+def _gemm(call: Call) -> Value:
+    a, b = (
+        x.transpose((1, 0)) if call.get(flag) else x
+        for x, flag in ((call[0], "transA"), (call[1], "transB"))
+    )
+    bias = 0 if call[2] is None else call[2] * call.get("beta", 1)
+    return layers.matmul(a, b) * call.get("alpha", 1) + bias
+
+
+def _batch_norm(call: Call) -> Value:
+    if call.get("training_mode"):
+        raise Inexpressible("it was exported in training mode")
+    return layers.batch_norm(call[0], call[1], call[2], call[3], call[4], call.get("epsilon", 1e-5))
+
+
+def _softmax(call: Call, log: bool = False) -> Value:
+    x = call[0]
+    if call.opset >= 13:
+        return activations.softmax(x, call.get("axis", -1), log)
+    rows = x.shape[: call.get("axis", 1)]  # Older opsets join all axes from `axis` on.
+    return activations.softmax(x.reshape((*rows, -1)), -1, log).reshape(x.shape)
+
+
+def _reduction(over: Callable[..., Value]) -> Callable[[Call], Value]:
+    def read(call: Call) -> Value:
+        axes = np.ravel(constant(call.get("axes", [], moved_to=1))).tolist()
+        if not axes and call.get("noop_with_empty_axes"):
+            return call[0]
+        return over(call[0], axes, call.get("keepdims", 1))
+
+    return read
+
+
+def _cast(call: Call) -> Value:
+    if call.get("to") not in _FLOATS:
+        raise Inexpressible(f"it rounds to {TensorProto.DataType.Name(call.get('to'))}")
+    return call[0]
+
+
+def _reshape(call: Call) -> Value:
+    sizes = constant(call[1]).tolist()
+    return call[0].reshape([size or call[0].shape[axis] for axis, size in enumerate(sizes)])
+
+
+def _rearrange(call: Call, data: Sequence[int] | None = (0,)) -> list[Any]:
+    """Run the node on positions in place of the values of its `data` inputs (None: all)."""
+    places = [n for n in data or range(len(call.inputs)) if call[n] is not None]
+    operands = [call[n] for n in places]
+    if fill := call.get("value"):  # Where Pad had its value before opset 11.
+        operands.append(np.array(fill))
+    numbers = number(operands)
+    stand_ins = dict(zip(places, numbers, strict=False))
+    inputs = [stand_ins[n] if n in stand_ins else constant(x) for n, x in enumerate(call.inputs)]
+    moved = call.evaluate(inputs, **({"value": float(numbers[-1])} if fill else {}))
+    return [
+        [follow(operands, x) for x in each] if isinstance(each, list) else follow(operands, each)
+        for each in moved
+    ]
+
+
+def _resize(call: Call) -> Any:
+    if call.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+        raise Inexpressible("it crops and resizes at once")
+    if call.get("mode", "nearest") == "nearest":
+        return _rearrange(call)
+    x, *settings = call[0], *map(constant, call.inputs[1:])
+    shape = call.evaluate([np.zeros(x.shape, np.float32), *settings])[0].shape
+    if call[3] is not None:
+        unchanged = call[3] == np.take(x.shape, call.get("axes", range(x.ndim)))
+        settings[2] = np.where(unchanged, 1, call[3])
+    return layers.interpolate(x, shape, lambda probe: call.evaluate([probe, *settings])[0])
+
+
+def _function(name: str) -> Callable[[Call], Value]:
+    return lambda call: call[0].function(name)
+
+
+_SAME_NAME = "Abs Erf Exp HardSwish Log Mish Relu Sigmoid Softplus Tanh"
+_TABLE: dict[str, Callable[[Call], Any]] = {
+    **{name: _function(name.lower()) for name in _SAME_NAME.split()},
+    "LeakyRelu": lambda c: c[0].function("leaky_relu", c.get("alpha", 0.01)),
+    "PRelu": lambda c: c[0].function("leaky_relu", c[1]),
+    "Clip": lambda c: activations.clip(c[0], c.get("min", None, 1), c.get("max", None, 2)),
+    "HardSigmoid": lambda c: activations.hard_sigmoid(
+        c[0], c.get("alpha", 0.2), c.get("beta", 0.5)
+    ),
+    "Gelu": lambda c: activations.gelu(c[0], c.get("approximate")),
+    "Swish": lambda c: (c[0] * c.get("alpha", 1)).function("silu") / c.get("alpha", 1),
+    "Elu": lambda c: activations.elu(c[0], c.get("alpha", 1)),
+    "Celu": lambda c: activations.elu(c[0], c.get("alpha", 1), 1, 1 / c.get("alpha", 1)),
+    "Selu": lambda c: activations.elu(c[0], c.get("alpha", 1.6732632), c.get("gamma", 1.050701)),
+    "Softsign": lambda c: c[0] / (c[0].function("abs") + 1),
+    "Softmax": _softmax,
+    "LogSoftmax": partial(_softmax, log=True),
+    "Greater GreaterOrEqual": lambda c: activations.is_positive(c[0], c[1]),
+    "Where": lambda c: activations.where(c[0], c[1], c[2]),
+    "Add Sum": lambda c: sum(c.inputs[1:], c[0]),
+    "Mean": lambda c: sum(c.inputs[1:], c[0]) / len(c.inputs),
+    "Sub": lambda c: c[0] - c[1],
+    "Mul": lambda c: activations.multiply(c[0], c[1]),
+    "Div": lambda c: c[0] / c[1],
+    "Neg": lambda c: -c[0],
+    "Pow": lambda c: c[0] ** c[1],
+    "Sqrt": lambda c: c[0] ** 0.5,
+    "Reciprocal": lambda c: c[0] ** -1,
+    "Max": lambda c: reduce(activations.maximum, c.inputs),
+    "Min": lambda c: reduce(activations.minimum, c.inputs),
+    "ReduceSum": _reduction(partial(layers.reduce, SumPooling)),
+    "ReduceMax": _reduction(partial(layers.reduce, MaxPooling)),
+    "ReduceMin": _reduction(lambda x, *how: -layers.reduce(MaxPooling, -x, *how)),
+    "ReduceL2": _reduction(lambda x, *how: layers.reduce(SumPooling, x**2, *how) ** 0.5),
+    "ReduceMean": _reduction(layers.mean),
+    "Conv": _convolution,
+    "ConvTranspose": partial(_convolution, transposed=True),
+    "Gemm": _gemm,
+    "MatMul": lambda c: layers.matmul(c[0], c[1]),
+    "BatchNormalization": _batch_norm,
+    "MaxPool": partial(_pool, average=False),
+    "AveragePool": partial(_pool, average=True),
+    "GlobalMaxPool": lambda c: layers.reduce(MaxPooling, c[0], range(2, c[0].ndim), True),
+    "GlobalAveragePool": lambda c: layers.mean(c[0], range(2, c[0].ndim), True),
+    "Resize Upsample": _resize,
+    "Identity Dropout CastLike": lambda c: c[0],
+    "Cast": _cast,
+    "Reshape": _reshape,
+    "Flatten": lambda c: c[0].reshape((prod(c[0].shape[: c.get("axis", 1)]), -1)),
+    "Squeeze Unsqueeze Transpose Slice Split SplitToSequence Expand Tile Trilu": _rearrange,
+    "Gather GatherElements GatherND DepthToSpace SpaceToDepth": _rearrange,
+    "Pad ScatterND": partial(_rearrange, data=(0, 2)),
+    "Concat": partial(_rearrange, data=None),
+}
+OPERATORS = {name: read for names, read in _TABLE.items() for name in names.split()}

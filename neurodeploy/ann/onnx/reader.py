@@ -1,0 +1,118 @@
+"""Walks an ONNX graph: constants are evaluated, and everything else goes to the builder."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from neurodeploy_sim.graph import Graph
+
+from ..builder import Builder, Inexpressible, Shape, Value
+from ..model import at_batch_one
+from .operators import OPERATORS
+from .runtime import Call
+
+_SPELL_OUT_BATCH = {"Reshape": 1, "Expand": 1, "Resize": 3}
+"""Operators that take a whole shape, and its place among their inputs."""
+
+
+def read_graph(model: onnx.ModelProto, shapes: dict[str, Shape], batch_size: int | None) -> Graph:
+    reader = _Reader(model, batch_size)
+    reader.values |= {name: reader.builder.input(name, shape) for name, shape in shapes.items()}
+    return reader.builder.finish(reader.run(model.graph))
+
+
+def _needs(node: onnx.NodeProto) -> set[str]:
+    inner = (each for attribute in node.attribute for each in attribute.g.node)
+    return set(node.input).union(*map(_needs, inner))
+
+
+def _in_order(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    """The file's order, repaired: some exporters write a node before its inputs."""
+    waiting = list(graph.node)
+    missing = {name for node in waiting for name in node.output if name}
+    while waiting:
+        later = []
+        for node in waiting:
+            if missing & _needs(node):
+                later.append(node)
+            else:
+                missing.difference_update(node.output)
+                yield node
+        if len(later) == len(waiting):
+            raise ValueError("its nodes form a cycle")
+        waiting = later
+
+
+class _Reader:
+    def __init__(self, model: onnx.ModelProto, batch_size: int | None) -> None:
+        self.model, self.batch_size = model, batch_size
+        self.builder = Builder()
+        self.values: dict[str, Any] = {}
+        self.unsupported_dtypes: dict[str, np.dtype] = {}
+
+    def run(self, graph: onnx.GraphProto) -> list[Any]:
+        self.values |= {x.name: numpy_helper.to_array(x) for x in graph.initializer}
+        for node in _in_order(graph):
+            inputs = [self.values[name] if name else None for name in node.input]
+            call = Call(self.model, node, inputs)
+            self.builder.begin(node.name or f"{node.op_type}_{node.output[0]}")
+            try:
+                results = self._translate(call)
+                reason = "only its values are supported, not its indices or statistics"
+            except Inexpressible as error:
+                results, reason = [], str(error)
+            if any(node.output[len(results) :]):
+                results += self._stand_ins(call, reason)[len(results) :]
+            self.builder.end(*results)
+            self.values |= dict(zip(node.output, results, strict=False))
+        return [self.values[output.name] for output in graph.output]
+
+    def _translate(self, call: Call) -> list[Any]:
+        kind = call.node.op_type
+        if kind == "Constant" and "value" in call.attributes:
+            return [call.get("value")]
+        if kind == "If" and not isinstance(call[0], Value):
+            return self.run(call.get("then_branch" if call[0] else "else_branch"))
+        if kind == "SequenceAt":
+            return [call[0][int(call[1])]]
+        if kind == "CastLike" and not isinstance(call[0], Value):
+            return call.evaluate([call[0], self._zeros(call[1])])
+        if kind in ("Shape", "Size") or not any(isinstance(x, Value) for x in call.inputs):
+            return call.evaluate([self._zeros(x) for x in call.inputs])
+        if kind not in OPERATORS or call.node.domain not in ("", "ai.onnx"):
+            raise Inexpressible(f"the operator {kind} is not supported")
+        place = _SPELL_OUT_BATCH.get(kind)
+        if place and isinstance(call[place], np.ndarray) and not call.get("axes"):
+            call.inputs[place] = np.array(at_batch_one(call[place], self.batch_size), np.int64)
+        try:
+            result = OPERATORS[kind](call)
+        except (AttributeError, TypeError) as error:
+            raise Inexpressible(f"this form of {kind} is not supported") from error
+        return result if isinstance(result, list) else [result]
+
+    def _zeros(self, x: Any) -> Any:
+        if not isinstance(x, Value):
+            return x
+        return np.zeros(x.shape, self.unsupported_dtypes.get(x.name, np.float32))
+
+    def _stand_ins(self, call: Call, reason: str) -> list[Value]:
+        """Nodes for what cannot be read, with the right shapes so that reading can go on."""
+        try:
+            results = list(map(np.asarray, call.evaluate([self._zeros(x) for x in call.inputs])))
+        except Inexpressible:
+            results = [np.zeros(self._stated_shape(x, call), np.float32) for x in call.node.output]
+        sources = [self.values[name] for name in sorted(_needs(call.node)) if name in self.values]
+        stand_ins = [self.builder.unsupported(reason, sources, x.shape) for x in results]
+        for stand_in, result in zip(stand_ins, results, strict=True):
+            self.unsupported_dtypes[stand_in.name] = result.dtype
+        return stand_ins
+
+    def _stated_shape(self, name: str, call: Call) -> Shape:
+        for info in (*self.model.graph.value_info, *self.model.graph.output):
+            sizes = [axis.dim_value for axis in info.type.tensor_type.shape.dim]
+            if info.name == name and sizes and all(sizes[1:]):
+                return (1, *sizes[1:])
+        return getattr(call[0], "shape", ())

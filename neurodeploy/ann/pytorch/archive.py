@@ -1,0 +1,243 @@
+"""Reads a .pt2 archive without running anything from it.
+
+`torch.export.load` unpickles sample inputs and some weights, and evaluates shape expressions and
+guards as Python. This reads only the graph's JSON and the raw tensors, and looks operators up
+among ATen's.
+"""
+
+import json
+import math
+import operator
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import fx
+from torch._export.serde.serialize import deserialize_scalar_type
+from torch.utils._pytree import tree_leaves
+
+from neurodeploy_sim.errors import NeuroDeployError
+
+from ..model import Arrays, SourceModel, first_line, resolve_shapes
+from .reader import Program, read_program
+
+_SIZE_ARITHMETIC = {
+    f"{prefix}.{name}": getattr(module, name)
+    for prefix, module, names in (
+        ("_operator", operator, "add sub mul floordiv truediv mod neg pow eq ne lt le gt ge and_"),
+        ("math", math, "ceil floor trunc"),
+        ("torch", torch, "sym_float sym_int sym_max sym_min sym_not"),
+    )
+    for name in names.split()
+}
+_LITERALS = ("int", "ints", "float", "floats", "bool", "bools", "string", "strings")
+
+
+class _Archived(torch.nn.Module):
+    """Interprets the graph, so that no Python source is generated from the file's names."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__()
+        self.program = program
+
+    def forward(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
+        graph = self.program.graph
+        given = iter(inputs)
+        arguments = [
+            self.program.constants[node.name]
+            if node.name in self.program.constants
+            else next(given)
+            for node in graph.find_nodes(op="placeholder")
+        ]
+        interpreter = fx.Interpreter(self, graph=graph)
+        interpreter.extra_traceback = False
+        return tree_leaves(interpreter.run(*arguments))
+
+
+def read_archive(path: Path, example: Arrays | None) -> SourceModel:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            program, declared = _Parser(archive, path).program()
+    except NeuroDeployError:
+        raise
+    except Exception as error:
+        raise NeuroDeployError(
+            f"{path} is damaged, or was not written by torch.export.save: {first_line(error)}"
+        ) from error
+    shapes = resolve_shapes(declared, example)
+    module = _Archived(program)
+
+    def forward(arrays: Arrays) -> Arrays:
+        try:
+            with torch.no_grad():
+                return [x.numpy() for x in module(*map(torch.from_numpy, arrays))]
+        except Exception as error:
+            given = " and ".join(str(x.shape) for x in arrays)
+            raise NeuroDeployError(
+                f"{path} fails on data of shape {given}: {first_line(error)}"
+            ) from error
+
+    forward([np.zeros((program.batch_size or 1, *shape), np.float32) for shape in shapes])
+    return SourceModel(read_program(program, shapes), forward, module, program.batch_size)
+
+
+def _dtype(code: int) -> torch.dtype:
+    dtype = deserialize_scalar_type(code)  # type: ignore[arg-type]
+    return torch.float32 if dtype.is_floating_point else dtype
+
+
+def _integers(sizes: list[dict[str, Any]]) -> list[Any]:
+    """Each size, or None where it is free."""
+    return [size.get("as_int") for size in sizes]
+
+
+class _Parser:
+    def __init__(self, archive: zipfile.ZipFile, path: Path) -> None:
+        self.archive, self.path = archive, path
+        self.members = {name.partition("/")[2]: name for name in archive.namelist()}
+        self.graph = fx.Graph()
+        self.nodes: dict[str, Any] = {}
+
+    def _read(self, member: str) -> bytes:
+        return self.archive.read(self.members[member])
+
+    def _refuse(self, what: str) -> NeuroDeployError:
+        return NeuroDeployError(
+            f"{self.path} holds {what}. Pass the torch.nn.Module itself, or export it to ONNX."
+        )
+
+    def _tensors(self, kind: str) -> dict[str, torch.Tensor]:
+        listing = f"data/{kind}/model_{kind}_config.json"
+        if listing not in self.members:
+            raise self._refuse("no raw weights (torch before 2.9 pickled them, which is unsafe)")
+        tensors = {}
+        for name, entry in json.loads(self._read(listing))["config"].items():
+            if entry["use_pickle"]:
+                raise self._refuse(f"'{name}' as a pickle, which could run code when loaded")
+            meta = entry["tensor_meta"]
+            raw = bytearray(self._read(f"data/{kind}/{entry['path_name']}"))
+            stored = deserialize_scalar_type(meta["dtype"])
+            flat = torch.frombuffer(raw, dtype=stored) if raw else torch.zeros(0, dtype=stored)
+            layout = _integers(meta["sizes"]), _integers(meta["strides"])
+            tensor = flat.as_strided(*layout, meta["storage_offset"]["as_int"])
+            tensors[name] = tensor.to(_dtype(meta["dtype"]))
+        return tensors
+
+    def program(self) -> tuple[Program, dict[str, tuple[int | None, ...]]]:
+        """The program, and each input's shape without the batch axis."""
+        exported = json.loads(self._read("models/model.json"))["graph_module"]
+        tensors = self._tensors("weights") | self._tensors("constants")
+        constants, declared = {}, {}
+        for spec in exported["signature"]["input_specs"]:
+            ((kind, fields),) = spec.items()
+            if kind == "constant_input":
+                continue
+            name = fields["arg"].get("as_tensor", fields["arg"])["name"]
+            node = self.nodes[name] = self.graph.placeholder(name)
+            if kind == "user_input":
+                declared[name] = _integers(exported["graph"]["tensor_values"][name]["sizes"])
+            else:
+                constants[node.name] = tensors[fields[f"{kind}_name"]]
+        self._add_nodes(exported["graph"])
+        outputs = [x.get("user_output") for x in exported["signature"]["output_specs"]]
+        self.graph.output(
+            [self._argument(x["arg"]) for x in outputs if x and "as_tensor" in x["arg"]]
+        )
+        program = Program(self.graph, constants, batch_size=next(iter(declared.values()))[0])
+        return program, {name: tuple(sizes[1:]) for name, sizes in declared.items()}
+
+    def _add_nodes(self, graph: dict[str, Any]) -> None:
+        for entry in graph["nodes"]:
+            if ".aten._assert" in entry["target"] or ".aten.sym_constrain" in entry["target"]:
+                continue
+            if entry["target"].endswith(("wrap_with_set_grad_enabled", "wrap_with_autocast")):
+                self._inline(entry)
+                continue
+            target = self._operator(entry["target"])
+            by_name = [x for x in entry["inputs"] if x.get("kind") == 2]
+            node = self.graph.call_function(
+                target,
+                tuple(self._argument(x["arg"]) for x in entry["inputs"] if x.get("kind") != 2),
+                {x["name"]: self._argument(x["arg"]) for x in by_name},
+            )
+            calls = (entry["metadata"].get("nn_module_stack") or ",,").split(";")
+            stack = [call.split(",") for call in calls]
+            node.meta["nn_module_stack"] = {key: (path, "") for key, path, *_ in stack}
+            self._name_results(node, entry["outputs"])
+
+    def _inline(self, entry: dict[str, Any]) -> None:
+        """Put the body of a `with torch.no_grad()` or `autocast` block in its place."""
+        arguments = [x["arg"] for x in entry["inputs"]]
+        place = next(n for n, x in enumerate(arguments) if "as_graph" in x)
+        body = arguments[place]["as_graph"]["graph"]
+        outer, given = self.nodes, map(self._argument, arguments[place + 1 :])
+        self.nodes = dict(zip(map(_name, body["inputs"]), given, strict=True))
+        self._add_nodes(body)
+        results = map(self._argument, body["outputs"])
+        self.nodes = outer | dict(zip(_names(entry["outputs"]), results, strict=True))
+
+    def _name_results(self, node: fx.Node, outputs: list[dict[str, Any]]) -> None:
+        several = len(outputs) > 1 or any("as_tensors" in x for x in outputs)
+        for position, name in enumerate(_names(outputs)):
+            part = self.graph.call_function(operator.getitem, (node, position)) if several else node
+            self.nodes[name] = part
+
+    def _operator(self, target: str) -> Callable[..., Any]:
+        if target in _SIZE_ARITHMETIC:
+            return _SIZE_ARITHMETIC[target]
+        *prefix, name, overload = target.split(".")
+        if prefix == ["torch", "ops", "aten"]:
+            found = getattr(getattr(torch.ops.aten, name, None), overload, None)
+            if isinstance(found, torch._ops.OpOverload) and not any(
+                each.name == "filename" for each in found._schema.arguments
+            ):
+                return found
+        raise self._refuse(f"a call to {target}, which is not one of torch's tensor operators")
+
+    def _argument(self, argument: dict[str, Any]) -> Any:
+        ((kind, value),) = argument.items()
+        kind = kind.removeprefix("as_")
+        match kind:
+            case "tensor":
+                return self.nodes[value["name"]]
+            case "name":
+                return self.nodes[value]
+            case "tensors":
+                return [self.nodes[each["name"]] for each in value]
+            case "sym_int" | "sym_float" | "sym_bool" | "optional_tensor":
+                return self._argument(value)
+            case "sym_ints" | "sym_floats" | "sym_bools" | "optional_tensors":
+                return [self._argument(each) for each in value]
+            case "float":
+                return float(value)  # JSON has infinity as a string.
+            case "scalar_type":
+                return _dtype(value)
+            case "device":
+                return torch.device("cpu")
+            case "layout":
+                return torch.strided
+            case "memory_format":
+                return torch.contiguous_format
+            case "none":
+                return None
+        if kind not in _LITERALS:
+            raise self._refuse(f"an argument of the kind '{kind}'")
+        return value
+
+
+def _name(argument: dict[str, Any]) -> str:
+    (value,) = argument.values()
+    return value.get("name", value.get("as_name")) if isinstance(value, dict) else ""
+
+
+def _names(outputs: list[dict[str, Any]]) -> list[str]:
+    return [
+        name
+        for each in outputs
+        for name in (
+            [x["name"] for x in each["as_tensors"]] if "as_tensors" in each else [_name(each)]
+        )
+    ]
