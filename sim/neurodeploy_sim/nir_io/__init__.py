@@ -1,0 +1,51 @@
+"""Networks to and from NIR files. docs/file-format.md describes the format."""
+
+from pathlib import Path
+
+from ..errors import NeuroDeployError
+from ..files import PathLike, refuse_existing, staged
+from ..network import Network
+from .container import Tree, read_tree, write_graph
+from .manifest import NAMESPACE
+from .reader import network_from
+from .writer import graph_of
+
+__all__ = ["load", "save"]
+
+
+def save(network: Network, path: PathLike, overwrite: bool = False) -> None:
+    """Write a network as a NIR file. The same network gives the same bytes."""
+    if not isinstance(network, Network):
+        raise NeuroDeployError(
+            f"Only a spiking network can be saved, not a {type(network).__name__}. Convert first."
+        )
+    if Path(path).is_dir():
+        raise NeuroDeployError(f"{path} is a folder. Name a file, such as net.nir.")
+    refuse_existing(path, overwrite)
+    graph = graph_of(network)
+    try:
+        with staged(path, overwrite) as fresh:
+            write_graph(fresh, graph)
+    except OSError as error:
+        raise NeuroDeployError(f"Cannot write {path}: {error.strerror or error}.") from None
+
+
+def load(path: PathLike) -> Network:
+    """Read a NIR file. Nothing in it is ever run as code."""
+    try:
+        tree = read_tree(Path(path))
+        if NAMESPACE in tree.get("node", {}).get("metadata", {}):
+            return network_from(tree["node"])
+        return _load_foreign(tree)
+    except NeuroDeployError as error:
+        raise NeuroDeployError(f"Cannot load {path}: {error}") from None
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:200]
+        raise NeuroDeployError(f"Cannot load {path}: it is damaged ({cause}).") from None
+
+
+def _load_foreign(tree: Tree) -> Network:
+    """Import an HDF5 file that another tool wrote."""
+    if "node" not in tree:
+        raise NeuroDeployError("it is an HDF5 file, but holds no NIR graph.")
+    raise NeuroDeployError("another tool wrote this graph, and only NeuroDeploy's own are read.")

@@ -1,0 +1,72 @@
+"""Node types in our own namespace, for what standard nodes cannot say.
+
+They are never registered with `nir`, so `nir.read` refuses a file that holds one.
+"""
+
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any
+
+import nir
+import numpy as np
+
+from ..errors import NeuroDeployError
+from ..neurons import Curve, ImbalancedIF, IntegrateAndFire, MaxPool, Product
+from ..synapses import Route
+from ..window import Window
+from .manifest import NAMESPACE
+
+
+@dataclass(frozen=True)
+class Port:
+    """Leads current to a neuron's input other than the first."""
+
+    index: int
+
+
+PARTS = {
+    f"{NAMESPACE}.{each.__name__}": each
+    for each in (IntegrateAndFire, ImbalancedIF, Curve, Product, MaxPool, Route, Port)
+}
+
+
+@dataclass(eq=False)
+class Extension(nir.NIRNode):
+    """One of `PARTS`, field by field. A `phased` neuron takes in all its input before it fires."""
+
+    part: Any
+    phased: bool = False
+
+    def __post_init__(self) -> None:
+        self.input_type, self.output_type = {"input": None}, {"output": None}
+
+    def to_dict(self) -> dict[str, Any]:
+        kind = f"{NAMESPACE}.{type(self.part).__name__}"
+        return {"type": kind, **_fields(self.part), **({"phased": 1} if self.phased else {})}
+
+
+def _fields(part: Any) -> dict[str, Any]:
+    values = {each.name: getattr(part, each.name) for each in fields(part)}
+    return {name: _stored(value) for name, value in values.items()}
+
+
+def _stored(value: Any) -> Any:
+    if is_dataclass(value):
+        return _fields(value)
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def part_from(node: dict[str, Any]) -> Any:
+    if node["type"] not in PARTS:
+        raise NeuroDeployError(f"a node of type '{node['type']}' is unknown or out of place.")
+    kind = PARTS[node["type"]]
+    return kind(*(_loaded(node[each.name]) for each in fields(kind)))
+
+
+def _loaded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return Window(*(integers(value[each.name]) for each in fields(Window)))
+    return _stored(value)
+
+
+def integers(values: Any) -> Any:
+    return tuple(int(each) for each in values)

@@ -1,0 +1,213 @@
+"""A network as a NIR graph: standard nodes wherever they say exactly what it does."""
+
+import re
+from math import prod
+
+import nir
+import numpy as np
+
+from ..network import Layer, Network
+from ..neurons import ImbalancedIF, IntegrateAndFire
+from ..synapses import Connection, Conv, Route, SumPool, wiring_shapes
+from ..window import Shape, Window
+from .extensions import Extension, Port
+from .geometry import exact_floats, flat_parts, per_neuron, symmetric_form
+from .manifest import LayerEntry, Layout, Manifest, pack
+
+Axes = tuple[int, ...]
+"""A shape as the graph has it: a vector has one axis."""
+
+LOWEST = float(np.finfo(np.float32).min)
+
+
+def graph_of(network: Network) -> nir.NIRGraph:
+    return _Writer(network).graph()
+
+
+class _Writer:
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self.flat = flat_parts(network)
+        self.nodes: dict[str, nir.NIRNode] = {}
+        self.edges: list[tuple[str, str]] = []
+        self.exponents: dict[str, int] = {}
+        self.windows: dict[str, Window] = {}
+        names = [part.name for part in network.inputs] + [part.name for part in network.layers]
+        # HDF5 reads a slash as a path, and importers make attributes of node names.
+        self.keys = {
+            name: f"n{index}_{re.sub('[^0-9A-Za-z]+', '_', name).strip('_')[-40:]}"
+            for index, name in enumerate(names)
+        }
+        self.spikes = dict(self.keys)
+
+    def graph(self) -> nir.NIRGraph:
+        network = self.network
+        for source in network.inputs:
+            shape = np.array(self.axes(source.name, source.shape))
+            self.add(self.keys[source.name], nir.Input(shape))
+        entries = tuple(self.add_neurons(layer) for layer in network.layers)
+        for layer in network.layers:
+            self.add_currents(layer)
+            if layer.spiking and layer.name in network.tail.inputs:
+                output = nir.Output(np.array(self.axes(layer.name, layer.shape)))
+                self.add(f"{self.keys[layer.name]}_output", output, self.spikes[layer.name])
+        manifest = Manifest(
+            {self.keys[source.name]: source for source in network.inputs},
+            entries,
+            self.exponents,
+            self.windows,
+            network.tail,
+            network.steps,
+            network.max_steps,
+            network.schedule,
+            network.readout,
+        )
+        metadata = pack(manifest, network.metadata)
+        # nir infers wrong shapes for grouped and non-square kernels.
+        return nir.NIRGraph(self.nodes, self.edges, metadata, type_check=False)
+
+    def add(self, key: str, node: nir.NIRNode, *sources: str) -> str:
+        self.nodes[key] = node
+        self.edges += [(source, key) for source in sources]
+        return key
+
+    def axes(self, name: str, shape: Shape) -> Axes:
+        return shape[:1] if name in self.flat and shape[1:] == (1, 1) else shape
+
+    def add_neurons(self, layer: Layer) -> LayerEntry:
+        key, neuron = self.keys[layer.name], layer.neuron
+        axes = self.axes(layer.name, layer.shape)
+        phased = self.network.schedule == "phased"
+        initial = None
+        if not layer.spiking:
+            self.add(key, nir.Output(np.array(axes)))
+        elif not phased and isinstance(neuron, IntegrateAndFire) and _is_standard(neuron):
+            self.spikes[layer.name] = self.add_if(key, neuron, axes)
+            initial = Layout.of(neuron.initial)
+        elif not phased and isinstance(neuron, ImbalancedIF):
+            self.spikes[layer.name] = self.add_imbalanced(key, neuron, axes)
+        else:
+            self.add(key, Extension(neuron, phased))
+        spikes, bias = self.spikes[layer.name], Layout.of(layer.bias)
+        return LayerEntry(layer.name, layer.shape, key, spikes, layer.scale, bias, initial)
+
+    def add_if(self, key: str, neuron: IntegrateAndFire, axes: Axes) -> str:
+        """NIR's potentials start at zero, so they are counted from the initial potential."""
+        initial = neuron.initial.astype(np.float64)
+        ones, threshold = per_neuron(1, axes), per_neuron(neuron.threshold - initial, axes)
+        if neuron.reset == "zero":
+            return self.add(key, nir.IF(ones, threshold, per_neuron(0 - initial, axes)))
+        self.add(key, nir.I(ones))
+        spikes = self.add(f"{key}_spikes", nir.Threshold(threshold), key)
+        self.feed_back(f"{key}_reset", spikes, per_neuron(-neuron.threshold, axes), key)
+        return spikes
+
+    def add_imbalanced(self, key: str, neuron: ImbalancedIF, axes: Axes) -> str:
+        def reaches(level: float) -> nir.Threshold:
+            below = level - 0.5 if self.network.is_integer else np.nextafter(level, -np.inf)
+            return nir.Threshold(per_neuron(below, axes))
+
+        self.add(key, nir.I(per_neuron(1, axes)))
+        up = self.add(f"{key}_up", reaches(neuron.threshold), key)
+        mirror = self.add(f"{key}_mirror", nir.Scale(per_neuron(-1, axes)), key)
+        down = self.add(f"{key}_down", reaches(neuron.negative_threshold), mirror)
+        self.feed_back(f"{key}_reset", up, per_neuron(-neuron.threshold, axes), key)
+        self.feed_back(f"{key}_refill", down, per_neuron(neuron.negative_threshold, axes), key)
+        negative = self.add(f"{key}_negative", nir.Scale(per_neuron(-1, axes)), down)
+        return self.add(f"{key}_spikes", nir.Scale(per_neuron(1, axes)), up, negative)
+
+    def feed_back(self, key: str, spikes: str, amount: np.ndarray, integrator: str) -> None:
+        self.edges.append((self.add(key, nir.Scale(amount), spikes), integrator))
+
+    def add_currents(self, layer: Layer) -> None:
+        key = self.keys[layer.name]
+        axes = self.axes(layer.name, self.network.current_shape(layer))
+        unplaced = dict(enumerate(layer.bias))
+        ends = []
+        for index, each in enumerate(layer.connections):
+            ends.append(self.add_connection(f"{key}_in{index}", each, axes, unplaced))
+            self.join(ends[-1], key, each.port)
+        for port, bias in unplaced.items():
+            if bias.any():
+                # NIR has no constant, but this threshold is always passed.
+                always = nir.Threshold(per_neuron(LOWEST, axes))
+                ones = self.add(f"{key}_always{port}", always, ends[0])
+                constant = self.add(f"{key}_bias{port}", nir.Scale(per_neuron(bias, axes)), ones)
+                self.join(constant, key, port)
+
+    def join(self, current: str, key: str, port: int) -> None:
+        if port:
+            current = self.add(f"{current}_port", Extension(Port(port)), current)
+        self.edges.append((current, key))
+
+    def add_connection(
+        self, key: str, connection: Connection, target: Axes, unplaced: dict[int, np.ndarray]
+    ) -> str:
+        """Return the last node. A bias that the weights' node can carry leaves `unplaced`."""
+        source, conv = self.network[connection.source], connection.weights
+        last, axes = self.spikes[source.name], self.axes(source.name, source.shape)
+        if connection.delay:
+            last = self.add(f"{key}_delay", nir.Delay(per_neuron(connection.delay, axes)), last)
+        shapes = wiring_shapes(connection.wiring, source.shape)
+        for index, stage in enumerate(connection.wiring):
+            last = self.add_stage(f"{key}_wiring{index}", stage, shapes[index], last)
+            axes = shapes[index + 1]
+
+        def take_bias() -> np.ndarray:
+            bias = unplaced.get(connection.port)
+            if bias is None or bias.shape[1:] != (1, 1):
+                return np.zeros(target[0], np.float32)
+            return exact_floats(unplaced.pop(connection.port).ravel())
+
+        def flatten(node: str, axes: Axes) -> str:
+            if len(axes) == 1 or len(target) > 1:
+                return node
+            return self.add(f"{key}_flatten", nir.Flatten(np.array(axes), start_dim=0), node)
+
+        if conv.is_integer:
+            self.exponents[key] = conv.exponent
+        weight = conv.weight * np.float32(2.0**conv.exponent)
+        if len(target) == 1 and conv.is_dense(shapes[-1]):
+            if conv.window != Window(conv.window.kernel):
+                self.windows[key] = conv.window
+            affine = nir.Affine(weight.reshape(target[0], prod(axes)), take_bias())
+            return self.add(key, affine, flatten(last, axes))
+        if conv.is_diagonal and conv.groups > 1:
+            return self.add(key, nir.Scale(per_neuron(weight[:, 0], target)), flatten(last, axes))
+        self.add_conv(key, Conv(weight, conv.window, conv.groups), take_bias(), shapes[-1], last)
+        return flatten(key, conv.output_shape(shapes[-1]))
+
+    def add_stage(self, key: str, stage: Route | SumPool, shape: Shape, source: str) -> str:
+        if isinstance(stage, Route):
+            return self.add(key, Extension(stage), source)
+        window, _ = symmetric_form(stage.window, shape)
+        if window.kernel != stage.window.kernel or window.dilation != (1, 1):
+            ones = np.ones((shape[0], 1, *stage.window.kernel), np.float32)
+            bias = np.zeros(shape[0], np.float32)
+            self.windows[key] = stage.window
+            return self.add_conv(key, Conv(ones, stage.window, shape[0]), bias, shape, source)
+        if window != stage.window:
+            self.windows[key] = stage.window
+        sizes = map(np.array, (window.kernel, window.stride, window.padding[::2]))
+        return self.add(key, nir.SumPool2d(*sizes), source)
+
+    def add_conv(self, key: str, conv: Conv, bias: np.ndarray, shape: Shape, source: str) -> str:
+        window, taps = symmetric_form(conv.window, shape)
+        weight = conv.weight
+        if window != conv.window:
+            self.windows[key] = conv.window
+            weight = np.zeros((*weight.shape[:2], *window.kernel), np.float32)
+            weight[:, :, *taps] = conv.weight
+        geometry = (window.stride, window.padding[::2], window.dilation)
+        return self.add(key, nir.Conv2d(shape[1:], weight, *geometry, conv.groups, bias), source)
+
+
+def _is_standard(neuron: IntegrateAndFire) -> bool:
+    """NIR's leak is continuous, not a rounded fraction a step, and it has no refractory period."""
+    initial = neuron.initial.astype(np.float64)
+    lowered = neuron.threshold - initial
+    # In floating point the difference can lose digits of either.
+    kept = (neuron.threshold - lowered).astype(neuron.initial.dtype) == neuron.initial
+    if neuron.reset == "zero":
+        kept = lowered + initial == neuron.threshold
+    return not neuron.decay and not neuron.refractory and bool(kept.all())
