@@ -1,6 +1,13 @@
+import os
+
 import pytest
 
 from benchmarks.models import DATA
+from neurodeploy_sim.engines import gpu
+
+if not gpu.available():
+    # Triton reads this when it is first imported, which torch.export can cause.
+    os.environ["TRITON_INTERPRET"] = "1"
 
 
 @pytest.fixture(scope="session")
