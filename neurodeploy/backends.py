@@ -8,10 +8,11 @@ from math import prod
 from typing import Any, Literal, get_args
 from weakref import WeakKeyDictionary
 
-from neurodeploy_sim.engines import Engine
+from neurodeploy_sim.encoding import encode
+from neurodeploy_sim.engines import Engine, gpu
 from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.network import Network
-from neurodeploy_sim.simulation import Record, Run, join_runs, run_batches
+from neurodeploy_sim.simulation import Record, Run, join_runs, request_for, steps_for, summarise
 
 from .cluster import map_batches
 from .data.chunks import Chunk, chunks
@@ -52,12 +53,6 @@ def require_network(snn: object) -> None:
         )
 
 
-def _gpu_is_ready() -> bool:
-    from neurodeploy_sim.engines import gpu
-
-    return gpu.available()
-
-
 def _start(network: Network, backend: str, threads: int | None) -> Engine:
     match backend:
         case "cpu":
@@ -65,9 +60,7 @@ def _start(network: Network, backend: str, threads: int | None) -> Engine:
 
             return CpuEngine(network, threads)
         case "cuda":
-            from neurodeploy_sim.engines.gpu import GpuEngine
-
-            return GpuEngine(network)
+            return gpu.GpuEngine(network)
         case "lava":
             from neurodeploy_exporters.lava import LavaEngine
 
@@ -93,7 +86,7 @@ def engine_for(
     if backend == "auto":
         # Only integers give the same spikes everywhere, so floating point stays on the CPU.
         large = engines.synapses * network.steps * samples >= GPU_WORTHWHILE
-        backend = "cuda" if large and network.is_integer and _gpu_is_ready() else "cpu"
+        backend = "cuda" if large and network.is_integer and gpu.available() else "cpu"
     key = backend, threads if backend == "cpu" else None
     if key not in engines.started:
         engines.started[key] = _start(engines.twin, *key)
@@ -119,18 +112,22 @@ class Simulator:
             )
 
     def run(self, chunk: Chunk) -> Run:
-        engine = engine_for(self.network, self.backend, self.threads, chunk.expected)
-        if self.early_exit is None:
-            runs = list(run_batches(self.network, engine, chunk.inputs, self.steps, self.record))
-        else:
+        network = self.network
+        engine = engine_for(network, self.backend, self.threads, chunk.expected)
+        if self.early_exit is not None:
             from .conversion.early_exit import run_with_early_exit
 
-            runs = list(run_with_early_exit(self.network, engine, chunk.inputs, self.early_exit))
-        return _joined(runs)
+            return join_runs(run_with_early_exit(network, engine, chunk.inputs, self.early_exit))
+        pairs = zip(network.inputs, chunk.inputs, strict=True)
+        drives = [encode(source, samples, network.is_integer) for source, samples in pairs]
+        request = request_for(network, steps_for(network, drives, self.steps), self.record)
+        starts = range(0, len(drives[0]), engine.batch_size)
+        batches = ([drive[at : at + engine.batch_size] for drive in drives] for at in starts)
+        return _joined([summarise(network, request, engine.run(each, request)) for each in batches])
 
     def stream(self, inputs: Any, scheduler: Any = None) -> Iterator[Run]:
         """One run for each chunk of the inputs, in order."""
-        return iter(map_batches(Simulator.run, self, chunks(self.network, inputs), scheduler))
+        return map_batches(Simulator.run, self, chunks(self.network, inputs), scheduler)
 
 
 def _joined(runs: list[Run]) -> Run:

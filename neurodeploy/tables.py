@@ -6,7 +6,7 @@ import json
 import re
 import textwrap
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from math import floor, isfinite, log10
 from typing import Any, Literal, NamedTuple
 
@@ -28,12 +28,13 @@ class Column(NamedTuple):
     def unit(self) -> str:
         return self.style if self.style in ("J", "s") else ""
 
+    def number(self, value: float) -> str:
+        return quantity(value, self.unit) if self.unit else format(value, self.style)
+
     def show(self, value: Cell) -> str:
         if value is None:
             return "-"
-        if isinstance(value, str):
-            return printable(value)
-        return quantity(value, self.unit) if self.unit else format(value, self.style)
+        return printable(value) if isinstance(value, str) else self.number(value)
 
 
 def quantity(value: float, unit: str) -> str:
@@ -60,8 +61,9 @@ def _spreadsheet(value: Cell) -> Cell:
 
 def plain(value: Any) -> Any:
     """The value in the types that strict JSON has."""
-    if is_dataclass(value) and not isinstance(value, type):
-        value = asdict(value)
+    if is_dataclass(value):
+        parts = {each.name: getattr(value, each.name) for each in fields(value)}
+        value = {k: v.to_dict() if isinstance(v, Report) else v for k, v in parts.items()}
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, dict):

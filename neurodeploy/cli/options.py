@@ -1,18 +1,23 @@
 """Options that several commands share. Only light modules load here, to keep `--help` quick."""
 
+import os
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from fractions import Fraction
 from functools import wraps
 from inspect import Parameter, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn
 
 import typer
 
 from neurodeploy_sim.errors import NeuroDeployError
 
 if TYPE_CHECKING:
+    import numpy as np
+
+    from neurodeploy_sim.graph import Graph
     from neurodeploy_sim.network import Network
 
     from ..data.dataset import Dataset
@@ -37,10 +42,9 @@ Threads = Annotated[int | None, typer.Option(min=1, help="CPU threads, if not al
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's cluster.")
 ]
-Labels = Annotated[
-    Path | None, typer.Option(help="Labels, if the data has none: CSV (file, label), text or .npy.")
+EarlyExit = Annotated[
+    float | None, typer.Option(min=0, max=1, help="Stop each sample once it is this confident.")
 ]
-Classes = Annotated[Path | None, typer.Option(help="Class names in the model's order, one a line.")]
 
 
 class Group:
@@ -79,6 +83,13 @@ def numbers(text: str, option: str) -> tuple[float, ...]:
     if not found:
         raise NeuroDeployError(f"{option} takes numbers such as 0.5,0.25 or 1/255, not '{text}'.")
     return found
+
+
+def whole_numbers(text: str, option: str) -> tuple[int, ...]:
+    parts = text.replace(",", " ").split()
+    if not parts or not all(part.isdecimal() and int(part) for part in parts):
+        raise NeuroDeployError(f"{option} takes whole numbers such as 8,16,32, not '{text}'.")
+    return tuple(map(int, parts))
 
 
 @dataclass(frozen=True)
@@ -131,5 +142,53 @@ class Preparation(Group):
 
         data = open_data(path, network, self.over(stored_preprocessing(network)), limit)
         if self.scale is None and (problem := range_problem(network, data.head)):
-            raise NeuroDeployError(f"{path}: {problem} State --scale, even if it is 1.")
+            raise NeuroDeployError(f"{path}: {problem} To go on as it is, state --scale.")
+        source, steps = network.inputs[0], data.preprocessing
+        centred = source.signed and source.full_rate > 1 and "preprocessing" not in network.metadata
+        if centred and steps.for_pixels and self.mean is None:
+            raise NeuroDeployError(
+                f"{path} holds pixels, but the network was calibrated on data with negative "
+                "values. State the --mean and --std that made that data."
+            )
         return data
+
+
+@dataclass(frozen=True)
+class Labelling(Group):
+    labels: Annotated[
+        Path | None, typer.Option(help="Labels kept apart: a CSV of file and label, text or .npy.")
+    ] = None
+    classes: Annotated[
+        Path | None, typer.Option(help="Class names in the model's order, one a line.")
+    ] = None
+
+    def of(self, data: "Dataset", graph: "Graph") -> "np.ndarray | None":
+        """The labels, if there are any and `graph`, a model or a network's tail, classifies."""
+        from ..analysis.decisions import classifier_for
+
+        classifier = classifier_for(graph, labelled=self.labels is not None)
+        try:
+            return classifier and data.labels(classifier.outputs, self.labels, self.classes)
+        except NeuroDeployError as error:
+            if self.labels or self.classes:
+                raise
+            warnings.warn(f"Accuracy is left out. {error}", stacklevel=1)  # Nobody asked for it.
+            return None
+
+
+def fail_check(message: str) -> NoReturn:
+    """The command did its work, and the result is not good enough."""
+    typer.echo(f"Failed: {message}", err=True)
+    raise typer.Exit(3)
+
+
+def output_file(path: Path, overwrite: bool) -> None:
+    """Refuse, before the slow work, a place where the result could not be written."""
+    from neurodeploy_sim.files import refuse_existing
+
+    if path.is_dir():
+        raise NeuroDeployError(f"{path} is a folder. Name a file.")
+    refuse_existing(path, overwrite)
+    nearest = next(place for place in path.resolve().parents if place.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise NeuroDeployError(f"{path} cannot be written: {nearest} is not a writable folder.")

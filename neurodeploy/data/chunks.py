@@ -44,21 +44,29 @@ def chunk_size(values: int) -> int:
     return min(1 << fitting.bit_length() - 1, CHUNK_SAMPLES)
 
 
+def scale_problem(values: np.ndarray, calibrated: float, signed: bool) -> str | None:
+    """What suggests that values are not scaled as calibration data with that peak was."""
+    low, high = float(values.min()), float(values.max())
+    peak = max(high, -low)
+    faint, strong = 0 < peak < FAINTEST * calibrated, peak > STRONGEST * calibrated
+    if not (faint or strong or (not signed and low < -calibrated / 4)):
+        return None
+    return (
+        f"The inputs range from {low:.4g} to {high:.4g}, but the calibration data reached "
+        f"{calibrated:.4g}{'' if signed else ' and was never negative'}. Scale both alike."
+    )
+
+
 def range_problem(network: Network, batch: Batch) -> str | None:
-    """What suggests that a batch is not scaled as the calibration data was."""
     for source, values in zip(network.inputs, batch, strict=True):
-        calibrated, peak = source.full_rate * source.scale, float(np.abs(values).max())
-        # An integer network refuses strong inputs itself.
-        strong = peak > STRONGEST * calibrated and not network.is_integer
-        if source.full_rate > 1 and (strong or 0 < peak < FAINTEST * calibrated):
-            return (
-                f"Input '{source.name}' reaches {peak:.4g}, but the calibration data reached "
-                f"{calibrated:.4g}. Scale it as the calibration data was."
-            )
+        known = source.full_rate * source.scale, source.signed
+        # One plausible sample settles it, which spares a pass over the rest.
+        if source.full_rate > 1 and scale_problem(values[0], *known):
+            return scale_problem(values, *known)
     return None
 
 
-def _label_array(labels: Any) -> np.ndarray:
+def label_array(labels: Any) -> np.ndarray:
     if hasattr(labels, "shape"):
         return np.atleast_1d(to_numpy(labels))
     parts = [np.atleast_1d(to_numpy(part)) for part in labels]
@@ -67,7 +75,7 @@ def _label_array(labels: Any) -> np.ndarray:
 
 def _cut(network: Network, inputs: Any, labels: Any, size: int) -> Iterator[Chunk]:
     shapes = [source.source_shape for source in network.inputs]
-    given = None if labels is None else _label_array(labels)
+    given = None if labels is None else label_array(labels)
     total, start = count_samples(inputs), 0
     waiting = given
 
@@ -104,3 +112,13 @@ def chunks(
     pieces, total = _cut(network, inputs, labels, size), count_samples(inputs)
     step = min(size, getattr(inputs, "batch_size", None) or size)
     return iter(track(pieces, "Simulating", -(-total // step))) if total > step else pieces
+
+
+def first_samples(network: Network, inputs: Any, count: int) -> Batch:
+    """Up to `count` samples, reading no more of the inputs than that takes."""
+    taken: list[Batch] = []
+    for chunk in _cut(network, inputs, None, count):
+        taken.append(chunk.inputs)
+        if chunk.start + len(chunk.inputs[0]) >= count:
+            break
+    return tuple(np.concatenate(parts)[:count] for parts in zip(*taken, strict=True))

@@ -1,0 +1,1 @@
+"""What a spiking network is worth: parity with its source model, energy and latency."""

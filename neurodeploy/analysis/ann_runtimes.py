@@ -1,0 +1,112 @@
+"""The source model in PyTorch and in onnxruntime, ready to be timed."""
+
+import copy
+import io
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import onnxruntime
+import torch
+from torch.utils._pytree import tree_leaves
+
+from neurodeploy_sim.samples import Batch
+
+from ..ann.model import SourceModel, first_line
+from .timing import Timing
+
+Call = Callable[[Batch], object]
+
+_PROVIDERS = {"CPU": "CPUExecutionProvider", "GPU": "CUDAExecutionProvider"}
+
+
+@contextmanager
+def _torch_settings(threads: int) -> Iterator[None]:
+    before = torch.get_num_threads(), torch.backends.cudnn.benchmark
+    torch.set_num_threads(threads)
+    torch.backends.cudnn.benchmark = True
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before[0])
+        torch.backends.cudnn.benchmark = before[1]
+
+
+def _in_pytorch(module: torch.nn.Module, device: str) -> Call:
+    place = "cuda" if device == "GPU" else "cpu"
+    module = module if place == "cpu" else copy.deepcopy(module).to(place)
+
+    @torch.inference_mode()
+    def call(batch: Batch) -> object:
+        outputs = tree_leaves(module(*(torch.from_numpy(each).to(place) for each in batch)))
+        if place == "cuda":
+            torch.cuda.synchronize()
+        return [each.cpu() for each in outputs if isinstance(each, torch.Tensor)]
+
+    return call
+
+
+def _as_onnx(native: Any, example: Batch) -> bytes | str:
+    if not isinstance(native, torch.nn.Module):
+        return native if isinstance(native, bytes) else str(native)
+    file: Any = io.BytesIO()
+    # Tracing needs no further package, and takes a tenth of the time of the newer exporter.
+    with warnings.catch_warnings(action="ignore"):
+        inputs = tuple(map(torch.from_numpy, example))
+        mode = torch.onnx.TrainingMode.PRESERVE  # It is in inference mode already.
+        torch.onnx.export(native, inputs, file, dynamo=False, training=mode)
+    return file.getvalue()
+
+
+def _in_onnxruntime(model: bytes | str, device: str, threads: int) -> Call:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    session = onnxruntime.InferenceSession(model, options, [_PROVIDERS[device]])
+    if _PROVIDERS[device] not in session.get_providers():
+        raise RuntimeError(f"{_PROVIDERS[device]} did not start")
+    names = [each.name for each in session.get_inputs()]
+    return lambda batch: session.run(None, dict(zip(names, batch, strict=True)))
+
+
+def time_ann(
+    source: SourceModel,
+    batches: Sequence[Batch],
+    hardware: dict[str, str | None],
+    threads: int,
+    seconds: float,
+) -> Iterator[Timing]:
+    """`hardware` names the "CPU" and the "GPU", if there is one."""
+    samples = len(batches[0][0])
+    size = source.batch_size or samples
+
+    def start(runtime: str, device: str) -> Call:
+        if runtime == "PyTorch":
+            run = _in_pytorch(source.native, device)
+        else:
+            example = tuple(each[:size] for each in batches[0])
+            run = _in_onnxruntime(_as_onnx(source.native, example), device, threads)
+        starts = range(0, samples, size)
+        return lambda batch: [run(tuple(each[at : at + size] for each in batch)) for at in starts]
+
+    def obstacle(runtime: str, device: str) -> str | None:
+        if hardware[device] is None:
+            return "no GPU"
+        if runtime == "PyTorch" and not isinstance(source.native, torch.nn.Module):
+            return "the model is an ONNX file"
+        if runtime != "PyTorch" and _PROVIDERS[device] not in onnxruntime.get_available_providers():
+            return "needs onnxruntime-gpu"
+        return f"the model takes batches of {size}" if samples % size else None
+
+    for runtime in ("PyTorch", "onnxruntime"):
+        for device, name in hardware.items():
+            timing = Timing("ANN", runtime, device, name)
+            if reason := obstacle(runtime, device):
+                yield timing.skipped(reason)
+                continue
+            try:
+                with _torch_settings(threads):
+                    timing.measure(start(runtime, device), batches, seconds)
+            except Exception as error:  # Any model may be beyond an exporter or a device.
+                timing.skipped(first_line(error)[:80])
+            yield timing

@@ -1,0 +1,244 @@
+"""Energy: events counted on real inputs, times the prices of cost models."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+from neurodeploy_sim.network import Network
+
+from ..backends import Backend, Simulator
+from ..cluster import map_batches
+from ..data.chunks import Chunk, chunks
+from ..tables import Column, Report, Table, plain
+from .costs import BUILT_IN, HOST_EVENTS, NEURON_EVENTS, SYNAPSE_EVENTS, CostModel, load_cost_model
+from .reference import open_reference, require_still
+from .snn_counts import Part, count_parts, spike_totals
+from .totals import Totals, add_up
+
+if TYPE_CHECKING:
+    from .ann_counts import AnnLayer, MacCounter
+
+_ACCUMULATES, _MACS = ("accumulate", "dense_accumulate"), ("graded_mac", "host_mac")
+
+
+@dataclass
+class Estimate:
+    """Joules a sample under one cost model.
+
+    `snn` is the sum of `synapses`, `neurons` and `host`, and also `once` plus `per_step` for each
+    step. At a break-even step count the spiking network costs what the ANN does.
+    """
+
+    cost_model: CostModel
+    snn: float
+    synapses: float
+    neurons: float
+    host: float
+    once: float
+    per_step: float
+    ann_dense: float | None
+    ann_effective: float | None
+    break_even_dense: float | None
+    break_even_effective: float | None
+
+    @property
+    def comparison(self) -> str | None:
+        if not self.ann_dense or not self.ann_effective:
+            return None
+
+        def against(ann: float) -> str:
+            return f"{'MORE' if self.snn > ann else 'less'} ({self.snn / ann:.3g} times)"
+
+        return (
+            f"{against(self.ann_dense)} than the dense ANN, "
+            f"{against(self.ann_effective)} than with its zeros skipped"
+        )
+
+
+def ann_joules(cost: CostModel, layers: Sequence["AnnLayer"], dense: bool) -> float | None:
+    if "mac" not in cost.picojoules or not layers:
+        return None
+    macs = sum(layer.dense_macs if dense else layer.effective_macs or 0 for layer in layers)
+    return cost.joules({"mac": macs, "activation": sum(layer.activations for layer in layers)})
+
+
+def _estimate(
+    cost: CostModel, parts: list[Part], ann: Sequence["AnnLayer"], steps: float
+) -> Estimate:
+    def joules(events: Sequence[str]) -> float:
+        return cost.joules({each: sum(part.count(each) for part in parts) for each in events})
+
+    once = sum(cost.joules(part.once) for part in parts)
+    per_step = sum(cost.joules(part.running) for part in parts) / steps
+
+    def break_even(budget: float | None) -> float | None:
+        return None if budget is None or not per_step else max(budget - once, 0) / per_step
+
+    shares = joules(SYNAPSE_EVENTS), joules(NEURON_EVENTS), joules(HOST_EVENTS)
+    dense, effective = ann_joules(cost, ann, dense=True), ann_joules(cost, ann, dense=False)
+    limits = break_even(dense), break_even(effective)
+    return Estimate(cost, sum(shares), *shares, once, per_step, dense, effective, *limits)
+
+
+@dataclass(repr=False)
+class Energy(Report):
+    """Means for one sample. `accumulates` and `macs` are synaptic events, as in a `Run`."""
+
+    samples: int
+    steps: float
+    latency_steps: int
+    accumulates: float
+    macs: float
+    spikes: float
+    neuron_updates: float
+    ann_dense_macs: int | None
+    ann_effective_macs: float | None
+    estimates: dict[str, Estimate]
+    parts: list[Part]
+    ann_layers: list["AnnLayer"]
+
+    def to_dict(self) -> dict[str, Any]:
+        result = plain(self)
+        costs = {name: each.cost_model for name, each in self.estimates.items()}
+        for name, estimate in self.estimates.items():
+            result["estimates"][name]["comparison"] = estimate.comparison
+        for entry, part in zip(result["parts"], self.parts, strict=True):
+            entry["joules"] = {name: _joules(cost, part) for name, cost in costs.items()}
+        for entry, layer in zip(result["ann_layers"], self.ann_layers, strict=True):
+            for key, dense in (("dense_joules", True), ("effective_joules", False)):
+                entry[key] = {name: ann_joules(c, [layer], dense) for name, c in costs.items()}
+        return result
+
+    def tables(self) -> list[Table]:
+        cost = next(iter(self.estimates.values())).cost_model
+        ann = [self._ann_table(cost)] if self.ann_layers else []
+        return [self._snn_table(cost), *ann, self.summary()]
+
+    def _snn_table(self, cost: CostModel) -> Table:
+        counted = {
+            "Accumulates": _ACCUMULATES,
+            "MACs": _MACS,
+            "Host additions": ("host_add",),
+            "Spikes": ("spike",),
+            "Neuron updates": ("neuron_update",),
+        }
+        figures = [
+            [
+                *(part.count(*events) for events in counted.values()),
+                cost.joules(part.running) / self.steps,
+                _joules(cost, part),
+            ]
+            for part in self.parts
+        ]
+        names = [f"host: {part.name}" if part.on_host else part.name for part in self.parts]
+        figures.append([sum(column) for column in zip(*figures, strict=True)])
+        columns = [Column("Layer"), *(Column(title, ",.0f") for title in counted)]
+        columns += [Column(f"{cost.name} a step", "J"), Column(f"{cost.name} a sample", "J")]
+        rows = [[name, *row] for name, row in zip([*names, "total"], figures, strict=True)]
+        title = f"Spiking network: counts for a sample, the mean of {self.samples:,}"
+        return Table(title, columns, rows)
+
+    def _ann_table(self, cost: CostModel) -> Table:
+        groups = [(each.name, [each]) for each in self.ann_layers] + [("total", self.ann_layers)]
+        rows = [
+            (
+                name,
+                sum(layer.dense_macs for layer in layers),
+                sum(layer.effective_macs or 0 for layer in layers),
+                ann_joules(cost, layers, dense=True),
+                ann_joules(cost, layers, dense=False),
+            )
+            for name, layers in groups
+        ]
+        columns = [Column("Layer"), Column("Dense MACs", ",.0f"), Column("Effective MACs", ",.0f")]
+        columns += [Column(f"{cost.name} dense", "J"), Column(f"{cost.name} effective", "J")]
+        note = "Dense counts every tap, padding included. Effective skips zero inputs and weights."
+        return Table("ANN: counts for a sample", columns, rows, [note]).without_empty_columns()
+
+    def summary(self) -> Table:
+        estimates = self.estimates.values()
+        shown = {
+            Column("SNN", "J"): "snn",
+            Column("SNN a step", "J"): "per_step",
+            Column("Host's part", "J"): "host",
+            Column("ANN dense", "J"): "ann_dense",
+            Column("ANN effective", "J"): "ann_effective",
+            Column("Break-even steps, dense", ",.1f"): "break_even_dense",
+            Column("effective", ",.1f"): "break_even_effective",
+        }
+        rows = [
+            [each.cost_model.name, *(getattr(each, field) for field in shown.values())]
+            for each in estimates
+        ]
+        notes = [
+            f"{each.cost_model.name}: the SNN costs {each.comparison}."
+            for each in estimates
+            if each.comparison
+        ]
+        notes.append("These are estimates: counted events times the following published prices.")
+        for cost in (each.cost_model for each in estimates):
+            about = f"{cost.description}. " if cost.description else ""
+            notes.append(f"{cost.name}: {about}Source: {cost.source}.")
+        title = (
+            f"Estimated energy for a sample, at {self.steps:.4g} steps "
+            f"(latency {self.latency_steps} steps)"
+        )
+        return Table(title, [Column("Cost model"), *shown], rows, notes).without_empty_columns()
+
+
+def _joules(cost: CostModel, part: Part) -> float:
+    return cost.joules(part.once) + cost.joules(part.running)
+
+
+def _count(shared: tuple[Simulator, "MacCounter | None"], chunk: Chunk) -> Totals:
+    simulator, counter = shared
+    totals = spike_totals(simulator.network, chunk, simulator.run(chunk))
+    if counter:
+        totals["effective"] = counter.effective(require_still(simulator.network, chunk.inputs))
+    return totals
+
+
+def energy(
+    snn: Network,
+    inputs: Any,
+    model: Any = None,
+    cost_models: Sequence[str | PathLike[str]] = BUILT_IN,
+    steps: int | None = None,
+    early_exit: float | None = None,
+    backend: Backend = "auto",
+    threads: int | None = None,
+    scheduler: Any = None,
+) -> Energy:
+    """Count what the network does on these inputs, and price it. With `model`, the ANN too.
+
+    `cost_models` holds built-in names or paths of TOML files; the tables by layer use the first.
+    """
+    simulator = Simulator(snn, backend, threads, steps, early_exit=early_exit)
+    names = [cost_models] if isinstance(cost_models, str | PathLike) else cost_models
+    costs = [load_cost_model(name) for name in names or BUILT_IN]
+    counter = None
+    if model is not None:
+        from .ann_counts import MacCounter
+
+        counter = MacCounter(open_reference(model, snn).graph)
+    pieces = chunks(snn, inputs, layers=counter is not None)
+    totals = add_up(map_batches(_count, (simulator, counter), pieces, scheduler))
+    samples = totals["samples"]
+    mean_steps = float(totals["steps"] / samples)
+    parts = count_parts(snn, totals)
+    ann = counter.layers(totals["effective"] / samples) if counter else []
+    return Energy(
+        samples=samples,
+        steps=mean_steps,
+        latency_steps=snn.latency_at(round(mean_steps)),
+        accumulates=float(totals["accumulates"] / samples),
+        macs=float(totals["macs"] / samples),
+        spikes=sum(part.count("spike") for part in parts),
+        neuron_updates=sum(part.count("neuron_update") for part in parts),
+        ann_dense_macs=sum(layer.dense_macs for layer in ann) if ann else None,
+        ann_effective_macs=sum(layer.effective_macs or 0 for layer in ann) if ann else None,
+        estimates={cost.name: _estimate(cost, parts, ann, mean_steps) for cost in costs},
+        parts=parts,
+        ann_layers=ann,
+    )

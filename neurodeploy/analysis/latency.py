@@ -1,0 +1,112 @@
+"""How long an answer takes: measured on this machine, and estimated for a chip."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from neurodeploy_sim.engines import gpu
+from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.network import Network
+from neurodeploy_sim.samples import Batch
+
+from ..backends import Simulator, simulate
+from ..data.chunks import Chunk, first_samples
+from ..progress import track
+from ..tables import Column, Report, Table
+from .chip import TIME_METHOD, cores, estimate_seconds
+from .reference import open_reference, require_still
+from .snn_counts import count_parts, spike_totals
+from .timing import Timing
+
+DISTINCT_SAMPLES = 16
+"""A spiking network's time depends on its input, so the timed runs take turns among these."""
+
+
+@dataclass(repr=False)
+class Latency(Report):
+    steps: int
+    latency_steps: int
+    batch_size: int
+    threads: int
+    timings: list[Timing]
+    chip_method: str
+
+    def tables(self) -> list[Table]:
+        columns = [Column("Network"), Column("Runtime"), Column("Device"), Column("Hardware")]
+        columns += [Column("Median", "s"), Column("95th percentile", "s")]
+        columns += [Column("Samples a second", ",.1f"), Column("Runs", "d"), Column("Status")]
+        title = (
+            f"Time for a batch of {self.batch_size}, at {self.steps} steps (latency "
+            f"{self.latency_steps} steps), on {self.threads} CPU thread{'s' * (self.threads > 1)}"
+        )
+        rows = [list(vars(timing).values()) for timing in self.timings]
+        return [
+            Table(title, columns, rows, [f"The chip's time is an estimate. {self.chip_method}"])
+        ]
+
+
+def _on_chip(simulator: Simulator, batches: Sequence[Batch]) -> tuple[Timing, int]:
+    """The estimate, and the steps that the inputs ran for."""
+    network = simulator.network
+    inputs = tuple(np.concatenate(parts)[:DISTINCT_SAMPLES] for parts in zip(*batches, strict=True))
+    chunk = Chunk(inputs, None, 0, len(inputs[0]))
+    run = simulator.run(chunk)
+    parts = count_parts(network, spike_totals(network, chunk, run))
+    events = {part.name: part.running for part in parts if not part.on_host}
+    steps = int(run.steps[0])
+    seconds = estimate_seconds(network, events, steps)
+    hardware = f"{sum(map(cores, network.layers)):,} cores"
+    whole = seconds * len(batches[0][0])
+    timing = Timing("SNN", "Loihi 1", "chip", hardware, whole, None, 1 / seconds, None, "estimate")
+    return timing, steps
+
+
+def _timed_batches(network: Network, inputs: Any, size: int) -> list[Batch]:
+    """Whole batches; samples repeat if there are too few."""
+    samples = first_samples(network, inputs, max(size, DISTINCT_SAMPLES))
+    rows = np.arange(max(len(samples[0]) // size, 1) * size) % len(samples[0])
+    return [tuple(each[batch] for each in samples) for batch in rows.reshape(-1, size)]
+
+
+def latency(
+    snn: Network,
+    inputs: Any,
+    model: Any = None,
+    batch_size: int = 1,
+    steps: int | None = None,
+    threads: int | None = None,
+    seconds: float = 1.0,
+) -> Latency:
+    """Time the spiking network, and with `model` the ANN, on the CPU and the GPU.
+
+    Every runtime gets the same batches and threads, and is timed for about `seconds`.
+    """
+    threads = torch.get_num_threads() if threads is None else threads
+    simulator = Simulator(snn, "cpu", threads, steps)
+    if not isinstance(batch_size, int) or batch_size < 1 or not seconds >= 0:
+        raise NeuroDeployError("batch_size must be at least 1, and seconds at least 0.")
+    batches = _timed_batches(snn, inputs, batch_size)
+    source = None if model is None else open_reference(model, snn)
+    chip, steps = _on_chip(simulator, batches)
+    hardware = {
+        "CPU": torch.cpu.get_capabilities()["cpu_name"],
+        "GPU": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
+    }
+    timings: list[Timing] = []
+    if source:
+        from .ann_runtimes import time_ann
+
+        require_still(snn, batches[0])
+        timings += track(time_ann(source, batches, hardware, threads, seconds), "Timing", 4)
+    for device, backend in (("CPU", "cpu"), ("GPU", "cuda")):
+        timing = Timing("SNN", "NeuroDeploy", device, hardware[device])
+        if device == "GPU" and not gpu.available():
+            timings.append(timing.skipped(str(gpu.obstacle()) if timing.hardware else "no GPU"))
+        else:
+            call = partial(simulate, snn, backend=backend, threads=threads, steps=steps)  # type: ignore[arg-type]
+            timings.append(timing.measure(call, batches, seconds))
+    return Latency(steps, snn.latency_at(steps), batch_size, threads, [*timings, chip], TIME_METHOD)

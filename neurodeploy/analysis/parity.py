@@ -1,0 +1,217 @@
+"""How closely a spiking network follows its source model: layer by layer, and overall."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from math import prod, sqrt
+from typing import Any
+
+import numpy as np
+
+from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.network import Layer, Network
+from neurodeploy_sim.simulation import Run, request_for
+
+from ..ann.source import SourceModel
+from ..backends import Backend, Simulator
+from ..cluster import map_batches
+from ..conversion import LayerActivations
+from ..data.chunks import Chunk, chunks
+from ..tables import Column, Report, Table
+from .decisions import Classifier, classifier_for
+from .reference import open_reference, require_still
+from .totals import FirstFew, Largest, Totals, add_up
+
+
+@dataclass
+class LayerParity:
+    """A layer's firing rate, times its scale, against the ANN's activation.
+
+    `firing_rate` is spikes for a neuron and a step. `error` is the root mean square of the
+    difference, over that of the activation.
+    """
+
+    name: str
+    neurons: int
+    firing_rate: float
+    ann_mean: float | None
+    snn_mean: float | None
+    correlation: float | None
+    error: float | None
+
+
+@dataclass
+class Outcome:
+    """The network's answers after `steps` steps. `output_error` is relative, as a layer's is."""
+
+    steps: int
+    latency_steps: int
+    agreement: float | None
+    snn_accuracy: float | None
+    output_error: float | None
+    max_output_error: float
+    accumulates: float
+    macs: float
+
+
+@dataclass(repr=False)
+class Parity(Report, Outcome):
+    """The outcome at the network's own steps, or else at the most that were asked for.
+
+    Agreement needs a classifier, and accuracy needs labels too; else they are None.
+    `disagreements` has the numbers of the first samples on which the two networks differ.
+    """
+
+    samples: int
+    ann_accuracy: float | None
+    disagreements: list[int]
+    layers: list[LayerParity]
+    sweep: list[Outcome]
+
+    def tables(self) -> list[Table]:
+        columns = [Column("Layer"), Column("Neurons", ","), Column("Firing rate", ".3f")]
+        columns += [Column("ANN mean", ".4g"), Column("SNN mean", ".4g")]
+        columns += [Column("Correlation", ".4f"), Column("Error", ".1%")]
+        rows = [list(vars(layer).values()) for layer in self.layers]
+        title = f"Firing rate against ANN activation, at {self.steps} steps"
+        return [Table(title, columns, rows), self.summary()]
+
+    def summary(self) -> Table:
+        columns = [Column("Steps", ","), Column("Latency steps", ","), Column("Agreement", ".2%")]
+        columns += [Column("ANN accuracy", ".2%"), Column("SNN accuracy", ".2%")]
+        columns += [Column("Output error", ".2%"), Column("Largest error", ".4g")]
+        columns += [Column("Accumulates", ",.0f"), Column("MACs", ",.0f")]
+        figures = [list(vars(outcome).values()) for outcome in self.sweep]
+        rows = [[*row[:3], self.ann_accuracy, *row[3:]] for row in figures]
+        return Table(f"Parity on {self.samples:,} samples", columns, rows).without_empty_columns()
+
+
+def _moments(ann: np.ndarray, snn: np.ndarray) -> np.ndarray:
+    a, s = (np.ascontiguousarray(each, np.float64).ravel() for each in (ann, snn))
+    return np.array([a.size, a.sum(), s.sum(), a @ a, s @ s, a @ s])
+
+
+def _relative_error(moments: np.ndarray) -> float | None:
+    *_, aa, ss, both = moments
+    return sqrt(max(aa + ss - 2 * both, 0) / aa) if aa else None
+
+
+def _layer_parity(layer: Layer, rate: float, moments: np.ndarray | None) -> LayerParity:
+    if moments is None:  # The source model has no values that this layer stands for.
+        return LayerParity(layer.name, prod(layer.shape), rate, None, None, None, None)
+    a, s, aa, ss, both = (moments[1:] / moments[0]).tolist()
+    spread = sqrt(max(aa - a * a, 0) * max(ss - s * s, 0))
+    correlation = min(max((both - a * s) / spread, -1), 1) if spread else None
+    error = _relative_error(moments)
+    return LayerParity(layer.name, prod(layer.shape), rate, a, s, correlation, error)
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    """`simulator` records spike counts at the main step count; `sweep` includes that count."""
+
+    simulator: Simulator
+    sweep: list[int]
+    source: SourceModel
+    activations: LayerActivations
+    classifier: Classifier | None
+
+    def measure(self, chunk: Chunk) -> Totals:
+        wanted = self.source.run(require_still(self.simulator.network, chunk.inputs))
+        totals: Totals = {"samples": len(wanted[0])}
+        if self.classifier:
+            decided = self.classifier.decide(wanted[0])
+            labels = self.classifier.classes_of(chunk.labels)
+            if labels is not None:
+                totals |= {"labelled": len(labels), "ann correct": (decided == labels).sum()}
+        for steps in self.sweep:
+            main = steps == self.simulator.steps
+            run = replace(self.simulator, steps=steps, record=main).run(chunk)
+            pairs = list(zip(wanted, run.outputs, strict=True))
+            totals[steps, "outputs"] = sum(_moments(ann, snn) for ann, snn in pairs)
+            totals[steps, "largest"] = Largest(max(np.abs(ann - snn).max() for ann, snn in pairs))
+            totals[steps, "events"] = np.array([run.accumulates.sum(), run.macs.sum()])
+            if main:
+                totals |= self._layers(chunk, run, steps)
+            if self.classifier:
+                answers = self.classifier.decide(run.outputs[0])
+                totals[steps, "agreed"] = (answers == decided).sum()
+                if labels is not None:
+                    totals[steps, "correct"] = (answers == labels).sum()
+                if main:
+                    totals["differ"] = FirstFew(chunk.start + np.flatnonzero(answers != decided))
+        return totals
+
+    def _layers(self, chunk: Chunk, run: Run, steps: int) -> Totals:
+        totals: Totals = {"fired": run.fired.sum(axis=0)}
+        activations = self.activations(chunk.inputs)
+        for layer in self.simulator.network.layers:
+            if layer.spiking and layer.name in activations:
+                counts = run.spike_counts[layer.name].reshape(-1, *layer.shape)
+                values = counts * (layer.scale.astype(np.float64) / steps)
+                totals["layer", layer.name] = _moments(activations[layer.name], values)
+        return totals
+
+
+def _share(totals: Totals, key: Any, whole: str) -> float | None:
+    return float(totals[key] / totals[whole]) if key in totals else None
+
+
+def _outcome(network: Network, totals: Totals, steps: int) -> Outcome:
+    return Outcome(
+        steps,
+        network.latency_at(steps),
+        _share(totals, (steps, "agreed"), "samples"),
+        _share(totals, (steps, "correct"), "labelled"),
+        _relative_error(totals[steps, "outputs"]),
+        float(totals[steps, "largest"]),
+        *(totals[steps, "events"] / totals["samples"]).tolist(),
+    )
+
+
+def _step_counts(network: Network, steps: int | Iterable[int] | None) -> list[int]:
+    asked = (
+        list(steps) if isinstance(steps, Iterable) else [network.steps if steps is None else steps]
+    )
+    if not asked:
+        raise NeuroDeployError("steps is empty. Pass a number of steps, or a list of them.")
+    return sorted({request_for(network, each).steps for each in asked})
+
+
+def parity(
+    model: Any,
+    snn: Network,
+    inputs: Any,
+    labels: Any = None,
+    steps: int | Iterable[int] | None = None,
+    backend: Backend = "auto",
+    threads: int | None = None,
+    scheduler: Any = None,
+) -> Parity:
+    """Compare a spiking network with the model that it came from, in one pass over the inputs.
+
+    `labels` are class numbers or one-hot rows; a data loader's own are used without being named.
+    A list of `steps` gives a sweep.
+    """
+    simulator = Simulator(snn, backend, threads)
+    sweep = _step_counts(snn, steps)
+    main = snn.steps if snn.steps in sweep else sweep[-1]
+    source = open_reference(model, snn)
+    classifier = classifier_for(source.graph, labelled=labels is not None)
+    activations = LayerActivations(source.graph, snn)
+    job = _Comparison(replace(simulator, steps=main), sweep, source, activations, classifier)
+    pieces = chunks(snn, inputs, labels, layers=True)
+    totals = add_up(map_batches(_Comparison.measure, job, pieces, scheduler))
+    outcomes = [_outcome(snn, totals, each) for each in sweep]
+    rates = (totals["fired"] / totals["samples"] / main).tolist()
+    return Parity(
+        **vars(outcomes[sweep.index(main)]),
+        samples=totals["samples"],
+        ann_accuracy=_share(totals, "ann correct", "labelled"),
+        disagreements=[int(number) for number in totals.get("differ", FirstFew()).items],
+        layers=[
+            _layer_parity(layer, rate / prod(layer.shape), totals.get(("layer", layer.name)))
+            for layer, rate in zip(snn.layers, rates, strict=True)
+            if layer.spiking
+        ],
+        sweep=outcomes,
+    )

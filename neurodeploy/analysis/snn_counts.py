@@ -1,0 +1,141 @@
+"""Everything that a spiking network and its host do for a sample, from the spikes of real runs."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from neurodeploy_sim.graph import Add, Gather, Reshape, Softmax
+from neurodeploy_sim.network import Layer, Network
+from neurodeploy_sim.neurons import (
+    Curve,
+    ImbalancedIF,
+    IntegrateAndFire,
+    MaxPool,
+    Neuron,
+    Product,
+    Readout,
+)
+from neurodeploy_sim.simulation import Run
+from neurodeploy_sim.synapses import wiring_shapes
+
+from ..data.chunks import Chunk
+from .chip import messages_per_spike
+from .totals import Totals
+
+Events = dict[str, float]
+"""A mean count a sample for each event that cost models price."""
+
+_TRACKING_ADDS = 3
+"""A tracker subtracts what it has sent, and compares the rest with both limits."""
+
+
+@dataclass
+class Part:
+    """A layer, or one of the host's jobs. `once` does not grow with the steps; `running` does."""
+
+    name: str
+    on_host: bool
+    once: Events
+    running: Events
+
+    def count(self, *events: str) -> float:
+        return sum(group.get(each, 0) for group in (self.once, self.running) for each in events)
+
+
+def spike_totals(network: Network, chunk: Chunk, run: Run) -> Totals:
+    timed = [
+        samples.ndim > len(source.source_shape) + 1
+        for source, samples in zip(network.inputs, chunk.inputs, strict=True)
+    ]
+    return {
+        "samples": len(run.steps),
+        "steps": run.steps.sum(),
+        "accumulates": run.accumulates.sum(),
+        "macs": run.macs.sum(),
+        "events": run.events.sum(axis=0),
+        "fired": run.fired.sum(axis=0),
+        "timed": np.array(timed, np.int64),
+    }
+
+
+def update_arithmetic(neuron: Neuron) -> tuple[int, int]:
+    """The additions (comparisons too) and multiplications of one neuron's step, bias included."""
+    match neuron:
+        case Readout():
+            return 1, 0
+        case IntegrateAndFire():
+            return 2 + bool(neuron.refractory), int(bool(neuron.decay))
+        case ImbalancedIF():
+            return 3, 0
+        case Curve():
+            # Multiples of the elapsed steps are running sums. The slope and each bend multiply.
+            knots = len(neuron.knots)
+            return 3 + 4 * knots + _TRACKING_ADDS, 1 + knots
+        case Product():
+            return 3 + _TRACKING_ADDS, 2
+        case MaxPool():
+            return prod(neuron.window.kernel) - 1 + _TRACKING_ADDS, 0
+    # Any other neuron: each of its variables decays and takes in a value; then it compares.
+    return len(neuron.variables) + 1, len(neuron.variables)
+
+
+def _neuron_events(network: Network, layer: Layer, steps: float, spikes: float) -> Events:
+    phases = 2 if network.schedule == "phased" and layer.spiking else 1
+    updates = prod(layer.shape) * steps * phases
+    adds, multiplies = update_arithmetic(layer.neuron)
+    return {
+        "neuron_update": updates,
+        "neuron_add": updates * adds + spikes,  # Each spike causes a reset.
+        "neuron_multiply": updates * multiplies,
+        "spike": spikes,
+        "message": spikes * messages_per_spike(network, layer),
+    }
+
+
+def _read_out(network: Network, steps: float) -> Part:
+    neurons = sum(map(prod, network.tail.inputs.values()))
+    weights = network.readout_weights(round(steps))
+    event = "host_mac" if len(set(weights[weights > 0])) > 1 else "host_add"
+    running = {event: float(neurons * np.count_nonzero(weights))}
+    return Part("read-out weighting", True, {"host_mac": neurons}, running)
+
+
+def _tail(network: Network) -> Part:
+    """A function of one value counts as one MAC, and a softmax as two and an addition."""
+    events: Events = defaultdict(float)
+    kinds = []
+    for node in network.tail.nodes:
+        if not isinstance(node.op, Reshape | Gather):
+            kinds.append(getattr(node.op, "name", type(node.op).__name__.lower()))
+            events["host_add"] += prod(node.shape) * isinstance(node.op, Add | Softmax)
+            events["host_mac"] += prod(node.shape) * {Add: 0, Softmax: 2}.get(type(node.op), 1)
+    return Part(f"tail ({', '.join(dict.fromkeys(kinds)) or 'empty'})", True, dict(events), {})
+
+
+def count_parts(network: Network, totals: Totals) -> list[Part]:
+    """The host's work before the network, each layer's, and the host's after it."""
+    samples = totals["samples"]
+    steps = float(totals["steps"] / samples)
+    timed = {each.name: flag for each, flag in zip(network.inputs, totals["timed"], strict=True)}
+    layers = {
+        layer.name: Part(layer.name, False, {}, _neuron_events(network, layer, steps, spikes))
+        for layer, spikes in zip(network.layers, (totals["fired"] / samples).tolist(), strict=True)
+    }
+    first: dict[str, Part] = {}
+    events = (totals["events"] / samples).tolist()
+    for (layer, connection), count in zip(network.connections, events, strict=True):
+        if network.on_host(connection):
+            part = first.setdefault(layer.name, Part(f"first layer ({layer.name})", True, {}, {}))
+            group, event = part.running if timed[connection.source] else part.once, "host_mac"
+        else:
+            seen = wiring_shapes(connection.wiring, network[connection.source].shape)[-1]
+            plain = "dense_accumulate" if connection.weights.is_dense(seen) else "accumulate"
+            group = layers[layer.name].running
+            event = "graded_mac" if network.multiplies(connection) else plain
+        group[event] = group.get(event, 0) + count
+    # Turning a value into spikes takes an addition in every step.
+    encoded = sum(prod(each.shape) for each in network.inputs if each.encoding != "direct")
+    encoder = [Part("input encoding", True, {}, {"host_add": encoded * steps})] if encoded else []
+    return [*encoder, *first.values(), *layers.values(), _read_out(network, steps), _tail(network)]

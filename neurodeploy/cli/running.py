@@ -1,0 +1,85 @@
+"""The commands that run or hand over a saved network. They never import torch."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+import neurodeploy as nd
+
+from .options import (
+    DATA_HELP,
+    Backend,
+    Data,
+    EarlyExit,
+    Labelling,
+    Limit,
+    Output,
+    Overwrite,
+    Preparation,
+    Scheduler,
+    Snn,
+    Steps,
+    Threads,
+    grouped,
+    output_file,
+)
+
+CHECK_SAMPLES = 2
+
+
+@grouped
+def simulate(
+    snn: Snn,
+    data: Data,
+    labelling: Labelling,
+    preparation: Preparation,
+    output: Output,
+    out: Annotated[Path | None, typer.Option("--out", "-o", help="Save the run as .npz.")] = None,
+    record: Annotated[
+        Literal["counts", "spikes"] | None, typer.Option(help="Save every neuron's too.")
+    ] = None,
+    steps: Steps = None,
+    early_exit: EarlyExit = None,
+    limit: Limit = None,
+    backend: Backend = "auto",
+    threads: Threads = None,
+    scheduler: Scheduler = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Run data through a spiking network."""
+    from ..analysis.runs import save_runs, summarise_runs
+    from ..backends import Simulator
+
+    if out:
+        output_file(out, overwrite)
+    elif record:
+        raise nd.NeuroDeployError("--record needs --out, the file to save the spikes in.")
+    network = nd.load(snn)
+    inputs = preparation.open(data, network, limit)
+    labels = labelling.of(inputs, network.tail)
+    recorded = "spikes" if record == "spikes" else bool(record)
+    simulator = Simulator(network, backend, threads, steps, recorded, early_exit)  # type: ignore[arg-type]
+    runs = list(simulator.stream(inputs, scheduler)) if out else simulator.stream(inputs, scheduler)
+    summary = summarise_runs(network, runs, inputs.names, labels)
+    if out:
+        save_runs(runs, inputs.names, out, overwrite)
+    output.show(summary)
+
+
+@grouped
+def export(
+    snn: Snn,
+    target: Annotated[str, typer.Argument(help="The tool, such as lava.", metavar="TARGET")],
+    out: Annotated[Path, typer.Argument(help="The folder or file to write.", metavar="OUT")],
+    preparation: Preparation,
+    inputs: Annotated[
+        Path | None, typer.Option(help=f"Samples for the export to check itself on. {DATA_HELP}")
+    ] = None,
+    limit: Limit = CHECK_SAMPLES,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a spiking network for another tool."""
+    network = nd.load(snn)
+    nd.export(network, target, out, inputs and preparation.open(inputs, network, limit), overwrite)
+    typer.echo(f"Wrote {out}", err=True)

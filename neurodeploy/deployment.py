@@ -1,0 +1,153 @@
+"""The whole job: convert, save, measure, export to Lava, and check the spikes there."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.files import PathLike, staged
+from neurodeploy_sim.network import Network
+from neurodeploy_sim.nir_io import load, save
+from neurodeploy_sim.samples import Batch, batches
+
+from .analysis.costs import BUILT_IN
+from .analysis.decisions import classifier_for
+from .analysis.energy import Energy, energy
+from .analysis.latency import Latency, latency
+from .analysis.parity import Parity, parity
+from .ann.source import SourceModel, open_model
+from .backends import simulate
+from .conversion import convert
+from .conversion.data import peek
+from .data.chunks import first_samples, label_array, scale_problem
+from .progress import console
+from .tables import Column, Report, Table, quantity
+from .targets import export
+
+NETWORK_FILE, LAVA_FOLDER, REPORT_FILE = "network.nir", "lava", "report.json"
+REPORT_VERSION = 1
+
+
+@dataclass
+class LavaCheck:
+    """Real Lava's spike trains and outputs against the engine's, in every layer and step."""
+
+    samples: int
+    spikes: int
+    differing: list[str]
+    matched: bool
+
+    def __str__(self) -> str:
+        if not self.matched:
+            return f"DIFFERS in {', '.join(self.differing)}"
+        return f"identical: all {self.spikes:,} spikes of {self.samples} samples"
+
+
+def check_in_lava(network: Network, samples: Batch) -> LavaCheck:
+    ours = simulate(network, samples, "cpu", record="spikes")
+    theirs = simulate(network, samples, "lava", record="spikes")
+    pairs = {name: (train, theirs.spikes[name]) for name, train in ours.spikes.items()}
+    pairs["the output"] = tuple(np.concatenate(run.outputs, axis=None) for run in (ours, theirs))
+    differing = [name for name, (a, b) in pairs.items() if not np.array_equal(a, b)]
+    return LavaCheck(len(samples[0]), int(ours.fired.sum()), differing, not differing)
+
+
+@dataclass(repr=False)
+class Deployment(Report):
+    """What `report.json` holds. `lava` is None if the check was left out."""
+
+    version: int
+    settings: dict[str, Any]
+    parity: Parity
+    energy: Energy
+    latency: Latency
+    lava: LavaCheck | None
+
+    def tables(self) -> list[Table]:
+        return [
+            self.parity.summary(),
+            self.energy.summary(),
+            *self.latency.tables(),
+            self.verdict(),
+        ]
+
+    def verdict(self) -> Table:
+        parity, estimate = self.parity, self.energy.estimates[BUILT_IN[0]]
+        rows = [("Steps", f"{parity.steps}, with a latency of {parity.latency_steps}")]
+        if parity.ann_accuracy is not None:
+            rows += [
+                ("Accuracy", f"{parity.snn_accuracy:.2%}; the ANN's {parity.ann_accuracy:.2%}")
+            ]
+        if parity.agreement is not None:
+            rows += [("Agreement", f"{parity.agreement:.2%} of {parity.samples:,} samples")]
+        elif parity.output_error is not None:
+            rows += [("Output error", f"{parity.output_error:.2%}")]
+        rows += [("Energy", f"{quantity(estimate.snn, 'J')} a sample, estimated ({BUILT_IN[0]})")]
+        rows += [("Against the ANN", estimate.comparison or "-")]
+        rows += [("Lava", str(self.lava or "not checked"))]
+        return Table("Verdict", [Column("Check"), Column("Result")], rows)
+
+
+def _check_test_data(source: SourceModel, calibration: Batch, test: Any, labels: Any) -> None:
+    """Read all of it once, so that a fault there does not come to light after the conversion."""
+    source.verify(calibration)
+    samples = 0
+    for batch in batches(test, source.input_shapes, 64, "test"):
+        for known, values in zip(calibration, batch, strict=True) if not samples else ():
+            peak = float(np.abs(known).max())
+            if peak and (problem := scale_problem(values, peak, signed=True)):
+                raise NeuroDeployError(f"The test data does not suit the calibration. {problem}")
+        samples += len(batch[0])
+    classifier = classifier_for(source.graph, labelled=labels is not None)
+    if classifier and labels is not None:
+        classifier.classes_of(labels)
+        if len(labels) != samples:
+            raise NeuroDeployError(f"There are {len(labels)} labels for {samples} test samples.")
+
+
+def deploy(
+    model: Any,
+    calibration: Any,
+    test: Any,
+    out: PathLike,
+    labels: Any = None,
+    lava_samples: int = 2,
+    overwrite: bool = False,
+    **conversion: Any,
+) -> Deployment:
+    """Write the .nir file, the Lava bundle and the report into `out`, whole or not at all.
+
+    The figures are those of the saved file, on `test`. Its first `lava_samples` samples also run
+    in real Lava. Further keywords go to `convert`.
+    """
+    if Path(out).is_file():
+        raise NeuroDeployError(f"{out} is a file. Name a folder for the results.")
+    with staged(out, overwrite) as folder:
+        folder.mkdir()
+        example, calibration = peek(calibration)
+        source = open_model(model, example)
+        test = list(test) if isinstance(test, Iterator) else test
+        labels = None if labels is None else label_array(labels)
+        head = next(batches(example, source.input_shapes, 16, "calibration"))
+        _check_test_data(source, head, test, labels)
+
+        save(convert(source, calibration, **conversion), folder / NETWORK_FILE)
+        network = load(folder / NETWORK_FILE)
+        samples = first_samples(network, test, lava_samples or 2)
+        export(network, "lava", folder / LAVA_FOLDER, samples)
+        result = Deployment(
+            REPORT_VERSION,
+            network.metadata,
+            parity(source, network, test, labels),
+            energy(network, test, source),
+            latency(network, test, source, seconds=0.5),
+            None,
+        )
+        if lava_samples:
+            with console.status("Checking the spikes in Lava"):
+                result.lava = check_in_lava(network, samples)
+        (folder / REPORT_FILE).write_text(result.render("json") + "\n", "utf-8")
+    return result
