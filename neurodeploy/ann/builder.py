@@ -71,7 +71,13 @@ class Value:
 
     def rearrange(self, move: Callable[[np.ndarray], np.ndarray]) -> "Value":
         """Do to this tensor what `move` does to an array of positions; -1 stands for zero."""
-        return self.builder.gather([self], move(positions(self.shape)))
+        node = self.builder.producer(self)
+        if node is None or not isinstance(node.op, Gather) or len(node.inputs) > 1:
+            return self.builder.gather([self], move(positions(self.shape)))
+        # Rearranging the earlier index lets two moves that undo each other vanish.
+        return self.builder.gather(
+            [self.builder.value(node.inputs[0])], move(node.op.index.reshape(self.shape))
+        )
 
     def transpose(self, axes: Sequence[int]) -> "Value":
         return self.rearrange(lambda index: index.transpose(axes))
@@ -175,6 +181,10 @@ class Builder:
 
     def unsupported(self, reason: str, operands: Sequence[Any], shape: Shape) -> Value:
         return self.add(Unsupported(reason), [x for x in operands if isinstance(x, Value)], shape)
+
+    def value(self, name: str) -> Value:
+        shape = self._inputs[name] if name in self._inputs else self._nodes[name].shape
+        return Value(self, name, (1, *shape))
 
     def producer(self, x: Any) -> Node | None:
         return self._nodes.get(x.name) if isinstance(x, Value) else None

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from neurodeploy_sim.graph import Affine
 from neurodeploy_sim.window import Window
 
 from .builder import Inexpressible, Shape, Value, constant
@@ -77,7 +78,7 @@ def convolve_transposed(
 
     grouped = weight.reshape(groups, -1, weight.shape[1], *at.kernel).swapaxes(1, 2)
     flipped = grouped.reshape(-1, *grouped.shape[2:])[..., ::-1, ::-1]
-    dense = replace(at, stride=(1, 1), padding=tuple(np.maximum(reach - at.padding, 0).tolist()))
+    dense = replace(at, stride=(1, 1), padding=_sides(np.maximum(reach - at.padding, 0)))
     macs = weight.size * prod(x.shape[-axes:])
     y = convolve(_planes(x, axes).rearrange(spread), flipped, bias, dense, groups, macs)
     return y.reshape((*x.shape[: -axes - 1], y.shape[1], *y.shape[-axes:]))
@@ -134,11 +135,40 @@ def _round_up(x: Value, axes: int, at: Window) -> Window:
         extra = -(size + before + after - span) % stride
         if after + extra < span:
             padding[2 * axis + 1] += extra
-    return replace(at, padding=(padding[0], padding[1], padding[2], padding[3]))
+    return replace(at, padding=_sides(padding))
 
 
 def max_pool(x: Value, axes: int, at: Window, ceil_mode: bool = False) -> Value:
-    return _pool(MaxPooling, x, axes, _round_up(x, axes, at) if ceil_mode else at)
+    x, at = _absorb_border(x, axes, _round_up(x, axes, at) if ceil_mode else at)
+    return _pool(MaxPooling, x, axes, at)
+
+
+def _absorb_border(x: Value, axes: int, at: Window) -> tuple[Value, Window]:
+    """Turn a border of minus infinity, which rates cannot carry, into the window's padding."""
+    node = x.builder.producer(x)
+    if node is None or not isinstance(node.op, Affine) or not np.isneginf(node.op.shift).any():
+        return x, at
+    plane = (1, *x.shape[-axes:])[-2:]
+    border = np.broadcast_to(node.op.shift, x.shape).reshape(-1, *plane)
+    rows, columns = np.nonzero(border[0] == 0)
+    if not rows.size:
+        return x, at
+    margins = (rows[0], plane[0] - 1 - rows[-1], columns[0], plane[1] - 1 - columns[-1])
+    frame = Window(padding=_sides(margins))
+    if not np.array_equal(border, frame.pad(np.zeros_like(frame.crop(border)), -np.inf)):
+        return x, at
+    padded = Value(x.builder, node.inputs[0], x.shape) * node.op.scale
+
+    def crop(index: np.ndarray) -> np.ndarray:
+        inner = frame.crop(index.reshape(border.shape))
+        return inner.reshape(*x.shape[:-axes], *inner.shape[-axes:])
+
+    return padded.rearrange(crop), replace(at, padding=_sides(np.add(at.padding, margins)))
+
+
+def _sides(padding: Any) -> tuple[int, int, int, int]:
+    top, bottom, left, right = map(int, padding)
+    return top, bottom, left, right
 
 
 def average_pool(

@@ -21,7 +21,7 @@ _TOLERANCE = 1e-2
 
 
 def first_line(error: BaseException) -> str:
-    return (str(error).strip().splitlines() or [type(error).__name__])[0][:300]
+    return (str(error).strip().splitlines() or [type(error).__name__])[0][:300].rstrip(".")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,6 @@ class SourceModel:
     native: Any
     batch_size: int | None = None
     preprocessing: dict[str, Any] | None = None
-    class_names: tuple[str, ...] = ()
 
     @property
     def input_shapes(self) -> list[Shape]:
@@ -120,8 +119,8 @@ def resolve_shapes(
         if example is None:
             if None in sizes:
                 raise NeuroDeployError(
-                    f"The model's input '{name}' has shape ({wanted}). Pass sample data to fix "
-                    "its size."
+                    f"The model's input '{name}' has shape ({wanted}). Pass sample data, or "
+                    "--shape, to fix its size."
                 )
             shapes.append(tuple(size for size in sizes if size is not None))
             continue
@@ -149,3 +148,10 @@ def at_batch_one(shape: Sequence[int], batch_size: int | None) -> list[int]:
     if batch_size and sizes and sizes[0] > 0 and sizes[0] % batch_size == 0:
         sizes[0] //= batch_size
     return sizes
+
+
+def for_one_sample(operand: Any, batch_size: int | None) -> Any:
+    """One row of a constant that a file repeats for each sample of its fixed batch."""
+    is_array = isinstance(operand, np.ndarray | torch.Tensor) and operand.ndim > 1
+    repeated = is_array and len(operand) == batch_size != 1 and (operand == operand[:1]).all()
+    return operand[:1] if repeated else operand

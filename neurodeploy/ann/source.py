@@ -10,7 +10,8 @@ import torch
 from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.samples import raw_batches
 
-from .model import Arrays, SourceModel
+from . import darknet
+from .model import Arrays, SourceModel, resolve_shapes
 from .onnx.file import read_onnx
 from .pytorch.archive import read_archive
 from .pytorch.module import read_module
@@ -50,6 +51,10 @@ def _open_file(path: Path, example: Arrays | None) -> SourceModel:
     match path.suffix.lower():
         case ".onnx":
             return read_onnx(path, example)
+        case ".cfg":
+            return _open_darknet(path, example)
+        case ".weights":
+            raise NeuroDeployError(f"{path} holds only weights. Pass the .cfg file beside it.")
         case ".pt2":
             return read_archive(path, example)
         case ".pt" | ".pth" | ".ckpt" | ".pkl" | ".bin" | ".safetensors":
@@ -58,3 +63,14 @@ def _open_file(path: Path, example: Arrays | None) -> SourceModel:
                 + _NEEDS_ARCHITECTURE
             )
     raise NeuroDeployError(f"{path} is not a .pt2, .onnx or Darknet .cfg file.")
+
+
+def _open_darknet(path: Path, example: Arrays | None) -> SourceModel:
+    """A convolutional network takes any size, so the example's replaces the file's."""
+    if example is None:
+        return darknet.load(path)
+    images = example[0].shape
+    other_size = len(images) == 4 and images[1] <= 4 < images[3]
+    model = darknet.load(path, size=(images[2], images[3]) if other_size else None)
+    resolve_shapes(dict(model.graph.inputs), example)
+    return model

@@ -1,6 +1,5 @@
 """Opens an ONNX file, and runs it in onnxruntime."""
 
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +11,13 @@ from neurodeploy_sim.errors import NeuroDeployError
 
 from ..model import Arrays, SourceModel, first_line, resolve_shapes
 from .reader import read_graph
-from .runtime import default_opset, start_session
+from .runtime import LazySession, default_opset
 
 _OLDEST_RUNNABLE_OPSET = 7
 
 
 def read_onnx(path: Path, example: Arrays | None) -> SourceModel:
-    model, source = _load(path)
+    model = _load(path)
     stored = {tensor.name for tensor in model.graph.initializer}
     inputs = {x.name: x.type.tensor_type for x in model.graph.input if x.name not in stored}
     if not inputs or not model.graph.output:
@@ -34,12 +33,12 @@ def read_onnx(path: Path, example: Arrays | None) -> SourceModel:
         raise NeuroDeployError(f"{path} does not state its input's shape. Pass sample data.")
     batch_size = next(iter(declared.values()))[0]
     shapes = resolve_shapes({name: sizes[1:] for name, sizes in declared.items()}, example)
-    session = cache(lambda: start_session(source))
+    session = LazySession(model.SerializeToString())
 
     def run(arrays: Arrays) -> Arrays:
         feed = {name: x.astype(dtypes[name]) for name, x in zip(inputs, arrays, strict=True)}
         try:
-            return session().run(None, feed)
+            return session.run(feed)
         except Exception as error:
             given = " and ".join(str(x.shape) for x in arrays)
             raise NeuroDeployError(
@@ -67,17 +66,15 @@ def read_onnx(path: Path, example: Arrays | None) -> SourceModel:
     return SourceModel(graph, forward, path, batch_size)
 
 
-def _load(path: Path) -> tuple[onnx.ModelProto, str | bytes]:
-    """The model, and what onnxruntime should be given for it."""
+def _load(path: Path) -> onnx.ModelProto:
     try:
         model = onnx.load(path, format="protobuf")
         if model.functions:
             model = onnx.inliner.inline_local_functions(model)
         if model.graph.node and default_opset(model) < _OLDEST_RUNNABLE_OPSET:
             model = onnx.version_converter.convert_version(model, _OLDEST_RUNNABLE_OPSET)
-            return model, model.SerializeToString()
     except Exception as error:
         raise NeuroDeployError(
             f"{path} is damaged, incomplete or not an ONNX file: {first_line(error)}"
         ) from error
-    return model, str(path.resolve())
+    return model

@@ -10,10 +10,11 @@ from onnx import numpy_helper
 from neurodeploy_sim.graph import Graph
 
 from ..builder import Builder, Inexpressible, Shape, Value
-from ..model import at_batch_one
+from ..model import at_batch_one, for_one_sample
 from .operators import OPERATORS
 from .runtime import Call
 
+_SAMPLE_BY_SAMPLE = {"Add", "Sub", "Mul", "Div", "Max", "Min", "Where", "Concat"}
 _SPELL_OUT_BATCH = {"Reshape": 1, "Expand": 1, "Resize": 3}
 """Operators that take a whole shape, and its place among their inputs."""
 
@@ -87,6 +88,8 @@ class _Reader:
         place = _SPELL_OUT_BATCH.get(kind)
         if place and isinstance(call[place], np.ndarray) and not call.get("axes"):
             call.inputs[place] = np.array(at_batch_one(call[place], self.batch_size), np.int64)
+        if kind in _SAMPLE_BY_SAMPLE:
+            call.inputs = [for_one_sample(x, self.batch_size) for x in call.inputs]
         try:
             result = OPERATORS[kind](call)
         except (AttributeError, TypeError) as error:

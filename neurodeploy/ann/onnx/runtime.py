@@ -1,6 +1,8 @@
 """Single ONNX nodes, evaluated by onnxruntime so that every opset means what it says."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,11 +18,27 @@ def default_opset(model: onnx.ModelProto) -> int:
     return max((x.version for x in model.opset_import if x.domain in ("", "ai.onnx")), default=1)
 
 
-def start_session(model: str | bytes, threads: int = 0) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    options.intra_op_num_threads = threads
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+@dataclass
+class LazySession:
+    """Starts onnxruntime on first use. Pickling keeps only the model, so it can go to a cluster."""
+
+    model: bytes
+    threads: int = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LazySession, (self.model, self.threads)
+
+    @cached_property
+    def _session(self) -> onnxruntime.InferenceSession:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        options.intra_op_num_threads = self.threads
+        # Idle threads would otherwise keep the cores from the simulation that runs next.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        return onnxruntime.InferenceSession(self.model, options, ["CPUExecutionProvider"])
+
+    def run(self, feed: dict[str, np.ndarray]) -> list[Any]:
+        return self._session.run(None, feed)
 
 
 class Call:
@@ -59,7 +77,7 @@ class Call:
                 opset_imports=self.model.opset_import,
                 ir_version=self.model.ir_version,
             )
-            return start_session(model.SerializeToString(), threads=1).run(None, feed)
+            return LazySession(model.SerializeToString(), threads=1).run(feed)
         except Exception as error:
             raise Inexpressible(f"it cannot be evaluated: {first_line(error)}") from error
 

@@ -10,6 +10,7 @@ import math
 import operator
 import zipfile
 from collections.abc import Callable
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -39,9 +40,14 @@ _LITERALS = ("int", "ints", "float", "floats", "bool", "bools", "string", "strin
 class _Archived(torch.nn.Module):
     """Interprets the graph, so that no Python source is generated from the file's names."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, content: bytes, path: Path) -> None:
         super().__init__()
-        self.program = program
+        self.content, self.path = content, path
+        with zipfile.ZipFile(BytesIO(content)) as archive:
+            self.program, self.declared = _Parser(archive, path).program()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Archived, (self.content, self.path)  # Operators cannot be pickled.
 
     def forward(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
         graph = self.program.graph
@@ -59,16 +65,14 @@ class _Archived(torch.nn.Module):
 
 def read_archive(path: Path, example: Arrays | None) -> SourceModel:
     try:
-        with zipfile.ZipFile(path) as archive:
-            program, declared = _Parser(archive, path).program()
+        module = _Archived(path.read_bytes(), path)
     except NeuroDeployError:
         raise
     except Exception as error:
         raise NeuroDeployError(
             f"{path} is damaged, or was not written by torch.export.save: {first_line(error)}"
         ) from error
-    shapes = resolve_shapes(declared, example)
-    module = _Archived(program)
+    program, shapes = module.program, resolve_shapes(module.declared, example)
 
     def forward(arrays: Arrays) -> Arrays:
         try:

@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves
 
 from neurodeploy_sim.errors import NeuroDeployError
 
+from ..builder import Shape
 from ..model import Arrays, SourceModel, first_line
 from .reader import Program, read_program
 
@@ -27,25 +28,29 @@ def read_module(original: nn.Module, example: Arrays | None) -> SourceModel:
     if example is None:
         raise NeuroDeployError("A torch module does not state its input's shape. Pass sample data.")
     module = _inference_copy(original)
-    inputs = _inputs_among(module, example)
+    return trace(module, [x.shape[1:] for x in _inputs_among(module, example)], original)
+
+
+def trace(module: nn.Module, shapes: list[Shape], original: nn.Module | None = None) -> SourceModel:
+    """Read a float32 module in eval mode, which may be a copy of the user's `original`."""
+    guarded = module if original is None else original
 
     def forward(arrays: Arrays) -> Arrays:
-        with _evaluating(original):
+        with _evaluating(guarded):
             outputs = tree_leaves(module(*map(torch.from_numpy, arrays)))
         return [x.detach().numpy() for x in outputs if isinstance(x, torch.Tensor)]
 
     try:
-        forward([np.array(x[:1], np.float32) for x in inputs])
+        forward([np.zeros((1, *shape), np.float32) for shape in shapes])
     except Exception as error:
-        shapes = " and ".join(str(x.shape) for x in inputs)
         raise NeuroDeployError(
-            f"The model fails on data of shape {shapes}: {first_line(error)}. Check the shape, "
-            "and that the axes are in the model's order, with the sample first."
+            f"The model fails on samples of shape {' and '.join(map(str, shapes))}: "
+            f"{first_line(error)}. Check their size, and that the data's axes are in the model's "
+            "order, with the sample first."
         ) from error
-    shapes_in = [x.shape[1:] for x in inputs]
-    with _evaluating(original):
-        program = _export(module, shapes_in)
-    return SourceModel(read_program(program, shapes_in), forward, module)
+    with _evaluating(guarded):
+        program = _export(module, shapes)
+    return SourceModel(read_program(program, shapes), forward, module)
 
 
 def _inference_copy(module: nn.Module) -> nn.Module:
@@ -102,7 +107,7 @@ def _inputs_among(module: nn.Module, example: Arrays) -> Arrays:
     return example[:count]
 
 
-def _export(module: nn.Module, shapes: list[tuple[int, ...]]) -> Program:
+def _export(module: nn.Module, shapes: list[Shape]) -> Program:
     try:
         # On failure torch prints the partial graph, which would bury our message.
         with redirect_stderr(StringIO()):

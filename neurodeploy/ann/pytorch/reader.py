@@ -14,10 +14,11 @@ from torch.utils._pytree import tree_leaves, tree_map
 from neurodeploy_sim.graph import Graph
 
 from ..builder import Builder, Inexpressible, Shape, Value, follow, number
-from ..model import at_batch_one
+from ..model import at_batch_one, for_one_sample
 from .memory import Memory
 from .operators import OPERATORS, REARRANGING, SHAPE_ONLY, Call
 
+_SAMPLE_BY_SAMPLE = {"add", "sub", "mul", "div", "max", "maximum", "where", "cat"}
 _SPELL_OUT_BATCH = {"view", "reshape", "_unsafe_view", "view_copy", "expand", "new_zeros"}
 _WRAPPERS = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}
 """Blocks such as `with torch.no_grad()`, and the place of the body among their arguments."""
@@ -101,10 +102,14 @@ class _Reader:
         if kind.startswith("_assert"):
             return None
         varies = any(map(self.memory.holds, tree_leaves((args, kwargs))))
+        if varies and kind in _SPELL_OUT_BATCH and isinstance(args[1], list):
+            args[1] = at_batch_one(args[1], self.batch_size)
         if not varies or kind in SHAPE_ONLY or target is operator.getitem:
             return target(*args, **kwargs)
-        if kind in _SPELL_OUT_BATCH and isinstance(args[1], list):
-            args[1] = at_batch_one(args[1], self.batch_size)
+        if kind in _SAMPLE_BY_SAMPLE:
+            args = tree_map(
+                lambda x: x if self.memory.holds(x) else for_one_sample(x, self.batch_size), args
+            )
         self.builder.begin(name)
         operands, options = tree_map(self.operand, (args, kwargs))
         result = target(*args, **kwargs)

@@ -1,0 +1,53 @@
+"""Darknet models: .cfg and .weights files, and the YOLO networks that ship with the package.
+
+A detector has two outputs. Boxes are (left, top, right, bottom) as shares of the image's size.
+Scores have a column for each class, and include the box's objectness.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+
+from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.files import PathLike
+
+from ..model import SourceModel
+from ..pytorch.module import trace
+from .cfg import Section, read_cfg
+from .definitions import BUILTIN
+from .network import Darknet
+from .weights import load_weights, randomise
+
+__all__ = ["BUILTIN", "builtin", "load"]
+
+_PREPROCESSING = {"crop": None, "bgr": False}  # Stretched RGB; pixels run from 0 to 1 by default.
+Size = int | tuple[int, int] | None
+
+
+def load(cfg: PathLike, weights: PathLike | None = None, size: Size = None) -> SourceModel:
+    """Read a .cfg file and its weights, which by default lie beside it under the same name.
+
+    `size`, one number or (height, width), replaces the input size that the file states.
+    """
+    cfg = Path(cfg)
+    sections = read_cfg(cfg)
+    beside = (path for path in cfg.parent.iterdir() if path.suffix.lower() == ".weights")
+    weights = weights or next((path for path in beside if path.stem == cfg.stem), None)
+    if weights is None:
+        raise NeuroDeployError(f"{cfg} needs its weights beside it, as {cfg.stem}.weights.")
+    return _build(str(cfg), sections, weights, size)
+
+
+def builtin(name: str, weights: PathLike | None = None, size: Size = None) -> SourceModel:
+    """One of `BUILTIN`, with the weights of a Darknet file or else seeded random ones."""
+    if name not in BUILTIN:
+        raise NeuroDeployError(f"There is no network '{name}'. Choose from: {', '.join(BUILTIN)}.")
+    return _build(name, BUILTIN[name](), weights, size)
+
+
+def _build(name: str, sections: list[Section], weights: PathLike | None, size: Size) -> SourceModel:
+    network = Darknet(name, sections, (size, size) if isinstance(size, int) else size)
+    if weights is None:
+        randomise(network)
+    else:
+        load_weights(network, Path(weights))
+    return replace(trace(network.eval(), [network.input_shape]), preprocessing=_PREPROCESSING)

@@ -1,0 +1,197 @@
+"""A Darknet network as a torch module. Layers are named by kind and Darknet's number: conv_12."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import inf
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from neurodeploy_sim.errors import NeuroDeployError, UnsupportedError
+
+from .cfg import Section
+from .head import Head
+
+MAX_SIDE = 4096
+BATCH_NORM_EPSILON = 1e-6  # As in OpenCV. Darknet's own forks disagree with each other.
+
+_ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "elu": nn.ELU,
+    "leaky": partial(nn.LeakyReLU, 0.1),
+    "logistic": nn.Sigmoid,
+    "mish": nn.Mish,
+    "relu": nn.ReLU,
+    "relu6": nn.ReLU6,
+    "swish": nn.SiLU,
+    "tanh": nn.Tanh,
+}
+_UNSUPPORTED_OPTIONS = (
+    *("antialiasing", "binary", "xnor", "flipped", "deform", "share_index", "dontloadscales"),
+    *("dontload", "weights_type", "maxpool_depth", "scale_wh", "tree", "reverse", "background"),
+)
+
+
+class _Apply(nn.Module):
+    """A layer without weights."""
+
+    def __init__(self, function: Callable[..., torch.Tensor], **options: Any) -> None:
+        super().__init__()
+        self.function = partial(function, **options)
+
+    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
+        return self.function(*inputs)
+
+
+def _max_pool(x: torch.Tensor, size: int, stride: int, padding: int) -> torch.Tensor:
+    before, after = padding // 2, padding - padding // 2
+    if before == after <= size // 2:
+        return F.max_pool2d(x, size, stride, before)
+    # Only as much padding as the last window reaches, which is usually none.
+    right, bottom = (max(after - (side + padding - size) % stride, 0) for side in x.shape[:1:-1])
+    if before or right or bottom:
+        x = F.pad(x, (before, right, before, bottom), value=-inf)
+    return F.max_pool2d(x, size, stride)
+
+
+def _route(*inputs: torch.Tensor, groups: int, group: int) -> torch.Tensor:
+    parts = [x.chunk(groups, 1)[group] for x in inputs] if groups > 1 else list(inputs)
+    return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
+
+
+def _shortcut(x: torch.Tensor, *others: torch.Tensor) -> torch.Tensor:
+    for other in others:  # Darknet adds the channels that both have.
+        extra = x.shape[1] - other.shape[1]
+        x = x + (F.pad(other, (0, 0, 0, 0, 0, extra)) if extra else other)
+    return x
+
+
+def _reorg(x: torch.Tensor, stride: int) -> torch.Tensor:
+    """YOLOv2's pass-through layer. Its order is not that of a pixel unshuffle."""
+    _, channels, height, width = x.shape
+    x = x.reshape(-1, channels // stride**2, height, stride, width, stride)
+    shape = (-1, channels * stride**2, height // stride, width // stride)
+    return x.permute(0, 3, 5, 1, 2, 4).reshape(shape)
+
+
+class Darknet(nn.Module):
+    """Its tensors have no values until `weights` gives them some."""
+
+    def __init__(
+        self, name: str, sections: Sequence[Section], size: tuple[int, int] | None
+    ) -> None:
+        super().__init__()
+        self.name = name
+        net, *layers = sections
+        try:
+            height, width = size or (net.integer("height"), net.integer("width"))
+            self.input_shape = (net.integer("channels", 3), height, width)
+        except ValueError as error:
+            raise NeuroDeployError(f"{name}, section [net]: {error}.") from None
+        if not 1 <= min(height, width) <= max(height, width) <= MAX_SIDE:
+            raise NeuroDeployError(
+                f"{name}: each side of the input must be 1 to {MAX_SIDE} pixels."
+            )
+        self._channels = {-1: self.input_shape[0]}
+        self._steps: list[tuple[list[int], list[str]]] = []
+        blockers = {}
+        for number, section in enumerate(layers):
+            self._channels[number] = self._channels[number - 1]
+            try:
+                with torch.device("meta"):
+                    self._add(number, section)
+            except NotImplementedError as error:
+                blockers[f"{section.kind}_{number}"] = str(error)
+            except (ValueError, RuntimeError, TypeError) as error:
+                if not blockers:  # After a blocker, channel counts may be wrong.
+                    where = f"{name}, layer {number} [{section.kind}]"
+                    raise NeuroDeployError(f"{where}: {str(error).splitlines()[0]}.") from None
+        if blockers:
+            raise UnsupportedError(blockers)
+
+    def _add(self, number: int, section: Section) -> None:
+        for option in filter(section.flag, _UNSUPPORTED_OPTIONS):
+            raise NotImplementedError(f"the option '{option}' is not supported")
+        sources = [number - 1] if section.kind != "route" else []
+        if section.kind in ("route", "shortcut", "sam", "scale_channels"):
+            stated = section.integers("from" if sources else "layers")
+            sources += [each + number if each < 0 else each for each in stated]
+            if not all(0 <= each < number for each in sources):
+                raise ValueError(f"it reads layers {stated}, which do not all come before it")
+        modules, self._channels[number] = self._layer(section, [self._channels[n] for n in sources])
+        default = "logistic" if section.kind == "convolutional" else "linear"
+        activation = section.options.get("activation", default)
+        if activation != "linear":
+            if activation not in _ACTIVATIONS:
+                raise NotImplementedError(f"the activation '{activation}' is not supported")
+            modules[activation] = _ACTIVATIONS[activation]()
+        for kind, module in modules.items():
+            self.add_module(f"{kind}_{number}", module)
+        self._steps.append((sources, [f"{kind}_{number}" for kind in modules]))
+
+    def _layer(self, section: Section, inputs: list[int]) -> tuple[dict[str, nn.Module], int]:
+        """A section's modules, and how many channels come out of them."""
+        integer, channels = section.integer, inputs[0]
+        module: nn.Module
+        match section.kind:
+            case "convolutional":
+                return _convolution(section, channels), integer("filters", 1)
+            case "dropout" | "cost":
+                return {}, channels
+            case "maxpool":
+                stride = integer("stride", 1)
+                size = integer("size", stride)
+                padding = integer("padding", size - 1, least=0)
+                module = _Apply(_max_pool, size=size, stride=stride, padding=padding)
+            case "avgpool":
+                module = nn.AdaptiveAvgPool2d(1)
+            case "upsample":
+                module = nn.Upsample(scale_factor=integer("stride", 2))
+            case "reorg":
+                module = _Apply(_reorg, stride=integer("stride", 1))
+                channels *= integer("stride", 1) ** 2
+            case "route":
+                groups = integer("groups", 1)
+                module = _Apply(_route, groups=groups, group=integer("group_id", 0, least=0))
+                channels = sum(inputs) // groups
+            case "shortcut":
+                module = _Apply(_shortcut)
+            case "sam" | "scale_channels":
+                module = _Apply(torch.mul)
+            case "softmax":
+                module = nn.Sequential(nn.Flatten(), nn.Softmax(1))
+            case "yolo" | "region":
+                module = Head(section, channels, self.input_shape[1:])
+            case _:
+                raise NotImplementedError(f"the section [{section.kind}] is not supported")
+        return {section.kind: module}, channels
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor | tuple[torch.Tensor, ...]:
+        last_use = {n: step for step, (sources, _) in enumerate(self._steps) for n in sources}
+        values, heads = {-1: image}, []
+        for number, (sources, names) in enumerate(self._steps):
+            inputs = [values[source] for source in sources]
+            values = {n: x for n, x in values.items() if last_use.get(n, -1) > number}
+            for module in map(self.get_submodule, names):
+                if isinstance(module, Head):
+                    heads.append(module(*inputs))
+                else:
+                    inputs = [module(*inputs)]
+            values[number] = inputs[0]
+        if not heads:
+            return inputs[0]
+        return tuple(torch.cat(parts, 1) for parts in zip(*heads, strict=True))
+
+
+def _convolution(section: Section, channels: int) -> dict[str, nn.Module]:
+    integer = section.integer
+    filters, size, dilation = integer("filters", 1), integer("size", 1), integer("dilation", 1)
+    padding = size // 2 if section.flag("pad") else integer("padding", 0, least=0)
+    rows, columns = (integer(key, integer("stride", 1)) for key in ("stride_y", "stride_x"))
+    normalised = section.flag("batch_normalize")
+    geometry = (size, (rows, columns), padding * dilation, dilation, integer("groups", 1))
+    modules: dict[str, nn.Module] = {
+        "conv": nn.Conv2d(channels, filters, *geometry, not normalised)
+    }
+    return modules | ({"bn": nn.BatchNorm2d(filters, BATCH_NORM_EPSILON)} if normalised else {})
