@@ -1,0 +1,55 @@
+"""The engine for NVIDIA GPUs. Torch and Triton are imported only when it is used."""
+
+import ctypes
+import os
+import shutil
+from functools import cache
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from ...errors import NeuroDeployError
+
+if TYPE_CHECKING:
+    from .engine import GpuEngine
+
+__all__ = ["GpuEngine", "available", "obstacle"]
+
+
+@cache
+def obstacle() -> str | None:
+    """Why the engine cannot use a GPU on this machine, or None if it can."""
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return "it needs Linux with an NVIDIA driver"
+    if find_spec("triton") is None:
+        return "Triton is not installed; it comes with torch's CUDA build"
+    if not any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang"))):
+        return "Triton needs a C compiler; install gcc"
+    import torch
+
+    if not torch.cuda.is_available():
+        return "torch sees no CUDA device; install its CUDA build"
+    if torch.cuda.get_device_capability() < (8, 0):
+        return "it needs compute capability 8.0 (Ampere) or later"
+    return None
+
+
+def available() -> bool:
+    """Whether there is a GPU to run on. Without a driver this imports nothing."""
+    return obstacle() is None
+
+
+def require_gpu() -> None:
+    if reason := obstacle():
+        raise NeuroDeployError(f'The GPU engine cannot run here: {reason}. Use backend="cpu".')
+
+
+def __getattr__(name: str) -> Any:
+    if name != "GpuEngine":
+        raise AttributeError(name)
+    if find_spec("triton") is None:
+        require_gpu()
+    from .engine import GpuEngine
+
+    return GpuEngine

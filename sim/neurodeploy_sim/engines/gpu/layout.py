@@ -1,0 +1,55 @@
+"""How arrays lie on the device: (steps, samples, height, width, channels).
+
+Channels are padded with zeros to a multiple of `LANES`, so every access is a whole aligned vector.
+"""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from ...window import Shape, Window
+
+LANES = 16
+
+
+def round_up(count: int, unit: int = LANES) -> int:
+    return -(-count // unit) * unit
+
+
+def device_shape(shape: Shape) -> tuple[int, int, int]:
+    channels, height, width = shape
+    return height, width, round_up(channels)
+
+
+def device_size(shape: Shape) -> int:
+    height, width, channels = device_shape(shape)
+    return height * width * channels
+
+
+def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device)
+
+
+def channels_last(x: torch.Tensor, fill: int = 0) -> torch.Tensor:
+    """From (..., channels, height, width) to the device's layout."""
+    channels = x.shape[-3]
+    return F.pad(x.movedim(-3, -1), (0, round_up(channels) - channels), value=fill).contiguous()
+
+
+def channels_first(x: np.ndarray, channels: int) -> np.ndarray:
+    """A view that undoes `channels_last`."""
+    return np.moveaxis(x[..., :channels], -1, -3)
+
+
+def narrowest(peak: float) -> torch.dtype:
+    """The smallest integer type that holds this magnitude."""
+    types = (torch.int8, torch.int16, torch.int32)
+    return next((each for each in types if peak <= torch.iinfo(each).max), torch.int64)
+
+
+def geometry(window: Window, source: Shape, *more: int) -> np.ndarray:
+    """What kernels read about a window. As data, not arguments, it costs no recompilation."""
+    height, width, channels = device_shape(source)
+    sizes = (height, width, channels // LANES, *window.output_size(height, width))
+    steps = (window.kernel[1], *window.stride, *window.padding[::2], *window.dilation)
+    return np.array([*sizes, *steps, *more], np.int32)

@@ -1,0 +1,236 @@
+"""A layer on the device: what lasts (`Population`), and its part in one batch (`Activity`)."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from math import prod
+
+import numpy as np
+import torch
+from triton import cdiv
+
+from ...network import Layer, Network
+from ...neurons import INPUT_GAIN, MaxPool, State
+from .kernels.convolution import convolve_and_fire
+from .kernels.dynamics import scan
+from .kernels.shared import NEVER
+from .layout import channels_first, channels_last, device_shape, geometry, narrowest, upload
+from .rules import parameter_table, rule_for
+from .synapses import TILE_CHANNELS, Synapses
+
+FUSED_STEPS = (8, 16, 32)
+FUSED_PLACES = 8
+TUNE = {64: (64, 4, 4), 128: (64, 4, 8)}
+WIDE = [128]
+
+Currents = tuple[torch.Tensor | None, ...]
+"""One entry for each port, or None where nothing arrives."""
+
+Sums = tuple[torch.Tensor | None, torch.Tensor | None, torch.Tensor | None]
+"""Sums over steps, where wanted: of non-zero spikes, of spikes, and of weighted spikes."""
+
+
+@dataclass(frozen=True)
+class Block:
+    """A run of steps. In a phased layer charging and firing are separate passes."""
+
+    start: int
+    steps: int
+    charge: bool = True
+    fire: bool = True
+
+
+@dataclass
+class Activity:
+    """`faults` has an entry for each layer, and `readout` a weight for each step."""
+
+    samples: int
+    readout: torch.Tensor
+    faults: torch.Tensor
+    sums: Sums
+    held: Currents
+    states: dict[str, torch.Tensor] = field(default_factory=dict)
+    host_state: State = field(default_factory=dict)
+
+
+class Population:
+    def __init__(self, network: Network, number: int, device: torch.device) -> None:
+        self.network, self.number, self.device = network, number, device
+        self.layer: Layer = network.layers[number]
+        self.current_shape = network.current_shape(self.layer)
+        self.ports = max(self.layer.neuron.ports, 2)
+        self.rule, rows = rule_for(self.layer.neuron) or (None, [])
+        channels = self.current_shape[0]
+        dtype = np.int64 if network.is_integer else np.float64
+        table = parameter_table([*self.layer.bias, *rows], channels, dtype)
+        # Checked in every step, a 32-bit potential cannot wrap back into the range unseen.
+        checked = network.is_integer and network.schedule == "streaming"
+        if checked and self.rule in ("plain", "total") and np.abs(table).max() < 1 << 30:
+            table = table.astype(np.int32)
+        self.table = upload(table, device)
+        self.limit = network.state_limit // (INPUT_GAIN if self.rule == "plain" else 1)
+        self.fuses = self.rule == "plain" and table.dtype == np.int32
+        wide = channels >= WIDE[0] and self.layer.connections[0].weights.groups == 1
+        self.tile = TILE_CHANNELS * (2 if wide else 1)
+        ordered = sorted(self.layer.connections, key=lambda each: -each.weights.exponent)
+        self.synapses = [Synapses(network, each, self.tile, device) for each in ordered]
+        if isinstance(neuron := self.layer.neuron, MaxPool):
+            self.window = upload(geometry(neuron.window, self.current_shape), device)
+            limits = parameter_table(neuron.spike_range, channels, table.dtype.type)
+            self.limits = upload(limits, device)
+
+    def currents(self, arriving: Mapping[Synapses, torch.Tensor]) -> Currents:
+        totals: list[torch.Tensor | None] = [None] * self.ports
+        for synapses, spikes in arriving.items():
+            port = synapses.connection.port
+            if synapses.identity and len(arriving) == 1:
+                totals[port] = synapses.wire(spikes)
+            else:
+                totals[port] = synapses.current(spikes, totals[port])
+        return tuple(totals)
+
+    def advance(
+        self, activity: Activity, block: Block, arriving: Mapping[Synapses, torch.Tensor]
+    ) -> torch.Tensor:
+        """Take in a block of spikes, and return what the layer emits in it."""
+        if self._can_fuse(block, arriving):
+            return self._fused(activity, block, arriving)
+        moving = self.currents(arriving)
+        if self.rule is None:
+            return self._on_host(activity, block, moving)
+        if self.rule != "total":
+            dtype = torch.int8 if self.layer.spiking else self.table.dtype
+            return self._scan(self.rule, activity, block, moving, dtype)
+        totals = self._scan("total", activity, block, moving, self._total_type(activity))
+        if not block.fire:
+            return totals
+        return self._scan("maximum", activity, block, (totals, None), torch.int8)
+
+    def _can_fuse(self, block: Block, arriving: Mapping[Synapses, torch.Tensor]) -> bool:
+        narrow = all(each.limbs == 1 and each.conv.exponent >= 0 for each in arriving)
+        complete = len(arriving) == len(self.synapses) <= 3
+        return self.fuses and block.steps in FUSED_STEPS and narrow and complete
+
+    def _total_type(self, activity: Activity) -> torch.dtype:
+        """A pool's totals are read many times. Plain spike counts mostly fit in a byte."""
+        if not self.network.is_integer:
+            return torch.float64
+        first, *others = self.synapses
+        counts = first.identity and not others and not self.layer.bias.any()
+        return narrowest(
+            min(first.peak * len(activity.readout), self.limit) if counts else self.limit
+        )
+
+    def _state(self, activity: Activity, rule: str, size: int, more: bool) -> torch.Tensor:
+        """A run of one block never touches its state, so it needs no room."""
+        if rule not in activity.states:
+            activity.states[rule] = self.table.new_empty(3 * size if more else 1)
+        return activity.states[rule]
+
+    def _fused(
+        self, activity: Activity, block: Block, arriving: Mapping[Synapses, torch.Tensor]
+    ) -> torch.Tensor:
+        shape = (block.steps, activity.samples, *device_shape(self.layer.shape))
+        spikes = torch.empty(shape, dtype=torch.int8, device=self.device)
+        places, channels = prod(shape[1:-1]), shape[-1]
+        more = block.start + block.steps < len(activity.readout)
+        convolve_and_fire[(cdiv(channels, self.tile) * cdiv(places, FUSED_PLACES),)](
+            tuple(synapses.operands(each) for synapses, each in arriving.items()),
+            self.table,
+            self.table.shape[1],
+            self._state(activity, "plain", places * channels, more),
+            spikes,
+            activity.sums,
+            activity.readout,
+            activity.faults,
+            self.number,
+            self.limit,
+            channels,
+            places,
+            block.start,
+            int(more),
+            self.tile,
+            FUSED_PLACES,
+            block.steps,
+            TUNE[self.tile][0],
+            num_warps=TUNE[self.tile][2],
+            num_stages=TUNE[self.tile][1],
+        )
+        return spikes
+
+    def _scan(
+        self, rule: str, activity: Activity, block: Block, moving: Currents, dtype: torch.dtype
+    ) -> torch.Tensor:
+        neuron, pools = self.layer.neuron, rule == "maximum"
+        shape = (activity.samples, *device_shape(self.layer.shape if pools else self.current_shape))
+        emitted = torch.empty((block.steps * block.fire, *shape), dtype=dtype, device=self.device)
+        table, size = self.limits if pools else self.table, prod(shape)
+        more = not block.fire or block.start + block.steps < len(activity.readout)
+        neurons = 4096 // table.element_size()
+        scan[(cdiv(size, neurons),)](
+            (None, None) if pools else activity.held,
+            moving,
+            self.window if pools else None,
+            table,
+            table.shape[1],
+            self._state(activity, rule, size, more),
+            emitted if block.fire else None,
+            (None, None, None) if rule == "total" else activity.sums,
+            activity.readout,
+            activity.faults if self.network.is_integer and not pools else None,
+            self.number,
+            self.limit,
+            size,
+            block.start,
+            block.steps,
+            int(block.start > 0 or not (block.charge or pools)),
+            int(more),
+            0 if block.charge else len(activity.readout),
+            rule,
+            len(table),
+            prod(neuron.window.kernel) if pools and isinstance(neuron, MaxPool) else 0,
+            block.charge and not pools,
+            neurons,
+            # A fused multiply-add would round a floating-point network unlike the other engines.
+            enable_fp_fusion=False,
+        )
+        return emitted
+
+    def _on_host(self, activity: Activity, block: Block, moving: Currents) -> torch.Tensor:
+        """A neuron that has no kernel runs its own NumPy rule between the device's connections."""
+        neuron, state = self.layer.neuron, activity.host_state
+        dtype = np.int64 if self.network.is_integer else np.float64
+        if not state:
+            state.update(neuron.rest(activity.samples, self.current_shape, dtype))
+        currents = np.zeros(
+            (block.steps, neuron.ports, activity.samples, *self.current_shape), dtype
+        )
+        if block.charge:
+            currents += self.layer.bias[:, None]
+            for port, part in (*enumerate(activity.held), *enumerate(moving)):
+                if part is not None:
+                    currents[:, port] += channels_first(part.cpu().numpy(), self.current_shape[0])
+        train = []
+        for step, current in enumerate(currents, block.start):
+            neuron.charge(state, list(current), block.charge and step == 0)
+            if block.fire:
+                peak = max(np.abs(state[name]).max() for name in neuron.variables)
+                if self.network.is_integer and peak >= self.limit:
+                    activity.faults[self.number].clamp_(min=NEVER.value - block.start)
+                train.append(
+                    neuron.fire(state, step + 1 if block.charge else len(activity.readout))
+                )
+        return self._sum_up(activity, block, train) if train else torch.empty(0)
+
+    def _sum_up(
+        self, activity: Activity, block: Block, train: Sequence[np.ndarray]
+    ) -> torch.Tensor:
+        spikes = channels_last(upload(np.stack(train), self.device))
+        if spikes.dtype == torch.bool:
+            spikes = spikes.to(torch.int8)
+        weights = activity.readout.narrow(0, block.start, block.steps).view(-1, 1, 1, 1, 1)
+        for total, terms in zip(
+            activity.sums, (spikes != 0, spikes, spikes * weights), strict=True
+        ):
+            if total is not None:
+                total.copy_(terms.sum(0) + (total if block.start else 0))
+        return spikes
