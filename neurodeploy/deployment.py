@@ -49,9 +49,11 @@ class LavaCheck:
 def check_in_lava(network: Network, samples: Batch) -> LavaCheck:
     ours = simulate(network, samples, "cpu", record="spikes")
     theirs = simulate(network, samples, "lava", record="spikes")
-    pairs = {name: (train, theirs.spikes[name]) for name, train in ours.spikes.items()}
-    pairs["the output"] = tuple(np.concatenate(run.outputs, axis=None) for run in (ours, theirs))
-    differing = [name for name, (a, b) in pairs.items() if not np.array_equal(a, b)]
+    differing = [
+        k for k, train in ours.spikes.items() if not np.array_equal(train, theirs.spikes[k])
+    ]
+    if not all(map(np.array_equal, ours.outputs, theirs.outputs)):
+        differing.append("the output")
     return LavaCheck(len(samples[0]), int(ours.fired.sum()), differing, not differing)
 
 

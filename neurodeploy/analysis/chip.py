@@ -44,6 +44,7 @@ def estimate_seconds(
         sources = {each.source for each in layer.connections} & events.keys()
         arriving = sum(events[source]["spike"] for source in sources) * times["message_in"]
         receiving = spent(layer, SYNAPSE_EVENTS) + arriving
-        updating = spent(layer, ("neuron_update", "spike", "message"))
+        updating = spent(layer, ("spike", "message"))
+        updating += prod(layer.shape) * steps * times["neuron_update"]
         busiest = max(busiest, max(receiving, updating) / cores(layer) / steps)
     return (busiest + times["barrier"]) * network.latency_at(steps) * 1e-9

@@ -10,7 +10,7 @@ from neurodeploy_sim.network import Network
 from ..backends import Backend, Simulator
 from ..cluster import map_batches
 from ..data.chunks import Chunk, chunks
-from ..tables import Column, Report, Table, plain
+from ..tables import Cell, Column, Report, Table, plain
 from .costs import BUILT_IN, HOST_EVENTS, NEURON_EVENTS, SYNAPSE_EVENTS, CostModel, load_cost_model
 from .reference import open_reference, require_still
 from .snn_counts import Part, count_parts, spike_totals
@@ -48,11 +48,11 @@ class Estimate:
             return None
 
         def against(ann: float) -> str:
-            return f"{'MORE' if self.snn > ann else 'less'} ({self.snn / ann:.3g} times)"
+            return f"{'MORE' if self.snn > ann else 'less'} (x{self.snn / ann:.3g})"
 
         return (
             f"{against(self.ann_dense)} than the dense ANN, "
-            f"{against(self.ann_effective)} than with its zeros skipped"
+            f"{against(self.ann_effective)} than with zeros skipped"
         )
 
 
@@ -135,7 +135,9 @@ class Energy(Report):
         figures.append([sum(column) for column in zip(*figures, strict=True)])
         columns = [Column("Layer"), *(Column(title, ",.0f") for title in counted)]
         columns += [Column(f"{cost.name} a step", "J"), Column(f"{cost.name} a sample", "J")]
-        rows = [[name, *row] for name, row in zip([*names, "total"], figures, strict=True)]
+        rows: list[list[Cell]] = [
+            [name, *row] for name, row in zip([*names, "total"], figures, strict=True)
+        ]
         title = f"Spiking network: counts for a sample, the mean of {self.samples:,}"
         return Table(title, columns, rows)
 
@@ -164,8 +166,8 @@ class Energy(Report):
             Column("Host's part", "J"): "host",
             Column("ANN dense", "J"): "ann_dense",
             Column("ANN effective", "J"): "ann_effective",
-            Column("Break-even steps, dense", ",.1f"): "break_even_dense",
-            Column("effective", ",.1f"): "break_even_effective",
+            Column("Break-even, dense", ",.1f"): "break_even_dense",
+            Column("Break-even, effective", ",.1f"): "break_even_effective",
         }
         rows = [
             [each.cost_model.name, *(getattr(each, field) for field in shown.values())]
@@ -176,6 +178,7 @@ class Energy(Report):
             for each in estimates
             if each.comparison
         ]
+        notes += ["Break-even is the number of steps at which both cost the same."] * bool(notes)
         notes.append("These are estimates: counted events times the following published prices.")
         for cost in (each.cost_model for each in estimates):
             about = f"{cost.description}. " if cost.description else ""

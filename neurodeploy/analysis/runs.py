@@ -45,7 +45,8 @@ def summarise_runs(
 ) -> RunSummary:
     classifier = classifier_for(network.tail)
     wanted = classifier.classes_of(labels) if classifier else None
-    totals, answers = np.zeros(4), []
+    totals = np.zeros(4)
+    answers: list[int] = []
     for run in runs:
         totals += [each.sum() for each in (run.steps, run.accumulates, run.macs, run.fired)]
         answers += classifier.decide(run.outputs[0]).tolist() if classifier else []

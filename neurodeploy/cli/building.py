@@ -61,7 +61,7 @@ class Conversion(Group):
     weight_bits: Annotated[int, _converting("0 keeps floating point.", min=0)] = 8
     sparsity: Annotated[float, _converting("Trades accuracy for fewer spikes.", min=0)] = 0.0
     seed: Annotated[int, _converting("For every random choice.", min=0)] = 0
-    calibration_samples: Annotated[int, _converting("Use at most this many.", min=1)] = 1024
+    calibration_samples: Annotated[int, _converting("Use at most this many.", min=1)] = 2048
 
     def prepare(
         self, source: "SourceModel", calibration: Path, preparation: Preparation
@@ -170,6 +170,8 @@ def deploy(
     source = open_source(model, shape)
     data, keywords = conversion.prepare(source, calibration, preparation)
     unseen = nd.open_data(test, source.graph.inputs, data.preprocessing, limit)
+    if data.head[0].min() < 0:
+        preparation.require_centred(unseen)
     labels = labelling.of(unseen, source.graph)
     result = nd.deploy(source, data, unseen, out, labels, lava_samples, overwrite, **keywords)
     _conclude(result, output, out)

@@ -1,11 +1,14 @@
 """The commands that give figures: parity, energy and latency."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import neurodeploy as nd
 
+from .building import Conversion, Shape, open_source
+from .detect import open_images
 from .options import (
     Backend,
     Data,
@@ -43,13 +46,28 @@ def parity(
     threads: Threads = None,
     scheduler: Scheduler = None,
 ) -> None:
-    """Compare a spiking network with its source model, layer by layer and overall."""
+    """Compare a spiking network with its source model, layer by layer and overall.
+
+    A detector gets mAP too. Its --labels are annotations, as for `detect evaluate`.
+    """
     from ..analysis.decisions import classifier_for
+    from ..detection.parity import detector_parity, finds_objects
 
     sweep = None if steps is None else whole_numbers(steps, "--steps")
     network = nd.load(snn)
     if min_agreement is not None and not classifier_for(network.tail):
         raise nd.NeuroDeployError("--min-agreement needs a model whose output is class scores.")
+    if finds_objects(network, data):
+        images, running = (
+            open_images(data, network, preparation, limit),
+            (backend, threads, scheduler),
+        )
+        output.show(
+            detector_parity(
+                model, network, images, labelling.labels, labelling.classes, sweep, *running
+            )
+        )
+        return
     inputs = preparation.open(data, network, limit)
     labels = labelling.of(inputs, network.tail)
     result = nd.parity(model, network, inputs, labels, sweep, backend, threads, scheduler)
@@ -104,6 +122,29 @@ def latency(
 
 
 @grouped
-def energy_table(output: Output) -> None:
-    """Reproduce the published Spiking-YOLO energy table, beside the figures for one image."""
-    output.show(nd.energy_table())
+def energy_table(
+    conversion: Conversion,
+    preparation: Preparation,
+    output: Output,
+    model: Annotated[
+        Path | None,
+        typer.Option(help="Measure this model instead. A .weights file is Tiny-YOLO v2's, on VOC."),
+    ] = None,
+    calibration: Annotated[Path | None, typer.Option(help="Data to convert the model on.")] = None,
+    test: Annotated[Path | None, typer.Option(help="Other data, to count spikes on.")] = None,
+    limit: Limit = None,
+    shape: Shape = None,
+) -> None:
+    """Reproduce the published Spiking-YOLO energy table, or measure one for your model."""
+    if not (model or calibration or test):
+        output.show(nd.energy_table())
+        return
+    if not (model and calibration and test):
+        raise nd.NeuroDeployError("A measured table needs --model, --calibration and --test.")
+    from ..ann.darknet import builtin
+
+    bare = model.suffix.lower() == ".weights"
+    source = builtin("tiny-yolo-v2", model) if bare else open_source(model, shape)
+    data, keywords = conversion.prepare(source, calibration, preparation)
+    unseen = nd.open_data(test, source.graph.inputs, data.preprocessing, limit)
+    output.show(nd.energy(nd.convert(source, data, **keywords), unseen, source))

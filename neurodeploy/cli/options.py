@@ -47,6 +47,7 @@ EarlyExit = Annotated[
 ]
 
 
+@dataclass(frozen=True)
 class Group:
     """A dataclass whose fields are options. See `grouped`."""
 
@@ -95,7 +96,8 @@ def whole_numbers(text: str, option: str) -> tuple[int, ...]:
 @dataclass(frozen=True)
 class Output(Group):
     format: Annotated[
-        Literal["text", "markdown", "csv", "json"], typer.Option(help="How to print the tables.")
+        Literal["text", "markdown", "csv", "json"],
+        typer.Option(metavar="KIND", help="text, markdown, csv or json."),
     ] = "text"
     json: Annotated[bool, typer.Option("--json", help="Short for --format json.")] = False
 
@@ -143,14 +145,18 @@ class Preparation(Group):
         data = open_data(path, network, self.over(stored_preprocessing(network)), limit)
         if self.scale is None and (problem := range_problem(network, data.head)):
             raise NeuroDeployError(f"{path}: {problem} To go on as it is, state --scale.")
-        source, steps = network.inputs[0], data.preprocessing
-        centred = source.signed and source.full_rate > 1 and "preprocessing" not in network.metadata
-        if centred and steps.for_pixels and self.mean is None:
-            raise NeuroDeployError(
-                f"{path} holds pixels, but the network was calibrated on data with negative "
-                "values. State the --mean and --std that made that data."
-            )
+        if network.inputs[0].signed and network.inputs[0].full_rate > 1:
+            self.require_centred(data)
         return data
+
+    def require_centred(self, data: "Dataset") -> None:
+        """Plain pixels cannot be like calibration data that had negative values."""
+        steps = data.preprocessing
+        if steps.for_pixels and max(steps.mean) <= 0 and self.mean is None:
+            raise NeuroDeployError(
+                f"{data.path} holds pixels, but the calibration data had negative values. State "
+                "the --mean and --std that made those."
+            )
 
 
 @dataclass(frozen=True)
@@ -167,8 +173,10 @@ class Labelling(Group):
         from ..analysis.decisions import classifier_for
 
         classifier = classifier_for(graph, labelled=self.labels is not None)
+        if not classifier:
+            return None
         try:
-            return classifier and data.labels(classifier.outputs, self.labels, self.classes)
+            return data.labels(classifier.outputs, self.labels, self.classes)
         except NeuroDeployError as error:
             if self.labels or self.classes:
                 raise

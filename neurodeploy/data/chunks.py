@@ -107,8 +107,9 @@ def chunks(
 
     With `layers`, a chunk is small enough to hold every layer's values too.
     """
-    parts = (*network.inputs, *network.layers) if layers else network.inputs
-    size = chunk_size(sum(prod(part.shape) for part in parts))
+    values = sum(prod(source.shape) for source in network.inputs)
+    values += sum(prod(layer.shape) for layer in network.layers) if layers else 0
+    size = chunk_size(values)
     pieces, total = _cut(network, inputs, labels, size), count_samples(inputs)
     step = min(size, getattr(inputs, "batch_size", None) or size)
     return iter(track(pieces, "Simulating", -(-total // step))) if total > step else pieces

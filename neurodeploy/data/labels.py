@@ -90,22 +90,31 @@ def labels_by_file(path: Path, names: Sequence[str]) -> list[str]:
     return labels
 
 
+def _number(label: str) -> int | None:
+    if re.fullmatch(r"[1-9]\d*[.,]000", label):
+        raise NeuroDeployError(f"The label '{label}' is ambiguous. Write it with digits only.")
+    try:
+        value = float(label.replace(",", "."))
+    except ValueError:
+        return None
+    return int(value) if value.is_integer() else None
+
+
 def class_numbers(labels: Sequence[str], classes: Sequence[str] | None, outputs: int) -> np.ndarray:
     """Numbers stand for themselves. Names count in the order of `classes`, or else sorted."""
-    if all(re.fullmatch(r"\d+([.,]0*)?", label) for label in labels) and not classes:
-        return np.array([int(re.split("[.,]", label)[0]) for label in labels])
-    if not classes:
-        classes = sorted(set(labels))
-        if len(classes) != max(outputs, 2):
+    distinct = sorted(set(labels))
+    numbers = {label: _number(label) for label in distinct}
+    if classes:
+        places = {normalize("NFC", name).casefold(): place for place, name in enumerate(classes)}
+        numbers = {k: places.get(normalize("NFC", k).casefold(), v) for k, v in numbers.items()}
+    elif set(numbers.values()) == {None}:
+        if len(distinct) != max(outputs, 2):
             raise NeuroDeployError(
-                f"The labels name {len(classes)} classes ({', '.join(classes[:4])}"
-                f"{', ...' * (len(classes) > 4)}), but the model has {outputs} outputs. List its "
+                f"The labels name {len(distinct)} classes ({', '.join(distinct[:4])}"
+                f"{', ...' * (len(distinct) > 4)}), but the model has {outputs} outputs. List its "
                 "classes in order, one a line, in a file, and pass that as --classes."
             )
-    places = {normalize("NFC", name).casefold(): place for place, name in enumerate(classes)}
-    numbers = [places.get(normalize("NFC", label).casefold()) for label in labels]
-    for index, label in enumerate(labels):
-        if numbers[index] is None and not label.isdecimal():
-            raise NeuroDeployError(f"The label '{label}' is not in the list of classes.")
-        numbers[index] = int(label) if numbers[index] is None else numbers[index]
-    return np.array(numbers)
+        numbers = {label: place for place, label in enumerate(distinct)}
+    for label in (label for label, number in numbers.items() if number is None):
+        raise NeuroDeployError(f"The label {label!r} is neither a number nor listed in --classes.")
+    return np.array([numbers[label] for label in labels])

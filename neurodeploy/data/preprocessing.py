@@ -129,7 +129,8 @@ class Preprocessing:
                     f"{name} has {len(values)} numbers, but the model's input of {shape} takes "
                     f"{'one' if channels == 1 else f'1 or {channels}'}."
                 )
-        mean, std = (np.float32(v).reshape(-1, *[1] * (-axis - 1)) for v in (self.mean, self.std))
+        along = (-1, *[1] * (-axis - 1))
+        mean, std = (np.array(each, np.float32).reshape(along) for each in (self.mean, self.std))
         batch = (np.flip(batch, axis) if self.bgr else batch).astype(np.float32)
         scaled = batch / np.float32(white) if self.scale is None else batch * np.float32(self.scale)
         return np.ascontiguousarray((scaled - mean) / std)
