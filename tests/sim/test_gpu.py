@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 
+from neurodeploy_sim.encoding import encode
 from neurodeploy_sim.engines import Request, gpu
 from neurodeploy_sim.engines.reference import ReferenceEngine
 from neurodeploy_sim.errors import NeuroDeployError, RangeError
 from neurodeploy_sim.graph import Graph
 from neurodeploy_sim.network import Input, Layer, Network
 from neurodeploy_sim.neurons import ImbalancedIF, IntegrateAndFire, MaxPool, Neuron, Readout
-from neurodeploy_sim.simulation import drive_batches, join_runs, run_batches
+from neurodeploy_sim.simulation import drive_batches, join_runs, request_for, run_batches
 from neurodeploy_sim.synapses import Connection, Conv, SumPool
 from neurodeploy_sim.window import Window
 from tests.networks import (
@@ -132,6 +133,38 @@ def test_sums_of_spikes_that_exceed_a_byte():
     check(network, np.ones((1, *shape)))
 
 
+@pytest.mark.parametrize(
+    "window",
+    [
+        Window((3, 3), (2, 2), (1, 1, 1, 1)),
+        Window((2, 3), (3, 1)),
+        Window((1, 2), padding=(1,) * 4),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("steps", [8, 37])
+def test_maximum_over_neurons_with_constant_input(window, steps):
+    shape = (2, 5, 6)
+    conv = Connection("x", Conv(weights(3, 2, 3, 3), SAME, exponent=-7))
+    neuron = IntegrateAndFire(200, initial=np.array([-300, 100, 900]).reshape(3, 1, 1))
+    first = layer("first", (3, 5, 6), neuron, conv, bias=5)
+    pool = layer("pool", (3, *window.output_size(5, 6)), MaxPool(0, 1, window), relay("first", 3))
+    check(network_of(Input("x", shape, shape, scale=0.01), first, pool, steps=steps))
+
+
+def test_images_are_quantised_on_the_device_as_on_the_host():
+    shape = (18, 2, 3)
+    source = Input("x", shape, (2, 3, 18), (2, 0, 1), scale=0.3, limit=100)
+    network = network_of(source, layer("y", shape, Readout(), relay("x", 18)), steps=1)
+    near_halves = (np.arange(-108, 108, dtype=np.float32).reshape(2, 2, 3, 18) % 99 - 49.5) * 0.3
+    request, on_device = request_for(network, 1), engine(network)
+    actual = on_device.run([on_device.encode(source, near_halves)], request)
+    expected = ReferenceEngine(network).run([encode(source, near_halves)], request)
+    np.testing.assert_equal(vars(actual), vars(expected))
+    with pytest.raises(NeuroDeployError, match="takes at most 30"):
+        on_device.run([on_device.encode(source, near_halves * 3)], request)
+
+
 @pytest.mark.parametrize("delay", [3, 34, 1000])
 def test_delayed_still_input_and_spikes(delay):
     shape = (1, 2, 2)
@@ -211,12 +244,15 @@ def test_floating_point_networks(neuron):
 
 
 @needs_gpu
-def test_replayed_graphs_follow_new_inputs():
+@pytest.mark.parametrize("samples", [1, 5])
+def test_replayed_graphs_follow_new_inputs(samples):
     network = random_network(0, steps=32)
-    inputs = list(random_inputs(network, 6)[:, None])
+    inputs = np.split(random_inputs(network, 6 * samples), 6)
+    small = engine(network)
+    small._samples_at_once = lambda steps: 2
     actual, expected = (
         join_runs(run_batches(network, each, inputs, record=True))
-        for each in (engine(network), ReferenceEngine(network))
+        for each in (small, ReferenceEngine(network))
     )
     np.testing.assert_equal(vars(actual), vars(expected))
 

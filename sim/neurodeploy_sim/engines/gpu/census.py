@@ -6,10 +6,29 @@ import numpy as np
 import torch
 
 from ...network import Input, Layer, Network
+from ...synapses import Connection
+from ...window import Shape
 from .kernels.counting import count_events
 from .layout import LANES, channels_last, device_shape, device_size, upload
 
-BLOCK = 4096
+BLOCK = 8192
+
+
+def _fan_out(connection: Connection, source: Shape, device: torch.device) -> torch.Tensor:
+    """`Connection.fan_out`, which on the host would take most of an engine's time to start."""
+    if connection.wiring:
+        return channels_last(upload(connection.fan_out(source), device)).int()
+    conv, window = connection.weights, connection.weights.window
+    live = upload(conv.weight, device).unflatten(0, (conv.groups, -1)) != 0
+    counts = live.sum(1, dtype=torch.float64).flatten(0, 1)
+    # For each axis, which inputs each tap meets from some output.
+    covers = []
+    for axis, outputs in enumerate(window.output_size(*source[1:])):
+        taps = np.arange(window.kernel[axis])[:, None] * window.dilation[axis]
+        distance = np.arange(source[1 + axis]) + window.padding[2 * axis] - taps
+        output, rest = np.divmod(distance, window.stride[axis])
+        covers.append(upload((rest == 0) & (output >= 0) & (output < outputs), device).double())
+    return channels_last((covers[0].T @ counts @ covers[1]).int())
 
 
 class Census:
@@ -31,8 +50,7 @@ class Census:
         ]
         fan_outs, filled = [], 0
         for column, (_, each) in enumerate(network.connections, len(network.layers)):
-            reach = upload(each.fan_out(self.shapes[each.source]), device)
-            fan_outs.append(channels_last(reach).flatten())
+            fan_outs.append(_fan_out(each, self.shapes[each.source], device).flatten())
             pieces.append(self._pieces(column, each.source, filled))
             filled += len(fan_outs[-1])
         self.fan_outs = torch.cat(fan_outs)

@@ -2,37 +2,54 @@
 
 from collections.abc import Hashable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import chain, compress
+from threading import Lock
+from typing import NoReturn
 
 import numpy as np
 import torch
 
-from ...encoding import Drive
+from ...encoding import Drive, arrange, encode
 from ...errors import NeuroDeployError, RangeError
-from ...network import Network
+from ...network import Input, Network
 from ...synapses import wiring_shapes
 from .. import Request, Trace
 from . import require_gpu
 from .census import Census
-from .layout import channels_first, device_size, upload
+from .layout import as_tensor, device_size, upload
 from .populations import FUSED_STEPS, Population
-from .sweep import Sweep
+from .results import Results
+from .sweep import Sweep, Unquantised
 
 INDEX_LIMIT = (1 << 31) - (1 << 16)
 """Kernels index a block of steps with 32 bits."""
 
-MAX_BATCH = 256
+PIECE_NEURONS = 1 << 26
+"""Enough to fill a large GPU. While one such piece of a batch runs, the next one is uploaded."""
+
 MEMORY_SHARE = 8
-"""A batch is sized to need about this fraction of the device's memory."""
+"""A piece is sized to need about this fraction of the device's memory."""
 
 RUNS_BEFORE_CAPTURE = 2
 MAX_GRAPH_LAUNCHES = 4096
+
+_CAPTURING = Lock()
+"""A process can capture only one graph at a time."""
+
+
+@cache
+def _upload_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for all engines, because torch caches memory stream by stream."""
+    return torch.cuda.Stream(device)
 
 
 @dataclass
 class Replay:
     """A captured sweep, and the tensors that it reads its still inputs from."""
 
+    key: Hashable
     graph: torch.cuda.CUDAGraph
     images: dict[str, torch.Tensor]
     sweep: Sweep
@@ -41,12 +58,15 @@ class Replay:
 class GpuEngine:
     """With `device="cpu"` the kernels run in Triton's interpreter, given TRITON_INTERPRET=1."""
 
+    batch_size = 256
+
     def __init__(self, network: Network, device: str = "cuda") -> None:
         self.network, self.device = network, torch.device(device)
         self.on_gpu = self.device.type == "cuda"
         self.memory = 1 << 30
         if self.on_gpu:
             require_gpu()
+            self.uploads = _upload_stream(self.device)
             self.memory = torch.cuda.get_device_properties(self.device).total_memory // MEMORY_SHARE
         self.largest = max(
             device_size(shape)
@@ -59,7 +79,12 @@ class GpuEngine:
         )
         if self.largest > INDEX_LIMIT:
             raise NeuroDeployError('A layer is too large for the GPU engine. Use backend="cpu".')
-        self.populations = [Population(network, n, self.device) for n in range(len(network.layers))]
+        earlier: dict[str, Population] = {}
+        for number, layer in enumerate(network.layers):
+            population = Population(network, number, self.device)
+            population.follow_strongest(earlier)
+            earlier[layer.name] = population
+        self.populations = list(earlier.values())
         self.census = Census(network, self.device)
         order = {layer.name: number for number, layer in enumerate(network.layers)}
         feedback = [
@@ -68,9 +93,8 @@ class GpuEngine:
             if order.get(each.source, -1) >= order[layer.name]
         ]
         self.block_steps = min(max(FUSED_STEPS), INDEX_LIMIT // self.largest, *feedback)
-        self.batch_size = self._samples_at_once(network.steps)
         self._repeated: tuple[Hashable, int] = (None, 0)
-        self._replay: tuple[Hashable, Replay] | None = None
+        self._replay: Replay | None = None
 
     def _samples_at_once(self, steps: int) -> int:
         """A phased network holds whole spike trains, so longer runs take fewer samples."""
@@ -79,83 +103,96 @@ class GpuEngine:
         block_bytes = self.largest * (self.block_steps * current_bytes + 3 * trains)
         fit = self.memory // (block_bytes + 32 * self.census.neurons)
         indexed = INDEX_LIMIT // (self.largest * self.block_steps)
-        return 1 << max(min(fit, indexed, MAX_BATCH), 1).bit_length() - 1
+        filling = PIECE_NEURONS // self.census.neurons
+        return 1 << max(min(fit, indexed, filling), 1).bit_length() - 1
+
+    def encode(self, source: Input, samples: np.ndarray, integer: bool = True) -> Drive:
+        """Like `encoding.encode`, which on still images takes longer than the simulation."""
+        if integer and source.on_host and samples.shape[1:] == source.source_shape:
+            return Unquantised(source, arrange(source, samples[:, None]), timed=False)
+        return encode(source, samples, integer)
 
     def run(self, drives: Sequence[Drive], request: Request) -> Trace:
-        size = self._samples_at_once(request.steps)
+        samples = len(drives[0])
+        size = min(self._samples_at_once(request.steps), samples)
+        pieces = [[drive[at : at + size] for drive in drives] for at in range(0, samples, size)]
         with torch.cuda.device(self.device) if self.on_gpu else nullcontext():
-            traces = [
-                self._trace([drive[start : start + size] for drive in drives], request)
-                for start in range(0, len(drives[0]), size)
-            ]
-        if len(traces) == 1:
-            return traces[0]
-        recorded = (
-            {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-            for parts in zip(*((t.weighted, t.counts, t.spikes) for t in traces), strict=True)
-        )
-        fired, events = zip(*((trace.fired, trace.events) for trace in traces), strict=True)
-        return Trace(np.concatenate(fired), np.concatenate(events), *recorded)
+            replay = self._replay_for(pieces[0], request)
+            results = Results(self.network, samples, self.on_gpu)
+            for piece in pieces:
+                if replay and len(piece[0]) == size:
+                    self._stage(piece, replay.images, overlap=len(pieces) > 1)
+                    replay.graph.replay()
+                    results.add(replay.sweep)
+                else:
+                    results.add(self._sweep(piece, request, self.block_steps))
+            trace, faults = results.finish()
+            if faults.any():
+                self._raise(pieces, request, faults)
+        return trace
 
-    def _trace(self, drives: Sequence[Drive], request: Request) -> Trace:
-        sweep = self._replayed(drives, request) or self._sweep(drives, request, self.block_steps)
-        # Page-locked memory copies many times faster, but is too scarce for long recordings.
-        weighted = {name: x.to("cpu", non_blocking=True) for name, x in sweep.weighted.items()}
-        totals = sweep.totals.cpu().numpy()
-        layers = len(self.populations)
-        if totals[-layers:].any():
-            raise RangeError(self._first_fault(drives, request, totals[-layers:]))
-        columns = totals[:-layers].reshape(sweep.samples, -1)
-        spikes = {name: torch.cat(blocks).transpose(0, 1) for name, blocks in sweep.spikes.items()}
-        recorded = (
-            {name: channels_first(x.cpu().numpy(), self.network[name].shape[0]) for name, x in part}
-            for part in (weighted.items(), sweep.counts.items(), spikes.items())
-        )
-        return Trace(columns[:, :layers], columns[:, layers:], *recorded)
-
-    def _first_fault(self, drives: Sequence[Drive], request: Request, faults: np.ndarray) -> str:
+    def _raise(self, pieces: list[list[Drive]], request: Request, faults: np.ndarray) -> NoReturn:
+        """`faults` has a row for each piece."""
+        for drive in chain.from_iterable(compress(pieces, faults[:, -1])):
+            if isinstance(drive, Unquantised):
+                arranged = replace(drive.source, source_shape=drive.source.shape, axes=())
+                encode(arranged, drive.values[:, 0])
+        earliest = faults[:, :-1].max(axis=0)
         if self.network.schedule == "phased":
-            faults = faults > 0
-        elif np.count_nonzero(faults == faults.max()) > 1:
+            earliest = earliest > 0
+        elif np.count_nonzero(earliest == earliest.max()) > 1:
             # Several layers failed in one block. Step by step, the first of them shows.
-            faults = self._sweep(drives, request, 1).totals[-len(faults) :].cpu().numpy()
-        return self.network.layers[faults.argmax()].name
+            failed = compress(pieces, map(np.any, faults))
+            again = [self._sweep(piece, request, 1).faults[:-1].cpu().numpy() for piece in failed]
+            earliest = np.max(again, axis=0)
+        raise RangeError(self.network.layers[earliest.argmax()].name)
 
-    def _arguments(
-        self, drives: Sequence[Drive], request: Request
-    ) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
-        images = {d.source.name: upload(d.values, self.device) for d in drives if d.still}
-        return images, upload(request.readout.astype(np.int32), self.device)
+    def _upload(self, drives: Sequence[Drive]) -> dict[str, torch.Tensor]:
+        """Copy the still inputs without waiting for the work that is queued."""
+        with torch.cuda.stream(self.uploads) if self.on_gpu else nullcontext():
+            images = {d.source.name: upload(d.values, self.device) for d in drives if d.still}
+        for image in images.values() if self.on_gpu else ():
+            image.record_stream(torch.cuda.current_stream())
+        return images
+
+    def _stage(
+        self, drives: Sequence[Drive], images: dict[str, torch.Tensor], overlap: bool
+    ) -> None:
+        uploaded = self._upload(drives) if overlap else {}
+        for drive in drives:
+            name = drive.source.name
+            values = uploaded[name] if overlap else as_tensor(drive.values)
+            images[name].copy_(values, non_blocking=True)
+
+    def _readout(self, request: Request) -> torch.Tensor:
+        return as_tensor(request.readout.astype(np.int32)).to(self.device, non_blocking=True)
 
     def _sweep(self, drives: Sequence[Drive], request: Request, block_steps: int) -> Sweep:
-        parts = self.network, self.populations, self.census
-        return Sweep(*parts, drives, request, *self._arguments(drives, request)).run(block_steps)
+        parts = self.network, self.populations, self.census, drives, request
+        return Sweep(*parts, self._upload(drives), self._readout(request)).run(block_steps)
 
-    def _replayed(self, drives: Sequence[Drive], request: Request) -> Sweep | None:
+    def _replay_for(self, drives: Sequence[Drive], request: Request) -> Replay | None:
         """Launching costs more than a small batch's work, so what keeps coming is captured."""
         if not (self.on_gpu and all(drive.still for drive in drives) and not request.spikes):
             return None
-        key = (len(drives[0]), request.readout.tobytes(), request.weighted, request.counts)
-        if self._replay is None or self._replay[0] != key:
-            runs = self._repeated[1] + 1 if self._repeated[0] == key else 1
-            self._repeated = key, runs
-            launches = len(self.populations) * request.steps // self.block_steps
-            on_host = any(population.rule is None for population in self.populations)
-            if runs <= RUNS_BEFORE_CAPTURE or launches > MAX_GRAPH_LAUNCHES or on_host:
-                return None
-            self._replay = None  # Frees the old graph's memory first.
-            self._replay = key, self._capture(drives, request)
-        self._repeated = None, 0
-        replay = self._replay[1]
-        for drive in drives:
-            replay.images[drive.source.name].copy_(upload(drive.values, torch.device("cpu")))
-        replay.graph.replay()
-        return replay.sweep
-
-    def _capture(self, drives: Sequence[Drive], request: Request) -> Replay:
-        images, readout = self._arguments(drives, request)
-        parts = self.network, self.populations, self.census
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
-            sweep = Sweep(*parts, drives, request, images, readout).run(self.block_steps)
-        return Replay(graph, images, sweep)
+        wanted = request.readout.tobytes(), request.weighted, request.counts
+        key = len(drives[0]), *map(type, drives), *wanted
+        runs = self._repeated[1] + 1 if self._repeated[0] == key else 1
+        self._repeated = key, runs
+        if self._replay and self._replay.key == key:
+            return self._replay
+        launches = len(self.populations) * request.steps // self.block_steps
+        on_host = any(population.rule is None for population in self.populations)
+        if runs <= RUNS_BEFORE_CAPTURE or launches > MAX_GRAPH_LAUNCHES or on_host:
+            return None
+        self._replay = None  # Frees the old graph's memory first.
+        parts = self.network, self.populations, self.census, drives, request
+        images, readout, graph = (
+            self._upload(drives),
+            self._readout(request),
+            torch.cuda.CUDAGraph(),
+        )
+        with _CAPTURING, torch.cuda.graph(graph, capture_error_mode="thread_local"):
+            sweep = Sweep(*parts, images, readout).run(self.block_steps)
+        self._replay = Replay(key, graph, images, sweep)
+        return self._replay

@@ -26,8 +26,12 @@ def device_size(shape: Shape) -> int:
     return height * width * channels
 
 
+def as_tensor(array: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(np.require(array, requirements=["C", "W"]))
+
+
 def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:
-    return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device)
+    return as_tensor(array).to(device)
 
 
 def channels_last(x: torch.Tensor, fill: int = 0) -> torch.Tensor:
@@ -38,7 +42,7 @@ def channels_last(x: torch.Tensor, fill: int = 0) -> torch.Tensor:
 
 def channels_first(x: np.ndarray, channels: int) -> np.ndarray:
     """A view that undoes `channels_last`."""
-    return np.moveaxis(x[..., :channels], -1, -3)
+    return x[..., :channels].swapaxes(-1, -2).swapaxes(-2, -3)
 
 
 def narrowest(peak: float) -> torch.dtype:

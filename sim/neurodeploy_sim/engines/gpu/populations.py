@@ -1,5 +1,7 @@
 """A layer on the device: what lasts (`Population`), and its part in one batch (`Activity`)."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
@@ -10,16 +12,23 @@ from triton import cdiv
 
 from ...network import Layer, Network
 from ...neurons import INPUT_GAIN, MaxPool, State
-from .kernels.convolution import convolve_and_fire
 from .kernels.dynamics import scan
+from .kernels.fused import convolve_and_fire
 from .kernels.shared import NEVER
-from .layout import channels_first, channels_last, device_shape, geometry, narrowest, upload
+from .layout import (
+    channels_first,
+    channels_last,
+    device_shape,
+    geometry,
+    narrowest,
+    round_up,
+    upload,
+)
 from .rules import parameter_table, rule_for
 from .synapses import TILE_CHANNELS, Synapses
 
 FUSED_STEPS = (8, 16, 32)
-FUSED_PLACES = 8
-TUNE = {64: (64, 4, 4), 128: (64, 4, 8)}
+TUNE = {64: (8, 64, 4, 4), 128: (8, 128, 3, 8)}
 WIDE = [128]
 
 Currents = tuple[torch.Tensor | None, ...]
@@ -41,13 +50,17 @@ class Block:
 
 @dataclass
 class Activity:
-    """`faults` has an entry for each layer, and `readout` a weight for each step."""
+    """`faults` has an entry for each layer, and `readout` a weight for each step.
+
+    `held` is the current from still inputs: the layer's own, or that of the layer it `follows`.
+    """
 
     samples: int
     readout: torch.Tensor
     faults: torch.Tensor
     sums: Sums
     held: Currents
+    follows: Population | None
     states: dict[str, torch.Tensor] = field(default_factory=dict)
     host_state: State = field(default_factory=dict)
 
@@ -58,7 +71,7 @@ class Population:
         self.layer: Layer = network.layers[number]
         self.current_shape = network.current_shape(self.layer)
         self.ports = max(self.layer.neuron.ports, 2)
-        self.rule, rows = rule_for(self.layer.neuron) or (None, [])
+        self.rule, rows = rule_for(self.layer.neuron)
         channels = self.current_shape[0]
         dtype = np.int64 if network.is_integer else np.float64
         table = parameter_table([*self.layer.bias, *rows], channels, dtype)
@@ -68,15 +81,40 @@ class Population:
             table = table.astype(np.int32)
         self.table = upload(table, device)
         self.limit = network.state_limit // (INPUT_GAIN if self.rule == "plain" else 1)
-        self.fuses = self.rule == "plain" and table.dtype == np.int32
+        uniform = table.shape[1] == round_up(channels)
+        self.fuses = self.rule == "plain" and table.dtype == np.int32 and uniform
         wide = channels >= WIDE[0] and self.layer.connections[0].weights.groups == 1
         self.tile = TILE_CHANNELS * (2 if wide else 1)
         ordered = sorted(self.layer.connections, key=lambda each: -each.weights.exponent)
+        self.pooled: Population | None = None
         self.synapses = [Synapses(network, each, self.tile, device) for each in ordered]
         if isinstance(neuron := self.layer.neuron, MaxPool):
             self.window = upload(geometry(neuron.window, self.current_shape), device)
             limits = parameter_table(neuron.spike_range, channels, table.dtype.type)
             self.limits = upload(limits, device)
+
+    def follow_strongest(self, earlier: Mapping[str, Population]) -> None:
+        """Let a maximum over neurons with constant input run as the neuron with the most input.
+
+        In one channel, more input never leaves a plain neuron with fewer spikes. So that neuron's
+        count is the maximum in every step, and its spikes are the pool's.
+        """
+        neuron, first = self.layer.neuron, self.layer.connections[0]
+        source = earlier.get(first.source)
+        if not (type(neuron) is MaxPool and self._counts_spikes and source and source.fuses):
+            return
+        window = neuron.window
+        meets_input = window.dilation == (1, 1) and all(
+            padding < window.kernel[side // 2] for side, padding in enumerate(window.padding)
+        )
+        direct = not first.wiring and not first.delay
+        if meets_input and direct:
+            self.pooled = source
+
+    @property
+    def _counts_spikes(self) -> bool:
+        """Whether the potential is simply the number of spikes that have arrived."""
+        return len(self.synapses) == 1 and self.synapses[0].identity and not self.layer.bias.any()
 
     def currents(self, arriving: Mapping[Synapses, torch.Tensor]) -> Currents:
         totals: list[torch.Tensor | None] = [None] * self.ports
@@ -92,6 +130,8 @@ class Population:
         self, activity: Activity, block: Block, arriving: Mapping[Synapses, torch.Tensor]
     ) -> torch.Tensor:
         """Take in a block of spikes, and return what the layer emits in it."""
+        if activity.follows:
+            return self._scan("plain", activity, block, (None, None), torch.int8)
         if self._can_fuse(block, arriving):
             return self._fused(activity, block, arriving)
         moving = self.currents(arriving)
@@ -114,11 +154,8 @@ class Population:
         """A pool's totals are read many times. Plain spike counts mostly fit in a byte."""
         if not self.network.is_integer:
             return torch.float64
-        first, *others = self.synapses
-        counts = first.identity and not others and not self.layer.bias.any()
-        return narrowest(
-            min(first.peak * len(activity.readout), self.limit) if counts else self.limit
-        )
+        arrivals = self.synapses[0].peak * len(activity.readout)
+        return narrowest(min(arrivals, self.limit) if self._counts_spikes else self.limit)
 
     def _state(self, activity: Activity, rule: str, size: int, more: bool) -> torch.Tensor:
         """A run of one block never touches its state, so it needs no room."""
@@ -132,12 +169,12 @@ class Population:
         shape = (block.steps, activity.samples, *device_shape(self.layer.shape))
         spikes = torch.empty(shape, dtype=torch.int8, device=self.device)
         places, channels = prod(shape[1:-1]), shape[-1]
-        more = block.start + block.steps < len(activity.readout)
-        convolve_and_fire[(cdiv(channels, self.tile) * cdiv(places, FUSED_PLACES),)](
+        several = block.steps < len(activity.readout)
+        tile_places, depth, stages, warps = TUNE[self.tile]
+        convolve_and_fire[(cdiv(channels, self.tile) * cdiv(places, tile_places),)](
             tuple(synapses.operands(each) for synapses, each in arriving.items()),
             self.table,
-            self.table.shape[1],
-            self._state(activity, "plain", places * channels, more),
+            self._state(activity, "plain", places * channels, True) if several else None,
             spikes,
             activity.sums,
             activity.readout,
@@ -147,27 +184,27 @@ class Population:
             channels,
             places,
             block.start,
-            int(more),
-            self.tile,
-            FUSED_PLACES,
             block.steps,
-            TUNE[self.tile][0],
-            num_warps=TUNE[self.tile][2],
-            num_stages=TUNE[self.tile][1],
+            self.tile,
+            tile_places,
+            depth,
+            num_warps=warps,
+            num_stages=stages,
         )
         return spikes
 
     def _scan(
         self, rule: str, activity: Activity, block: Block, moving: Currents, dtype: torch.dtype
     ) -> torch.Tensor:
-        neuron, pools = self.layer.neuron, rule == "maximum"
+        neuron, tracks = self.layer.neuron, rule == "maximum"
+        pools = tracks or activity.follows is not None
         shape = (activity.samples, *device_shape(self.layer.shape if pools else self.current_shape))
         emitted = torch.empty((block.steps * block.fire, *shape), dtype=dtype, device=self.device)
-        table, size = self.limits if pools else self.table, prod(shape)
+        table, size = self.limits if tracks else (activity.follows or self).table, prod(shape)
         more = not block.fire or block.start + block.steps < len(activity.readout)
         neurons = 4096 // table.element_size()
         scan[(cdiv(size, neurons),)](
-            (None, None) if pools else activity.held,
+            (None, None) if tracks else activity.held,
             moving,
             self.window if pools else None,
             table,
@@ -182,13 +219,13 @@ class Population:
             size,
             block.start,
             block.steps,
-            int(block.start > 0 or not (block.charge or pools)),
+            int(block.start > 0 or not (block.charge or tracks)),
             int(more),
             0 if block.charge else len(activity.readout),
             rule,
             len(table),
             prod(neuron.window.kernel) if pools and isinstance(neuron, MaxPool) else 0,
-            block.charge and not pools,
+            block.charge and not tracks,
             neurons,
             # A fused multiply-add would round a floating-point network unlike the other engines.
             enable_fp_fusion=False,

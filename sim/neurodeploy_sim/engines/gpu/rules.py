@@ -9,11 +9,9 @@ import numpy as np
 from ...neurons import Curve, ImbalancedIF, IntegrateAndFire, MaxPool, Neuron, Product, Readout
 from .layout import round_up
 
-Rule = tuple[str, list[Any]]
 
-
-def rule_for(neuron: Neuron) -> Rule | None:
-    """The rule's name, and the rows that follow the biases. None if the kernel has no such rule.
+def rule_for(neuron: Neuron) -> tuple[str | None, list[Any]]:
+    """The rule's name, and the rows that follow the biases. No name means no kernel.
 
     A subclass may change the rule, so only exact types count.
     """
@@ -36,7 +34,7 @@ def rule_for(neuron: Neuron) -> Rule | None:
         return "total", []
     if type(neuron) is Readout:
         return "readout", []
-    return None
+    return None, []
 
 
 def parameter_table(rows: Sequence[Any], channels: int, dtype: type) -> np.ndarray:
@@ -45,7 +43,7 @@ def parameter_table(rows: Sequence[Any], channels: int, dtype: type) -> np.ndarr
     The padding's parameters are zero, which keeps its neurons silent under every rule.
     """
     shape = np.broadcast_shapes((channels, 1, 1), *map(np.shape, rows))
-    table = np.zeros((len(rows), *shape[1:], round_up(channels)), dtype)
+    table: np.ndarray = np.zeros((len(rows), *shape[1:], round_up(channels)), dtype)
     for line, row in zip(table, rows, strict=True):
         line[..., :channels].transpose(2, 0, 1)[...] = row
     return table.reshape(len(rows), -1)

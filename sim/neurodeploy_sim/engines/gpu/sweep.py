@@ -1,18 +1,31 @@
 """One batch's passage through the network: a layer at a time, over a block of steps."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
+import numpy as np
 import torch
+from triton import cdiv
 
 from ...encoding import Drive
 from ...network import Network
 from .. import Request
 from .census import Census
-from .layout import channels_last, device_shape, narrowest, upload
-from .populations import Activity, Block, Population
+from .kernels.images import admit
+from .layout import LANES, channels_last, device_shape, narrowest, upload
+from .populations import Activity, Block, Currents, Population
 from .synapses import Synapses
 
 Trains = dict[str, torch.Tensor]
+IMAGE_BLOCK = 128
+
+
+@dataclass(frozen=True, eq=False)
+class Unquantised(Drive):
+    """A still input whose values are not yet divided by its scale: the device does that."""
+
+    def __getitem__(self, samples: slice | np.ndarray) -> "Unquantised":
+        return Unquantised(self.source, self.values[samples], self.timed)
 
 
 class Sweep:
@@ -32,12 +45,18 @@ class Sweep:
         self.request, self.readout, self.device = request, readout, readout.device
         self.samples = len(drives[0])
         self.drives = [drive for drive in drives if not drive.still]
-        self.images = {name: channels_last(each.transpose(0, 1)) for name, each in images.items()}
-        self.active = readout.new_empty(census.neurons * self.samples)
-        self.totals = readout.new_zeros(
-            len(populations) + self.samples * census.columns, dtype=torch.int64
+        self.active = readout.new_empty(
+            census.neurons * self.samples, dtype=narrowest(request.steps)
         )
-        """Each sample's counts, then each layer's fault."""
+        self.totals = readout.new_zeros(
+            self.samples * census.columns + len(populations) + 1, dtype=torch.int64
+        )
+        """Each sample's counts, then a fault for each layer and one for the inputs."""
+        self.faults = self.totals[self.samples * census.columns :]
+        self.images = {
+            d.source.name: self._admit(d, images[d.source.name]) for d in drives if d.still
+        }
+        self.constant: dict[str, Currents] = {}
         self.counts = {name: self._sum(name) for name in request.counts}
         self.weighted = {name: self._sum(name) for name in request.weighted}
         self.spikes: dict[str, list[torch.Tensor]] = {name: [] for name in request.spikes}
@@ -49,13 +68,30 @@ class Sweep:
         self.last_reader = {each.source: layer for layer, each in network.connections}
 
     def run(self, block_steps: int) -> "Sweep":
-        for name, image in self.images.items():
-            self.census.part(self.active, name).copy_(image[0] != 0)
         steps = self.request.steps
         blocks = [Block(t, min(block_steps, steps - t)) for t in range(0, steps, block_steps)]
         (self._phased if self.network.schedule == "phased" else self._streaming)(blocks)
         self.census.count(self.active, self.totals)
         return self
+
+    def _admit(self, drive: Drive, values: torch.Tensor) -> torch.Tensor:
+        source = drive.source
+        shape = (1, self.samples, *device_shape(source.shape))
+        image = values.new_empty(shape, dtype=self._type(source.name))
+        vectors = image.numel() // LANES
+        admit[(cdiv(vectors, IMAGE_BLOCK),)](
+            values,
+            image,
+            self.census.part(self.active, source.name),
+            self.faults[-1:],
+            float(source.scale) if isinstance(drive, Unquantised) else 1.0,
+            int(source.limit),
+            source.shape[0],
+            source.shape[1] * source.shape[2],
+            vectors,
+            IMAGE_BLOCK,
+        )
+        return image
 
     def _streaming(self, blocks: Sequence[Block]) -> None:
         activities = [self._activity(population) for population in self.populations]
@@ -123,8 +159,14 @@ class Sweep:
             if synapses.connection.source in self.images and not synapses.connection.delay
         }
         sums = self.census.part(self.active, name), self.counts.get(name), self.weighted.get(name)
-        faults = self.totals[-len(self.populations) :]
-        return Activity(self.samples, self.readout, faults, sums, population.currents(still))
+        held, follows = population.currents(still), population.pooled
+        if len(still) == len(population.synapses):
+            self.constant[name] = held
+        if follows and follows.layer.name in self.constant:
+            held = self.constant[follows.layer.name]
+        else:
+            follows = None
+        return Activity(self.samples, self.readout, self.faults, sums, held, follows)
 
     def _type(self, name: str) -> torch.dtype:
         """The type of what an input or a layer emits."""

@@ -67,8 +67,9 @@ class Synapses:
             if outputs % LANES:
                 self.weights = F.pad(self.weights, (0, 0) * 3 + (0, round_up(outputs) - outputs))
             span = self.weights.shape[-1] // LANES
+            gain = 1 << max(conv.exponent, 0)
             layout = (span, span * prod(conv.window.kernel), outputs // conv.groups, inputs)
-            self.geometry = upload(geometry(conv.window, self.seen, *layout, conv.exponent), device)
+            self.geometry = upload(geometry(conv.window, self.seen, *layout, gain), device)
         else:
             self.weights = upload(conv.weight, device).double()
 

@@ -4,19 +4,12 @@ import triton
 import triton.language as tl
 
 from .... import neurons
-from .shared import (
-    Value,
-    add_to,
-    check_range,
-    fire_and_subtract,
-    source_size,
-    tap_grid,
-    window_corner,
-)
+from .shared import Value, add_to, report_fault, source_size, tap_grid, window_corner
 
 INPUT_GAIN = tl.constexpr(neurons.INPUT_GAIN)
 DECAY_UNIT = tl.constexpr(neurons.DECAY_UNIT)
-STATE_LIMIT = tl.constexpr(neurons.STATE_LIMIT)
+BELOW_RANGE = tl.constexpr(-neurons.STATE_LIMIT)
+LOWEST = tl.constexpr(-(1 << 31))
 
 
 @triton.jit
@@ -47,17 +40,18 @@ def _floor_divide(value: Value, divisor: Value) -> Value:
 
 
 @triton.jit
-def _window_maximum(totals: Value, window: Value, TAPS: tl.constexpr) -> Value:
+def _window_maximum(values: Value, window: Value, padding: Value, TAPS: tl.constexpr) -> Value:
     corner, top, left, height, width, channels, kernel_width, down, across = window
-    best = tl.full(corner.shape, -STATE_LIMIT, tl.int32)
-    if totals.dtype.element_ty.is_floating():
+    if values.dtype.element_ty.is_floating():
         best = tl.full(corner.shape, float("-inf"), tl.float64)
+    else:
+        best = tl.full(corner.shape, LOWEST, tl.int32)
     for tap in tl.range(TAPS, loop_unroll_factor=min(TAPS, 9)):
         dy, dx = tap // kernel_width * down, tap % kernel_width * across
         y, x = top + dy, left + dx
         inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
-        total = tl.load(totals + (corner + (dy * width + dx) * channels), inside, 0)
-        best = tl.maximum(best, tl.where(inside, total.to(best.dtype), -STATE_LIMIT))
+        value = tl.load(values + (corner + (dy * width + dx) * channels), inside, 0)
+        best = tl.maximum(best, tl.where(inside, value.to(best.dtype), padding))
     return best
 
 
@@ -101,17 +95,15 @@ def scan(
 
     `held` and `moving` give each port's current: the same in all steps, and step by step. `table`
     has `ROWS` rows of `period` parameters, as `rules.py` lists them. `state` has three rows.
-    `sums` are those of non-zero spikes, of spikes, and of spikes times `readout`.
+    `sums` are those of non-zero spikes, of spikes, and of spikes times `readout`. With `TAPS`, a
+    neuron's input is the greatest in its window.
     """
     index = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     live = index < size
-    row = ()
-    for each in tl.static_range(ROWS):
+    row = (tl.load(table + index % period),)  # type: tuple[Value, ...]
+    for each in tl.static_range(1, ROWS):
         row = row + (tl.load(table + tl.cast(period, tl.int64) * each + index % period),)  # noqa: RUF005
-    steady = _steady_current(row[0], held[0], index, live)
-    if RULE == "product":
-        steady_factor = _steady_current(row[1], held[1], index, live)
-    if RULE == "maximum":
+    if TAPS:
         height, width, channels = source_size(geometry)
         sample, top, left = window_corner(geometry, index // channels)
         corner = ((sample * height + top) * width + left) * channels + index % channels
@@ -120,6 +112,12 @@ def scan(
         window = corner, top, left, height, width, channels, kernel_width, down, across
         samples = size // (tl.load(geometry + 3) * tl.load(geometry + 4) * channels)
         stride = samples * height * width * channels
+    if TAPS and RULE == "plain":
+        steady = row[0] + _window_maximum(held[0], window, LOWEST, TAPS)
+    else:
+        steady = _steady_current(row[0], held[0], index, live)
+    if RULE == "product":
+        steady_factor = _steady_current(row[1], held[1], index, live)
 
     saved = state + index
     potential = tl.load(saved, live & (resume > 0), 0)
@@ -154,7 +152,9 @@ def scan(
         if emitted is not None:
             high, low = tl.maximum(high, potential), tl.minimum(low, potential)
             if RULE == "plain":
-                spike, potential = fire_and_subtract(potential, row[1])
+                # In units of input current. With no leak, the reset need not wait a step.
+                spike = potential > row[1]
+                potential = tl.where(spike, potential - row[1], potential)
             elif RULE == "leaky":
                 spike = (potential > threshold * INPUT_GAIN) & (extra == 0)
                 sent = spike.to(sent.dtype)
@@ -177,7 +177,7 @@ def scan(
                     target = _floor_shift(potential * extra, row[2])
                     target = _floor_shift(target * _floor_divide(row[4], elapsed) + row[5], row[3])
                 else:
-                    target = _window_maximum(moving[0] + step * stride, window, TAPS)
+                    target = _window_maximum(moving[0] + step * stride, window, BELOW_RANGE, TAPS)
                 spike = tl.minimum(tl.maximum(target - sent, row[ROWS - 2]), row[ROWS - 1])
                 spike = spike.to(tl.int32)
                 sent += spike
@@ -195,6 +195,4 @@ def scan(
         add_to(sums[1], index, count, live, start)
         add_to(sums[2], index, weighted, live, start)
         if faults is not None:
-            check_range(
-                faults + layer, tl.where(live, high, 0), tl.where(live, low, 0), limit, start
-            )
+            report_fault(faults + layer, live & ((high >= limit) | (low <= -limit)), start)

@@ -37,13 +37,6 @@ def tap_grid(geometry: Value) -> Value:
 
 
 @triton.jit
-def fire_and_subtract(potential: Value, threshold: Value) -> Value:
-    """Plain integrate-and-fire, in units of input current. With no leak the reset need not wait."""
-    fired = potential > threshold
-    return fired, tl.where(fired, potential - threshold, potential)
-
-
-@triton.jit
 def add_to(sums: Value, index: Value, value: Value, live: Value, start: Value) -> None:
     """Add a block's share to a sum over steps. The first block overwrites, which saves a fill."""
     if sums is not None:
@@ -51,6 +44,6 @@ def add_to(sums: Value, index: Value, value: Value, live: Value, start: Value) -
 
 
 @triton.jit
-def check_range(fault: Value, high: Value, low: Value, limit: Value, start: Value) -> None:
-    outside = tl.max(((high >= limit) | (low <= -limit)).to(tl.int32))
-    tl.atomic_max(fault, -start.to(tl.int64) + NEVER, outside > 0, sem="relaxed")
+def report_fault(fault: Value, outside: Value, start: Value) -> None:
+    found = tl.max(outside.to(tl.int32)) > 0
+    tl.atomic_max(fault, -start.to(tl.int64) + NEVER, found, sem="relaxed")
