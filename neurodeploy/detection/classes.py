@@ -1,0 +1,95 @@
+"""Class names, and matching a data set's to a model's."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.files import PathLike
+
+from ..data.labels import read_lines
+
+Names = PathLike | Sequence[str] | None
+
+_VOC_TO_COCO = {
+    "aeroplane": "airplane",
+    "motorbike": "motorcycle",
+    "sofa": "couch",
+    "tvmonitor": "tv",
+}
+
+
+def _key(name: str) -> str:
+    plain = re.sub(r"[\s_-]", "", name.casefold())
+    return _VOC_TO_COCO.get(plain, plain)
+
+
+def read_names(path: Path) -> list[str]:
+    """Names, one a line, or the `names` of a YOLO data set's YAML file."""
+    if not path.is_file():
+        raise NeuroDeployError(f"There is no file of class names {path}.")
+    lines = read_lines(path)
+    if path.suffix.lower() not in (".yaml", ".yml"):
+        return [line.strip() for line in lines]
+    try:
+        # This loader leaves every value as text, so a class called "no" stays one.
+        content = yaml.load("\n".join(lines), yaml.BaseLoader)
+        names = content.get("names", []) if isinstance(content, dict) else []
+        if isinstance(names, dict):
+            return [str(names[str(number)]) for number in range(len(names))]
+    except (yaml.YAMLError, KeyError) as error:
+        raise NeuroDeployError(f"{path} has no valid list of names: {error}") from None
+    return list(map(str, names)) if isinstance(names, list) else []
+
+
+def model_classes(stated: Names, model: Any, count: int) -> list[str] | None:
+    """The stated names, or those of the one .names file beside the model that has `count`."""
+    if stated is None:
+        beside = Path(model).parent.glob("*.names") if isinstance(model, str | os.PathLike) else ()
+        fitting = {tuple(names) for names in map(read_names, beside) if len(names) == count}
+        return list(fitting.pop()) if len(fitting) == 1 else None
+    names = read_names(Path(stated)) if isinstance(stated, str | os.PathLike) else list(stated)
+    if len(names) != count:
+        raise NeuroDeployError(f"There are {len(names)} class names, but the model has {count}.")
+    return names
+
+
+def backgrounds(names: Sequence[str] | None) -> list[int]:
+    return [number for number, name in enumerate(names or ()) if _key(name) == "background"]
+
+
+def match_classes(
+    labels: Iterable[str | int], in_data: list[str] | None, in_model: list[str] | None, count: int
+) -> tuple[dict[str | int, int], list[str], list[str]]:
+    """The model's class for each label, the model's class names, and the names that it lacks.
+
+    A model without names is taken to have the data's classes, if they are as many.
+    """
+    used = set(labels)
+    numbers = {label for label in used if isinstance(label, int)}
+    if numbers and max(numbers) >= (known := len(in_data) if in_data else count):
+        raise NeuroDeployError(
+            f"An annotation has class {max(numbers)}, but classes run from 0 to {known - 1}."
+        )
+    if numbers and not in_data:
+        return {n: n for n in numbers}, in_model or list(map(str, range(count))), []
+    named = {x: in_data[x] if isinstance(x, int) and in_data else str(x) for x in used}
+    in_model = in_model or in_data or sorted(set(named.values()))
+    if len(in_model) != count:
+        raise NeuroDeployError(
+            f"The data has {len(in_model)} classes and the model {count}. List the model's classes "
+            "in order, one a line, in a file, and pass that as --classes."
+        )
+    places = {_key(name): place for place, name in enumerate(in_model)}
+    matched = {label: places[_key(name)] for label, name in named.items() if _key(name) in places}
+    lacking = sorted({name for label, name in named.items() if label not in matched})
+    if not matched:
+        raise NeuroDeployError(
+            f"The model knows none of the data's classes ({', '.join(lacking[:5])}). "
+            "Check --classes."
+        )
+    return matched, in_model, lacking

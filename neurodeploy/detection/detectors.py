@@ -1,0 +1,75 @@
+"""A detector and its spiking network, run side by side on image files."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.network import Network
+
+from ..analysis.decisions import output_shapes
+from ..analysis.reference import open_reference
+from ..ann.source import SourceModel
+from ..backends import Simulator
+from ..cluster import map_batches
+from ..data.chunks import Chunk, chunks
+from ..data.dataset import ImageFolder, open_data
+from .annotations import images_within
+from .boxes import Boxes, decode, is_detector
+from .classes import Names, backgrounds, model_classes
+
+CONFIDENCE = 0.25
+"""The score from which a box counts as a detection."""
+OVERLAP = 0.45
+"""The intersection over union above which the lesser of two boxes is suppressed."""
+
+
+def open_images(images: Any, snn: Network) -> ImageFolder:
+    """`images` is a path, or what `open_data` made of one."""
+    if isinstance(images, str | Path):
+        images = open_data(images_within(Path(images)), snn)
+    if not isinstance(images, ImageFolder):
+        raise NeuroDeployError("Detection needs image files. Pass an image or a folder of them.")
+    if images.preprocessing.crop:
+        raise NeuroDeployError("Detection needs whole images. Convert the model without --crop.")
+    return images
+
+
+@dataclass(frozen=True)
+class Detectors:
+    """Finds boxes with the source model, and with the spiking network at each of `steps`."""
+
+    source: SourceModel
+    simulator: Simulator
+    steps: list[int]
+    classes: int
+    names: list[str] | None
+    confidence: float
+
+    @classmethod
+    def open(
+        cls, model: Any, simulator: Simulator, steps: list[int], names: Names, confidence: float
+    ) -> "Detectors":
+        shapes = output_shapes(simulator.network.tail)
+        if not is_detector(shapes):
+            raise NeuroDeployError(
+                f"The model's outputs have the shapes {shapes}, but a detector's are boxes of "
+                "(n, 4) and scores of (n, classes)."
+            )
+        classes = shapes[1][1] if shapes[0][1] == 4 else shapes[0][1]
+        known = model_classes(names, model, classes)
+        source = open_reference(model, simulator.network)
+        return cls(source, simulator, steps, classes, known, confidence)
+
+    def _detect(self, chunk: Chunk) -> list[tuple[Boxes, ...]]:
+        outputs = [self.source.run(chunk.inputs)]
+        outputs += [list(replace(self.simulator, steps=n).run(chunk).outputs) for n in self.steps]
+        found = (decode(x, self.confidence, OVERLAP, backgrounds(self.names)) for x in outputs)
+        return list(zip(*found, strict=True))
+
+    def detect(self, images: ImageFolder, scheduler: Any = None) -> Iterator[tuple[Boxes, ...]]:
+        """For each image, the source model's boxes and then the spiking network's."""
+        pieces = chunks(self.simulator.network, images)
+        for found in map_batches(Detectors._detect, self, pieces, scheduler):
+            yield from found

@@ -1,0 +1,85 @@
+"""Draws a detector's boxes beside those of its spiking network."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from neurodeploy_sim.files import PathLike, refuse_existing, staged
+from neurodeploy_sim.network import Network
+from neurodeploy_sim.simulation import request_for
+
+from ..backends import Backend, Simulator
+from ..data.images import open_image
+from ..tables import Cell, Column, Table, printable
+from .boxes import Boxes
+from .classes import Names
+from .detectors import CONFIDENCE, Detectors, open_images
+
+_GOLDEN_ANGLE = 137.5
+"""Hues this far apart stay distinct for any number of classes."""
+
+
+def _pixels(boxes: Boxes, image: Image.Image) -> list[list[float]]:
+    return (boxes.corners.clip(0, 1).astype(float) * (image.size * 2)).tolist()
+
+
+def _panel(image: Image.Image, title: str, boxes: Boxes, names: Sequence[str]) -> Image.Image:
+    size = max(12, max(image.size) // 36)
+    font, bar = ImageFont.load_default(size), size * 3 // 2
+    panel = Image.new("RGB", (image.width, image.height + bar), "white")
+    panel.paste(image.convert("RGB"), (0, bar))
+    pen = ImageDraw.Draw(panel)
+    pen.text((size // 4, bar // 2), title, "black", font, anchor="lm")
+    worst_first = list(zip(_pixels(boxes, image), boxes.classes, boxes.scores, strict=True))[::-1]
+    for corners, label, score in worst_first:
+        (left, right), (top, bottom) = sorted(corners[::2]), sorted(corners[1::2])
+        colour = f"hsl({label * _GOLDEN_ANGLE % 360:.0f}, 90%, 65%)"
+        pen.rectangle((left, top + bar, right, bottom + bar), outline=colour, width=size // 6)
+        text, corner = f"{printable(names[label])} {score:.2f}", (left + 2, top + bar)
+        x0, y0, x1, y1 = pen.textbbox(corner, text, font)
+        pen.rectangle((x0 - 2, min(y0, corner[1]), x1 + 2, y1 + 2), fill=colour)
+        pen.text(corner, text, "black", font)
+    return panel
+
+
+def side_by_side(image: Image.Image, found: dict[str, Boxes], names: Sequence[str]) -> Image.Image:
+    """The image once for each title in `found`, with its boxes."""
+    panels = [np.asarray(_panel(image, title, boxes, names)) for title, boxes in found.items()]
+    gap = np.full((len(panels[0]), 6, 3), 255, np.uint8)
+    return Image.fromarray(np.hstack([part for panel in panels for part in (gap, panel)][1:]))
+
+
+def predict(
+    model: Any,
+    snn: Network,
+    images: Any,
+    out: PathLike,
+    classes: Names = None,
+    confidence: float = CONFIDENCE,
+    steps: int | None = None,
+    backend: Backend = "auto",
+    threads: int | None = None,
+    overwrite: bool = False,
+) -> Table:
+    """Write a picture for each image into the folder `out`, and list the boxes in pixels."""
+    refuse_existing(out, overwrite)
+    simulator = Simulator(snn, backend, threads)
+    steps = request_for(snn, snn.steps if steps is None else steps).steps
+    folder = open_images(images, snn)
+    detectors = Detectors.open(model, simulator, [steps], classes, confidence)
+    names = detectors.names or list(map(str, range(detectors.classes)))
+    rows: list[list[Cell]] = []
+    with staged(out, overwrite) as fresh:
+        results = zip(folder.paths, folder.names, detectors.detect(folder), strict=True)
+        for path, name, (ann, spiking) in results:
+            image, picture = open_image(path), fresh / f"{name}.png"
+            picture.parent.mkdir(parents=True, exist_ok=True)
+            side_by_side(image, {"ANN": ann, f"SNN, {steps} steps": spiking}, names).save(picture)
+            for network, boxes in (("ANN", ann), ("SNN", spiking)):
+                listed = zip(boxes.classes, boxes.scores, _pixels(boxes, image), strict=True)
+                rows += [[name, network, names[n], float(score), *at] for n, score, at in listed]
+    columns = [Column("Image"), Column("Network"), Column("Class"), Column("Score", ".2f")]
+    columns += [Column(side, ".0f") for side in ("Left", "Top", "Right", "Bottom")]
+    return Table(f"Boxes that score {confidence:g} or more", columns, rows, [f"Drawn in {out}."])
