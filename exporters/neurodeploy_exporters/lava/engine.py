@@ -1,0 +1,144 @@
+"""Runs a network's bundle in Lava's environment, as a child process."""
+
+import contextlib
+import json
+import os
+import subprocess
+import tempfile
+import threading
+import weakref
+from collections.abc import Sequence
+from math import prod
+from pathlib import Path
+
+import numpy as np
+
+from neurodeploy_sim.encoding import Drive
+from neurodeploy_sim.engines import Request, Trace
+from neurodeploy_sim.engines.reference import tally
+from neurodeploy_sim.errors import NeuroDeployError, RangeError
+from neurodeploy_sim.files import PathLike
+from neurodeploy_sim.network import Network
+
+from .bundle import PROGRAM, write_program
+from .environment import LAVA, lava_python
+from .spiking_network.plan import Plan
+
+BATCH_BYTES = 1 << 28
+MAX_BATCH = 32
+IDLE_SECONDS = 10
+"""Lava's processes hold much memory, so they end when no batch follows."""
+STOP_SECONDS = 10
+
+
+class LavaEngine:
+    """Lava starts with the first batch, and again only if the number of steps changes."""
+
+    def __init__(self, network: Network, python: PathLike | None = None) -> None:
+        Plan(network)  # Refuses what Lava cannot run, before anything is installed.
+        self.network, self.python = network, lava_python(python)
+        spikes = network.steps * sum(prod(layer.shape) for layer in network.layers)
+        self.batch_size = min(max(BATCH_BYTES // spikes, 1), MAX_BATCH)
+        self._worker = _Worker(network, self.python)
+        weakref.finalize(self, self._worker.stop)
+
+    def run(self, drives: Sequence[Drive], request: Request) -> Trace:
+        with self._worker.lock:
+            trains = self._worker.run(drives, request.steps)
+            emissions = (
+                (layer, step, np.array(train[:, step]))
+                for layer, train in zip(self.network.layers, trains, strict=True)
+                for step in range(request.steps)
+            )
+            return tally(self.network, drives, request, emissions)
+
+    def close(self) -> None:
+        """End Lava's processes now. A later batch starts them again."""
+        self._worker.stop()
+
+
+class _Worker:
+    def __init__(self, network: Network, python: Path) -> None:
+        self.network, self.python = network, python
+        self.lock = threading.RLock()
+        self.steps: int | None = None
+        self.idle: threading.Timer | None = None
+        self.cleanup = contextlib.ExitStack()
+        self.owner = os.getpid()
+
+    def run(self, drives: Sequence[Drive], steps: int) -> list[np.ndarray]:
+        if self.idle:
+            self.idle.cancel()
+        try:
+            if steps != self.steps:
+                self.stop()
+                self._start(steps)
+            for index, drive in enumerate(drives):
+                np.save(self.folder / f"input{index}.npy", drive.values)
+            self._ask([drive.timed for drive in drives])
+        except BaseException:
+            self.stop()
+            raise
+        self.idle = threading.Timer(IDLE_SECONDS, self.stop)
+        self.idle.daemon = True
+        self.idle.start()
+        layers = range(len(self.network.layers))
+        return [np.load(self.folder / f"layer{index}.npy", mmap_mode="r") for index in layers]
+
+    def stop(self) -> None:
+        if os.getpid() != self.owner:  # A forked copy must leave its parent's Lava alone.
+            return
+        with self.lock:
+            if self.idle:
+                self.idle.cancel()
+            self.steps = None
+            self.cleanup.close()
+
+    def _start(self, steps: int) -> None:
+        scratch = tempfile.TemporaryDirectory(prefix="neurodeploy-lava-")
+        self.folder = Path(self.cleanup.enter_context(scratch))
+        write_program(self.network, self.folder)
+        with (self.folder / "log").open("w") as log:
+            self.child = subprocess.Popen(
+                [self.python, "-E", "-m", f"{PROGRAM}.serve", str(steps), self.folder],
+                cwd=self.folder,
+                env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                bufsize=0,
+                start_new_session=True,  # Ctrl-C reaches us, and we end Lava in order.
+            )
+        self.cleanup.callback(self._end_child)
+        self.steps = steps
+
+    def _ask(self, timed: list[bool]) -> None:
+        assert self.child.stdin and self.child.stdout
+        with contextlib.suppress(BrokenPipeError):  # The reply or the log says why.
+            self.child.stdin.write(f"{json.dumps(timed)}\n".encode())
+        line = self.child.stdout.readline()
+        if not line.startswith(b"{"):
+            raise self._crash()
+        reply = json.loads(line)
+        if "range" in reply:
+            raise RangeError(reply["range"])
+        if "error" in reply:
+            raise NeuroDeployError(reply["error"])
+
+    def _crash(self) -> NeuroDeployError:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.child.wait(STOP_SECONDS)
+        lines = (self.folder / "log").read_text(errors="replace").strip().splitlines()
+        failed = self.child.returncode == 1 and lines
+        cause = lines[-1] if failed else f"it ended with status {self.child.returncode}"
+        if "No module named" in cause:
+            cause += f". Install {LAVA} there, or let NeuroDeploy set Lava up"
+        return NeuroDeployError(f"Lava failed under {self.python}: {cause}.")
+
+    def _end_child(self) -> None:
+        """Lava's own processes follow their parent, however it ends."""
+        with self.child:
+            self.child.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.child.wait(STOP_SECONDS)
+            self.child.kill()

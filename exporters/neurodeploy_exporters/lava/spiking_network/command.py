@@ -1,0 +1,95 @@
+"""Runs this spiking network in Lava. Without inputs, it checks itself against recorded spikes."""
+
+import argparse
+import signal
+import sys
+from collections import Counter
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+
+from neurodeploy_sim.files import refuse_existing, staged
+from neurodeploy_sim.simulation import drive_batches, request_for, steps_for
+
+from .host import model_output
+from .on_lava.process import chip_is_present
+from .on_lava.session import Session
+from .plan import Plan
+from .storage import BUNDLE, RECORDED, read_network
+
+BATCH = 16
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("inputs", nargs="*", type=Path, help=".npy files, one for each input of the source model")
+    add("--out", type=Path, default=Path("outputs.npz"), help="where their outputs go")
+    add("--overwrite", action="store_true", help="replace that file if it exists")
+    add("--cpu", action="store_true", help="simulate, even where a chip is present")
+    add("--as-on-chip", action="store_true", help="simulate the chip's slightly leaky neurons")
+    add("--stock-models", action="store_true", help="take Lava's own, slower CPU models")
+    return parser.parse_args()
+
+
+def announce(plan: Plan, record: list[str], options: argparse.Namespace) -> Session:
+    on_chip = chip_is_present() and not (options.cpu or options.as_on_chip)
+    session = Session(plan, record, on_chip, options.as_on_chip, options.stock_models)
+    circuit = session.process.circuit
+    kinds = Counter(type(process).__name__ for process in circuit.processes)
+    where = "Loihi 2" if on_chip else "the CPU, simulating Loihi 2 in fixed point"
+    print(f"Running on {where} ({type(session.config).__name__}).")
+    print("Processes:", ", ".join(f"{count} {kind}" for kind, count in sorted(kinds.items())))
+    print("No known hardware model:", *circuit.unproven or ["none"], sep="\n  ", flush=True)
+    return session
+
+
+def check(options: argparse.Namespace) -> bool:
+    network = read_network()
+    with np.load(BUNDLE / RECORDED) as file:
+        recorded = dict(file)
+    inputs = tuple(recorded[f"input{index}"] for index in range(len(network.inputs)))
+    [drives] = drive_batches(network, inputs, len(inputs[0]))
+    plan = Plan(network, steps_for(network, drives, None))
+    with announce(plan, [layer.name for layer in network.layers], options) as session:
+        trains = session.run(drives)
+    matches = True
+    for index, layer in enumerate(network.layers):
+        expected = recorded[f"layer{index}"]
+        if wrong := np.count_nonzero(trains[layer.name] != expected):
+            print(f"Layer {layer.name!r} differs in {wrong:,} of {expected.size:,} values.")
+            matches = False
+    if matches:
+        counts = f"{len(network.layers)} layers, {plan.steps} steps, {len(inputs[0])} samples"
+        print(f"Every spike matches the recording: {counts}.")
+    return matches
+
+
+def infer(options: argparse.Namespace) -> None:
+    refuse_existing(options.out, options.overwrite)
+    network = read_network()
+    inputs = tuple(np.load(path) for path in options.inputs)
+    batches = list(drive_batches(network, inputs, BATCH))
+    plan = Plan(network, request_for(network, steps_for(network, batches[0], None)).steps)
+    with announce(plan, list(network.tail.inputs), options) as session:
+        results = [model_output(plan, session.run(drives)) for drives in batches]
+    columns = zip(*(each if isinstance(each, tuple) else (each,) for each in results), strict=True)
+    with staged(options.out, options.overwrite) as fresh, fresh.open("wb") as file:
+        np.savez(file, *map(np.concatenate, columns))
+    print(f"Wrote the model's outputs, in order, to {options.out}.")
+
+
+def main() -> int:
+    options = parse()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        if not options.inputs:
+            return 0 if check(options) else 1
+        infer(options)
+    except KeyboardInterrupt:
+        return 130
+    except (BadZipFile, OSError, ValueError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+    return 0

@@ -1,0 +1,59 @@
+"""The host's part: quantising the input, the first layer, and the read-out."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from neurodeploy_sim.encoding import Drive
+from neurodeploy_sim.errors import RangeError
+from neurodeploy_sim.network import Layer
+from neurodeploy_sim.neurons import STATE_LIMIT
+from neurodeploy_sim.simulation import decode
+from neurodeploy_sim.synapses import Connection
+
+from .plan import Plan, Sender
+
+
+def feeder(plan: Plan, sample: Sequence[Drive]) -> Callable[[int], dict[Sender, np.ndarray]]:
+    """What the network's inputs get in each step of one sample, in Lava's layout."""
+    drives = {drive.source.name: drive for drive in sample}
+    spiking = {link.sender for link in plan.links}.intersection(drives)
+    computed: dict[Connection, np.ndarray] = {}
+
+    def current(connection: Connection, step: int) -> np.ndarray:
+        drive, step = drives[connection.source], step - connection.delay
+        if not (drive.still and connection in computed):
+            computed[connection] = connection.apply(drive.block(max(step, 0), max(step, 0) + 1)[0])
+        return computed[connection][0] * (step >= 0)
+
+    def feed(step: int) -> dict[Sender, np.ndarray]:
+        values: dict[Sender, np.ndarray] = {}
+        for name in spiking:
+            values[name] = drives[name].block(step, step + 1)[0, 0]
+        for sender, connections in plan.host_connections.items():
+            values[sender] = np.sum([current(each, step) for each in connections], axis=0)
+            if np.abs(values[sender]).max() >= STATE_LIMIT:
+                raise RangeError(sender[0])
+        return {sender: each.T.astype(np.int32) for sender, each in values.items()}
+
+    return feed
+
+
+def emitted(plan: Plan, layer: Layer, received: np.ndarray) -> np.ndarray:
+    """One step of a layer's output port as (channels, height, width), with a read-out's bias."""
+    values = received.reshape(layer.shape[::-1]).T
+    if layer.spiking:
+        return values
+    values = values.astype(np.int64) + layer.bias[0]
+    if np.abs(values).max() >= plan.network.state_limit:
+        raise RangeError(layer.name)
+    return values
+
+
+def model_output(plan: Plan, trains: dict[str, np.ndarray]) -> Any:
+    """The source model's outputs, from trains of shape (samples, steps, ...)."""
+    weights = plan.network.readout_weights(plan.steps)
+    names = plan.network.tail.inputs
+    weighted = {name: np.tensordot(weights, trains[name], (0, 1)) for name in names}
+    return decode(plan.network, weighted, weights)

@@ -1,0 +1,60 @@
+"""The host's end of all ports in one process, where Lava's Injector and Extractor take one each."""
+
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+from lava.magma.core.decorator import implements, requires
+from lava.magma.core.model.py.model import PyLoihiProcessModel
+from lava.magma.core.model.py.ports import PyInPort, PyOutPort
+from lava.magma.core.model.py.type import LavaPyType
+from lava.magma.core.process.ports.ports import InPort, OutPort
+from lava.magma.core.process.process import AbstractProcess
+from lava.magma.core.resources import CPU
+from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
+
+from .process import name_members
+
+
+class Bridge(AbstractProcess):
+    """In each step it says that it is ready, takes the inputs from `pipe`, and returns outputs."""
+
+    def __init__(self, pipe: Connection, inputs: list[InPort], outputs: list[OutPort]) -> None:
+        super().__init__(pipe=pipe, inputs=len(inputs), outputs=len(outputs))
+        senders = [OutPort(port.shape) for port in inputs]
+        receivers = [InPort(port.shape) for port in outputs]
+        name_members(self, "sender", senders)
+        name_members(self, "receiver", receivers)
+        for source, target in zip(senders + outputs, inputs + receivers, strict=True):
+            source.connect(target)
+
+
+@implements(proc=Bridge, protocol=LoihiProtocol)
+@requires(CPU)
+class BridgeModel(PyLoihiProcessModel):
+    def __init__(self, proc_params: Any) -> None:
+        super().__init__(proc_params)
+        self.pipe = proc_params["pipe"]
+
+    def run_spk(self) -> None:
+        message = None
+        if self.pipe:
+            self.pipe.send(None)
+            message = self.pipe.recv()
+        if message is None:  # The host has finished. Lava can only stop between steps.
+            self.pipe, message = None, ([None] * self.proc_params["inputs"], {})
+        values, wanted = message
+        for index, value in enumerate(values):
+            port = getattr(self, f"sender{index}")
+            port.send(np.zeros(port.shape, np.int32) if value is None else value)
+        outputs = range(self.proc_params["outputs"])
+        received = [getattr(self, f"receiver{index}").recv() for index in outputs]
+        if self.pipe:
+            self.pipe.send({index: received[index].astype(kind) for index, kind in wanted.items()})
+
+
+def model_for(bridge: Bridge) -> type:
+    """Lava wants each port declared on the model's class."""
+    ports = {port.name: LavaPyType(PyOutPort.VEC_DENSE, np.int32) for port in bridge.out_ports}
+    ports |= {port.name: LavaPyType(PyInPort.VEC_DENSE, np.int32) for port in bridge.in_ports}
+    return type("BridgeModelWithPorts", (BridgeModel,), ports)

@@ -1,0 +1,113 @@
+"""CPU models for stock processes: equal to Lava's own, but quicker or safe from its faults."""
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+from lava.magma.core.model.py.type import LavaPyType
+from lava.proc.conv.models import PyConvModelFixed
+from lava.proc.lif.models import PyLifResetModelBitAcc
+from lava.proc.sparse.models import PyDelaySparseModelBitAcc, PySparseModelBitAcc
+
+from neurodeploy_sim.errors import RangeError
+from neurodeploy_sim.neurons import DECAY_UNIT, INPUT_GAIN, STATE_LIMIT
+from neurodeploy_sim.window import Window
+
+from ..plan import HOLD
+
+EXACT_IN_FLOAT32 = 1 << 24
+
+
+class CheckedLif(PyLifResetModelBitAcc):
+    """Lava's LIF, which would wrap `u` and saturate `v` without a word, with a range check."""
+
+    def subthr_dynamics(self, activation_in: np.ndarray) -> None:
+        timer = self.proc_params["timer"]
+        step = timer.step(self.time_step)
+        if step is not None:
+            in_v = self.du == DECAY_UNIT - 1
+            kept, decay = (self.v, self.dv) if in_v else (self.u, self.du + self.ds_offset)
+            if decay:
+                kept = np.trunc(kept * (1 - decay / DECAY_UNIT))
+            current = activation_in.astype(np.int64) * INPUT_GAIN
+            potential = kept + current + (INPUT_GAIN * HOLD if step < timer.intake else 0)
+            wraps = in_v and np.abs(current).max() >= STATE_LIMIT
+            if wraps or np.abs(potential).max() >= timer.limit:
+                raise RangeError(timer.layer)
+        super().subthr_dynamics(activation_in)
+
+
+class FastConv(PyConvModelFixed):
+    """Uses matrix products, and neither keeps its geometry in 8 bits nor wraps its sum at 24."""
+
+    kernel_size: np.ndarray = LavaPyType(np.ndarray, np.int32)
+    stride: np.ndarray = LavaPyType(np.ndarray, np.int32)
+    padding: np.ndarray = LavaPyType(np.ndarray, np.int32)
+    dilation: np.ndarray = LavaPyType(np.ndarray, np.int32)
+    groups: np.ndarray = LavaPyType(np.ndarray, np.int32)
+    a_buf: np.ndarray
+    taps: np.ndarray | None = None
+
+    def run_spk(self) -> None:
+        self.a_out.send(self.a_buf)
+        spikes = _receive(self)
+        self.a_buf = self.convolve(spikes) if spikes.any() else np.zeros_like(self.a_buf)
+
+    def convolve(self, spikes: np.ndarray) -> np.ndarray:
+        groups = int(self.groups[0])
+        if self.taps is None:
+            flipped = self.weight[:, ::-1, ::-1].astype(np.float64)
+            grouped = flipped.reshape(groups, len(flipped) // groups, -1, flipped.shape[-1])
+            self.worst = np.abs(grouped).sum(axis=(2, 3)).max()
+            self.taps = np.ascontiguousarray(grouped.transpose(2, 0, 3, 1), np.float32)
+            sizes = (self.kernel_size, self.stride, self.padding.repeat(2), self.dilation)
+            self.window = Window(*(tuple(each.tolist()) for each in sizes))
+        exact = self.worst * np.abs(spikes).max() < EXACT_IN_FLOAT32
+        margins = [*((each, each) for each in self.padding), (0, 0)]
+        padded = np.pad(spikes.astype(np.float32 if exact else np.float64), margins)
+        total = 0
+        for weight, view in zip(
+            self.taps, self.window.taps(padded.transpose(2, 0, 1)), strict=True
+        ):
+            seen = view.transpose(1, 2, 0)
+            if weight.shape[1:] == (1, 1):
+                total += seen * weight.ravel()
+            else:
+                seen = seen.reshape(-1, groups, weight.shape[1]).swapaxes(0, 1)
+                total += (seen @ weight).swapaxes(0, 1)
+        return np.reshape(total, self.a_buf.shape).astype(np.int32)
+
+
+def _receive(model: Any) -> np.ndarray:
+    spikes = model.s_in.recv()
+    return spikes if model.num_message_bits.item() else spikes.astype(bool)
+
+
+def _sparse_current(model: Any) -> np.ndarray:
+    """For even weights within 9 bits, which Lava's clipping and rounding leave alone."""
+    spikes, exponent = _receive(model), model.proc_params["weight_exp"]
+    if not spikes.any():
+        return np.zeros(model.a_out.shape, np.int32)
+    total = model.weights @ spikes.astype(np.int32)
+    return total << exponent if exponent > 0 else total >> -exponent
+
+
+class FastSparse(PySparseModelBitAcc):
+    a_buff: np.ndarray
+
+    def run_spk(self) -> None:
+        self.a_out.send(self.a_buff)
+        self.a_buff = _sparse_current(self)
+
+
+class FastDelaySparse(PyDelaySparseModelBitAcc):
+    """For one delay on all synapses, of any length. Lava's rebuilds its matrix in every step."""
+
+    def __init__(self, proc_params: Any) -> None:
+        super().__init__(proc_params)
+        self.under_way: deque[np.ndarray] = deque()
+
+    def run_spk(self) -> None:
+        due = len(self.under_way) > self.proc_params["max_delay"]
+        self.a_out.send(self.under_way.popleft() if due else np.zeros(self.a_out.shape, np.int32))
+        self.under_way.append(_sparse_current(self))

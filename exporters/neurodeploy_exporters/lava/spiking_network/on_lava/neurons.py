@@ -1,0 +1,69 @@
+"""One process for every neuron that Lava lacks. The rules themselves are in core/neurons.py."""
+
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+from lava.magma.core.decorator import implements, requires
+from lava.magma.core.model.py.model import PyLoihiProcessModel
+from lava.magma.core.model.py.ports import PyInPort, PyOutPort
+from lava.magma.core.model.py.type import LavaPyType
+from lava.magma.core.process.ports.ports import InPort, OutPort
+from lava.magma.core.process.process import AbstractProcess
+from lava.magma.core.resources import CPU
+from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
+
+from neurodeploy_sim.errors import RangeError
+from neurodeploy_sim.network import Layer
+from neurodeploy_sim.window import Shape
+
+from ..plan import Timer
+
+
+class Neurons(AbstractProcess):
+    """A layer with its bias. It is silent outside its window, and starts each one at rest."""
+
+    def __init__(self, layer: Layer, current_shape: Shape, timer: Timer) -> None:
+        super().__init__(layer=layer, current_shape=current_shape, timer=timer)
+        self.a_in = InPort(current_shape[::-1])
+        self.factor_in = InPort(current_shape[::-1])
+        self.s_out = OutPort(layer.shape[::-1])
+
+
+@implements(proc=Neurons, protocol=LoihiProtocol)
+@requires(CPU)
+class NeuronsModel(PyLoihiProcessModel):
+    a_in: PyInPort = LavaPyType(PyInPort.VEC_DENSE, np.int32)
+    factor_in: PyInPort = LavaPyType(PyInPort.VEC_DENSE, np.int32)
+    s_out: PyOutPort = LavaPyType(PyOutPort.VEC_DENSE, np.int32)
+
+    def __init__(self, proc_params: Any) -> None:
+        super().__init__(proc_params)
+        self.layer, self.timer = proc_params["layer"], proc_params["timer"]
+        neuron = self.layer.neuron
+        values = {each.name: getattr(neuron, each.name) for each in fields(neuron)}
+        # NumPy 1 keeps an int32 array times an int64 number in 32 bits.
+        wide = {k: v.astype(np.int64) for k, v in values.items() if isinstance(v, np.ndarray)}
+        self.neuron = replace(neuron, **wide)
+
+    def run_spk(self) -> None:
+        currents = [port.recv() for port in (self.a_in, self.factor_in)[: self.neuron.ports]]
+        step = self.timer.step(self.time_step)
+        spikes = None if step is None else self.advance(step, currents)
+        self.s_out.send(np.zeros(self.s_out.shape, np.int8) if spikes is None else spikes[0].T)
+
+    def advance(self, step: int, received: list[np.ndarray]) -> np.ndarray | None:
+        neuron, timer = self.neuron, self.timer
+        if step == 0:
+            self.state = neuron.rest(1, self.proc_params["current_shape"], np.int64)
+        if step < (timer.intake or timer.window):
+            pairs = zip(received, self.layer.bias, strict=True)
+            currents = [each.T.astype(np.int64, order="C") + bias for each, bias in pairs]
+        else:
+            currents = [np.zeros((), np.int64)] * neuron.ports
+        neuron.charge(self.state, currents, step == 0)
+        if step < timer.intake:
+            return None
+        if max(np.abs(self.state[name]).max() for name in neuron.variables) >= timer.limit:
+            raise RangeError(timer.layer)
+        return neuron.fire(self.state, timer.intake or step + 1)

@@ -1,0 +1,106 @@
+"""The whole network as one Lava Process, and the configuration to run it with."""
+
+import contextlib
+import os
+import resource
+import sys
+from typing import Any
+
+from lava.magma.core.decorator import implements
+from lava.magma.core.model.sub.model import AbstractSubProcessModel
+from lava.magma.core.process.ports.ports import InPort, OutPort
+from lava.magma.core.process.process import AbstractProcess
+from lava.magma.core.run_configs import Loihi2HwCfg, Loihi2SimCfg, RunConfig
+from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
+from lava.proc.conv.process import Conv
+from lava.proc.lif.process import LIFReset
+from lava.proc.sparse.process import DelaySparse, Sparse
+from lava.utils import loihi
+
+from ..plan import Plan, Sender
+from .circuit import Circuit, connect
+from .models import CheckedLif, FastConv, FastDelaySparse, FastSparse
+from .neurons import Neurons, NeuronsModel
+
+FILES_A_PROCESS = 16
+COMPILE_CONFIG = {"pypy_channel_size": 2}
+"""Lava's default keeps 64 copies of every layer in shared memory."""
+
+
+def chip_is_present() -> bool:
+    """Whether Intel's extension is installed, and has been told where a chip is."""
+    return loihi.is_installed() and any(map(os.environ.get, ("SLURM", "NXSDKHOST")))
+
+
+class SpikingNetwork(AbstractProcess):
+    """Takes a sample every `plan.period` steps. Ports are in Lava's order: width, height, channel.
+
+    Send `host.feeder`'s values to `inputs` in the first `plan.steps` steps of a period, and zeros
+    in the rest. `outputs[name]` gives that layer's spikes from step `plan.sends[name]` on. Connect
+    only the outputs you need. `as_on_chip` gives the CPU the neurons that a chip would get.
+    """
+
+    def __init__(self, plan: Plan, on_chip: bool = False, as_on_chip: bool = False) -> None:
+        super().__init__()
+        self.circuit = Circuit(plan, in_range=on_chip or as_on_chip, shift_weights=not on_chip)
+        seen = {link.sender: link.synapses.seen for link in plan.links}
+        self.inputs: dict[Sender, InPort] = {}
+        for sender in self.circuit.readers:
+            shape = plan.network[sender].shape if isinstance(sender, str) else seen[sender]
+            self.inputs[sender] = InPort(shape[::-1])
+        self.outputs = {name: OutPort(port.shape) for name, port in self.circuit.outputs.items()}
+        name_members(self, "input", self.inputs.values())
+        name_members(self, "output", self.outputs.values())
+        _raise_limits(len(self.circuit.processes))
+
+
+@implements(proc=SpikingNetwork, protocol=LoihiProtocol)
+class SpikingNetworkModel(AbstractSubProcessModel):
+    def __init__(self, proc: SpikingNetwork) -> None:
+        circuit = proc.circuit
+        name_members(self, "part", circuit.processes)
+        for sender, port in proc.inputs.items():
+            for reader in circuit.readers[sender] if port.in_connections else ():
+                connect(port, reader)
+        for name, port in proc.outputs.items():
+            if port.out_connections:
+                circuit.outputs[name].connect(port)
+
+
+def name_members(owner: object, prefix: str, members: Any) -> None:
+    """Lava finds ports and sub-processes among attributes only."""
+    for index, member in enumerate(members):
+        setattr(owner, f"{prefix}{index}", member)
+
+
+def _raise_limits(processes: int) -> None:
+    """Every process costs open files, and a level of recursion in Lava's compiler."""
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + 2 * processes))
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 256 + FILES_A_PROCESS * processes
+    for limits in ((min(wanted, hard), hard), (wanted, max(wanted, hard)), (wanted, hard)):
+        if 0 <= soft < limits[0]:
+            with contextlib.suppress(OSError, ValueError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+                soft = limits[0]
+
+
+class _ModelsByType(dict):
+    """Answers for instances too, which spares Lava a search through our source files for each."""
+
+    def __contains__(self, key: object) -> bool:
+        return super().__contains__(key) or super().__contains__(type(key))
+
+    def __missing__(self, key: object) -> type:
+        return self[type(key)]
+
+
+def run_config(on_chip: bool = False, stock_models: bool = False) -> RunConfig:
+    """`stock_models` takes Lava's own CPU models, with their faults and at their speed."""
+    models = _ModelsByType({SpikingNetwork: SpikingNetworkModel, Neurons: NeuronsModel})
+    if on_chip:
+        return Loihi2HwCfg(exception_proc_model_map=models)
+    if not stock_models:
+        models |= {Conv: FastConv, Sparse: FastSparse, DelaySparse: FastDelaySparse}
+        models[LIFReset] = CheckedLif
+    return Loihi2SimCfg(select_tag="fixed_pt", exception_proc_model_map=models)
