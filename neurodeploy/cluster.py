@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import uuid4
 
@@ -40,7 +40,7 @@ def map_batches(
         yield from (function(shared, batch) for batch in batches)
         return
     with _connected(scheduler) as client:
-        from distributed import KilledWorker
+        from distributed import CancelledError, KilledWorker
 
         # As a task's result, unlike scattered data, it can be made again when its workers die.
         everywhere = client.submit(_Sealed(shared).open, key=f"shared-{uuid4().hex}")
@@ -58,8 +58,11 @@ def map_batches(
                 f"Every worker that ran one of the batches died, last {error.last_worker.address}. "
                 "Give the workers more memory, and look at their logs."
             ) from None
+        except CancelledError as error:
+            raise _dropped(error) from None
         finally:
-            client.cancel([*pending, everywhere])
+            for future in (*pending, everywhere):
+                future.release()
 
 
 class _Sealed:
@@ -105,26 +108,29 @@ def _connected(scheduler: str | Client) -> Iterator[Client]:
         yield client
 
 
+def _dropped(error: BaseException) -> NeuroDeployError:
+    return NeuroDeployError(f"The Dask scheduler dropped the job ({error}). Is it still running?")
+
+
 def _threads(client: Client) -> int:
     """The cluster's size now, since workers come and go. Waits a while for the first."""
-    if not (threads := sum(client.nthreads().values())):
-        try:
+    try:
+        if not (threads := sum(client.nthreads().values())):
             client.wait_for_workers(1, timeout=WORKER_SECONDS)
-        except TimeoutError:
-            raise NeuroDeployError(
-                f"The Dask scheduler has had no worker for {WORKER_SECONDS} s. "
-                f"Start one with `dask worker {client.scheduler.address}`."
-            ) from None
+    except TimeoutError:
+        raise NeuroDeployError(
+            f"The Dask scheduler has had no worker for {WORKER_SECONDS} s. "
+            f"Start one with `dask worker {client.scheduler.address}`."
+        ) from None
+    except OSError as error:
+        raise _dropped(error) from None
     return max(threads, 1)
 
 
 def _result(client: Client, future: Future) -> Any:
     """Wait for as long as there are workers."""
-    from distributed import wait
-
     while not future.done():
-        try:
-            wait(future, timeout=1)
-        except TimeoutError:
-            _threads(client)
+        with suppress(TimeoutError):
+            return future.result(timeout=1)
+        _threads(client)
     return future.result()
