@@ -17,6 +17,8 @@ Tensor = Any
 
 
 def _constant(xp: ModuleType, value: np.ndarray, like: Tensor) -> Tensor:
+    if xp is np:  # Lava bundles run this under NumPy 1, whose arrays have no device.
+        return np.asarray(value, like.dtype)
     return xp.asarray(value, dtype=like.dtype, device=like.device)
 
 
@@ -112,7 +114,7 @@ class Gather:
     def apply(self, xp: ModuleType, *inputs: Tensor) -> Tensor:
         flat = [x.reshape(len(x), -1) for x in inputs]
         joined = xp.concatenate([*flat, xp.zeros_like(flat[0][:, :1])], axis=1)
-        return joined[:, xp.asarray(self.index, device=joined.device)]
+        return joined[:, self.index if xp is np else xp.asarray(self.index, device=joined.device)]
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,18 @@ def _fit(array: np.ndarray, shape: tuple[int, ...], what: str, timed: bool) -> n
     )
 
 
+def _require_finite(array: np.ndarray, first: int, what: str) -> None:
+    with np.errstate(all="ignore"):
+        if np.isfinite(np.vdot(array, array)):  # One quick pass clears nearly every batch.
+            return
+    finite = np.isfinite(array).reshape(len(array), -1).all(axis=1)
+    if not finite.all():
+        raise NeuroDeployError(
+            f"Sample {first + finite.argmin()} of the {what} data holds NaN or infinity. "
+            "Remove or repair it."
+        )
+
+
 def batches(
     data: Any, shapes: Shapes, size: int, what: str = "input", timed: bool = False
 ) -> Iterator[Batch]:
@@ -84,11 +96,6 @@ def batches(
         for start in range(0, len(arrays[0]), size):
             batch = tuple(np.asarray(a[start : start + size], np.float32) for a in arrays)
             for array in batch:
-                finite = np.isfinite(array).reshape(len(array), -1).all(axis=1)
-                if not finite.all():
-                    raise NeuroDeployError(
-                        f"Sample {seen + finite.argmin()} of the {what} data holds NaN or "
-                        "infinity. Remove or repair it."
-                    )
+                _require_finite(array, seen, what)
             seen += len(batch[0])
             yield batch
