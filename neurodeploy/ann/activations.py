@@ -9,7 +9,8 @@ from neurodeploy_sim.graph import Affine, Function, Softmax
 from .builder import Inexpressible, Value, constant
 from .ops import Unsupported
 
-_SIGN_TEST = "a comparison gives true or false, which rates cannot carry"
+_COMPARISON = "gives true or false, which rates cannot carry"
+_SIGN_TESTS = {True: f"a test for > 0 {_COMPARISON}", False: f"a test for < 0 {_COMPARISON}"}
 
 
 def _input_of(x: Value) -> Value:
@@ -64,16 +65,15 @@ def minimum(a: Any, b: Any) -> Value:
     return a - (a - b).function("relu")
 
 
-def is_positive(x: Any, threshold: Any) -> Value:
-    """`x > 0`, which blocks conversion unless `multiply` or `where` turns it into a ReLU."""
+def compare(x: Any, threshold: Any, positive: bool) -> Value:
+    """`x > 0` or `x < 0`, which blocks conversion unless `multiply` or `where` makes it a ReLU."""
     if isinstance(threshold, Value) or np.any(threshold):
-        raise Inexpressible(_SIGN_TEST)
-    return x.builder.unsupported(_SIGN_TEST, [x], x.shape)
+        raise Inexpressible(f"a comparison {_COMPARISON}")
+    return x.builder.unsupported(_SIGN_TESTS[positive], [x], x.shape)
 
 
-def _tests_sign(mask: Any, x: Any) -> bool:
-    op = _op_of(mask)
-    is_test = isinstance(op, Unsupported) and op.reason is _SIGN_TEST and isinstance(x, Value)
+def _tests_sign(mask: Any, x: Any, positive: bool = True) -> bool:
+    is_test = _op_of(mask) == Unsupported(_SIGN_TESTS[positive]) and isinstance(x, Value)
     return is_test and _input_of(mask).name == x.name
 
 
@@ -87,11 +87,12 @@ def multiply(a: Any, b: Any) -> Value:
 def where(mask: Any, a: Any, b: Any) -> Value:
     if not isinstance(mask, Value):
         return a * np.float32(mask) + b * (1 - np.float32(mask))
-    if _tests_sign(mask, a):
-        if not isinstance(b, Value) and not np.any(b):
-            return a.function("relu")
-        if (slope := _slope(b, a)) is not None:
-            return a.function("leaky_relu", slope)
+    for x, other, positive in ((a, b, True), (b, a, False)):
+        if _tests_sign(mask, x, positive):
+            if not isinstance(other, Value) and not np.any(other):
+                return x.function("relu")
+            if (slope := _slope(other, x)) is not None:
+                return x.function("leaky_relu", slope)
     raise Inexpressible("it chooses between values by a condition on the input")
 
 

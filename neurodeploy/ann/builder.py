@@ -23,6 +23,13 @@ class Inexpressible(Exception):
     """An operator, as it is used here, has no equivalent in the graph. The message says why."""
 
 
+MISFITS = (AttributeError, TypeError, ValueError, IndexError, ZeroDivisionError)
+"""What an operator's entry raises on arguments that it was not written for.
+
+A tensor where it wants a constant is one case, and the empty result of a blocker is another.
+"""
+
+
 def per_sample(shape: Shape) -> Shape:
     return shape[1:] if shape[:1] == (1,) else shape
 

@@ -1,6 +1,7 @@
 """The user's model: its graph, and a way to run the real thing."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +31,8 @@ class SourceModel:
 
     `forward` is the model in its own framework, and takes exactly `batch_size` samples if that is
     set. `native` is what a benchmark should time: a float32 torch module on the CPU, or the path
-    of an ONNX file. `preprocessing` is how images become its input, where the format says so.
+    of an ONNX file. Call such a module only within `evaluating()`. `preprocessing` is how images
+    become the input, where the format says so.
     """
 
     graph: Graph
@@ -38,6 +40,7 @@ class SourceModel:
     native: Any
     batch_size: int | None = None
     preprocessing: dict[str, Any] | None = None
+    evaluating: Callable[[], AbstractContextManager[Any]] = nullcontext
 
     @property
     def input_shapes(self) -> list[Shape]:

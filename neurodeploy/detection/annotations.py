@@ -77,8 +77,8 @@ def find_annotations(data: Path, images: Sequence[Path], stated: Path | None) ->
 def _yolo_classes(labels: Path) -> list[str] | None:
     """From the nearest list of names, looking no higher than the data set's own folder."""
     folders = [labels, *labels.parents[:2]]
-    depth = next((n for n, x in enumerate(folders) if x.name.casefold() == "labels"), 0) + 1
-    for folder in folders[: depth + 1]:
+    in_own_folder = any(folder.name.casefold() == "labels" for folder in folders[:2])
+    for folder in folders if in_own_folder else folders[:2]:
         for file in (file for pattern in _NAME_FILES for file in sorted(folder.glob(pattern))):
             if names := read_names(file):
                 return names

@@ -9,7 +9,7 @@ from onnx import numpy_helper
 
 from neurodeploy_sim.graph import Graph
 
-from ..builder import Builder, Inexpressible, Shape, Value
+from ..builder import MISFITS, Builder, Inexpressible, Shape, Value
 from ..model import at_batch_one, for_one_sample
 from .operators import OPERATORS
 from .runtime import Call
@@ -92,7 +92,7 @@ class _Reader:
             call.inputs = [for_one_sample(x, self.batch_size) for x in call.inputs]
         try:
             result = OPERATORS[kind](call)
-        except (AttributeError, TypeError) as error:
+        except MISFITS as error:
             raise Inexpressible(f"this form of {kind} is not supported") from error
         return result if isinstance(result, list) else [result]
 

@@ -234,7 +234,7 @@ class _Parser:
 
 def _name(argument: dict[str, Any]) -> str:
     (value,) = argument.values()
-    return value.get("name", value.get("as_name")) if isinstance(value, dict) else ""
+    return str(value.get("name", value.get("as_name"))) if isinstance(value, dict) else ""
 
 
 def _names(outputs: list[dict[str, Any]]) -> list[str]:

@@ -26,7 +26,7 @@ class _Storage:
 
 
 def _address(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()
+    return tensor.untyped_storage()._cdata  # Unlike a data pointer, an empty tensor has one too.
 
 
 def _layout(tensor: torch.Tensor) -> tuple[object, ...]:
@@ -44,8 +44,6 @@ class Memory:
         return isinstance(tensor, torch.Tensor) and _address(tensor) in self._storages
 
     def write(self, tensor: torch.Tensor, content: Value | np.ndarray) -> None:
-        if not tensor.numel():
-            return
         address = _address(tensor)
         if address not in self._storages:
             size = tensor.untyped_storage().nbytes() // tensor.element_size()
@@ -55,8 +53,9 @@ class Memory:
                 storage.write(whole, whole.numpy().copy())
             self._storages[address] = storage
         self._storages[address].write(tensor, content)
-        whole_value = isinstance(content, Value) and content.shape == tuple(tensor.shape)
-        self._known[address] = {_layout(tensor): content} if whole_value else {}  # type: ignore[dict-item]
+        self._known[address] = {}
+        if isinstance(content, Value) and content.shape == tuple(tensor.shape):
+            self._known[address][_layout(tensor)] = content
 
     def read(self, tensor: torch.Tensor) -> Value:
         storage, known = self._storages[_address(tensor)], self._known[_address(tensor)]

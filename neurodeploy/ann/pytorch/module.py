@@ -2,9 +2,11 @@
 
 import copy
 import inspect
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
+from functools import partial
 from io import StringIO
 
 import numpy as np
@@ -17,6 +19,8 @@ from neurodeploy_sim.errors import NeuroDeployError
 from ..builder import Shape
 from ..model import Arrays, SourceModel, first_line
 from .reader import Program, read_program
+
+_SWITCHING_MODES = threading.RLock()
 
 
 def read_module(original: nn.Module, example: Arrays | None) -> SourceModel:
@@ -33,10 +37,10 @@ def read_module(original: nn.Module, example: Arrays | None) -> SourceModel:
 
 def trace(module: nn.Module, shapes: list[Shape], original: nn.Module | None = None) -> SourceModel:
     """Read a float32 module in eval mode, which may be a copy of the user's `original`."""
-    guarded = module if original is None else original
+    evaluating = partial(_evaluating, module if original is None else original)
 
     def forward(arrays: Arrays) -> Arrays:
-        with _evaluating(guarded):
+        with evaluating():
             outputs = tree_leaves(module(*map(torch.from_numpy, arrays)))
         return [x.detach().numpy() for x in outputs if isinstance(x, torch.Tensor)]
 
@@ -48,9 +52,9 @@ def trace(module: nn.Module, shapes: list[Shape], original: nn.Module | None = N
             f"{first_line(error)}. Check their size, and that the data's axes are in the model's "
             "order, with the sample first."
         ) from error
-    with _evaluating(guarded):
+    with evaluating():
         program = _export(module, shapes)
-    return SourceModel(read_program(program, shapes), forward, module)
+    return SourceModel(read_program(program, shapes), forward, module, evaluating=evaluating)
 
 
 def _inference_copy(module: nn.Module) -> nn.Module:
@@ -79,15 +83,15 @@ def _inference_copy(module: nn.Module) -> nn.Module:
 @contextmanager
 def _evaluating(original: nn.Module) -> Iterator[None]:
     """A lambda in the copy may still call the original's layers, so those must not train."""
-    modes = {part: part.training for part in original.modules()}
-    for part in modes:
-        part.training = False
-    try:
-        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+    with _SWITCHING_MODES, torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        training = [part for part in original.modules() if part.training]
+        for part in training:
+            part.training = False
+        try:
             yield
-    finally:
-        for part, training in modes.items():
-            part.training = training
+        finally:
+            for part in training:
+                part.training = True
 
 
 def _inputs_among(module: nn.Module, example: Arrays) -> Arrays:

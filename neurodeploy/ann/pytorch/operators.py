@@ -110,6 +110,12 @@ def _threshold(call: Call) -> Value:
     return activations.clip(call.x, call["threshold"])
 
 
+def _gated(call: Call) -> Value:
+    halves = np.split(np.arange(call.x.shape[call["dim"]]), 2)
+    values, gates = (layers.take(call.x, {call["dim"]: half}) for half in halves)
+    return values * gates.function("sigmoid")
+
+
 def _cast(call: Call) -> Value:
     if not call.result.is_floating_point():
         raise Inexpressible(f"it rounds to {call.result.dtype}")
@@ -150,7 +156,10 @@ _TABLE: dict[str, Callable[[Call], Any]] = {
     "log_sigmoid": lambda c: -(-c.x).function("softplus"),
     "softmax _softmax": lambda c: activations.softmax(c.x, c["dim"]),
     "log_softmax _log_softmax": lambda c: activations.softmax(c.x, c["dim"], log=True),
-    "gt ge greater": lambda c: activations.is_positive(c.x, c[1]),
+    "gt ge greater": lambda c: activations.compare(c.x, c[1], positive=True),
+    "lt le less": lambda c: activations.compare(c.x, c[1], positive=False),
+    "glu": _gated,
+    "addcmul": lambda c: c.x + c[1] * c[2] * c["value"],
     "where": lambda c: activations.where(c[0], c[1], c[2]),
     "add": lambda c: c.x + c[1] * c["alpha"],
     "sub subtract": lambda c: c.x - c[1] * c["alpha"],
@@ -183,6 +192,7 @@ _TABLE: dict[str, Callable[[Call], Any]] = {
     "adaptive_avg_pool1d": partial(_adaptive_pool, axes=1, average=True),
     "adaptive_avg_pool2d _adaptive_avg_pool2d": partial(_adaptive_pool, axes=2, average=True),
     "upsample_linear1d upsample_bilinear2d upsample_bicubic2d": _interpolate,
+    "_upsample_bilinear2d_aa _upsample_bicubic2d_aa": _interpolate,
     "to _to_copy type_as": _cast,
     "dropout feature_dropout alpha_dropout feature_alpha_dropout rrelu": _at_inference,
     "copy fill": lambda c: c[1] if isinstance(c[1], Value) else np.asarray(c[1]),
@@ -193,9 +203,9 @@ OPERATORS = {name: read for names, read in _TABLE.items() for name in names.spli
 _MOVES = """
     cat concat concatenate stack hstack vstack dstack clone contiguous reshape reshape_as flatten
     _unsafe_view view_copy squeeze unsqueeze transpose t detach repeat tile repeat_interleave flip
-    roll rot90 tril triu index index_select gather take_along_dim slice_scatter select_scatter
-    pixel_shuffle pixel_unshuffle channel_shuffle im2col reflection_pad1d reflection_pad2d
-    replication_pad1d replication_pad2d upsample_nearest1d upsample_nearest2d
+    roll rot90 tril triu index index_put index_select gather take_along_dim slice_scatter
+    select_scatter pixel_shuffle pixel_unshuffle channel_shuffle im2col reflection_pad1d
+    reflection_pad2d replication_pad1d replication_pad2d upsample_nearest1d upsample_nearest2d
     _upsample_nearest_exact1d _upsample_nearest_exact2d
 """
 REARRANGING: dict[str, Any] = dict.fromkeys(_MOVES.split()) | {

@@ -11,9 +11,11 @@ import torch
 from torch import fx
 from torch.utils._pytree import tree_leaves, tree_map
 
+from neurodeploy_sim.errors import UnsupportedError
 from neurodeploy_sim.graph import Graph
 
-from ..builder import Builder, Inexpressible, Shape, Value, follow, number
+from ..activations import where
+from ..builder import MISFITS, Builder, Inexpressible, Shape, Value, follow, number
 from ..model import at_batch_one, for_one_sample
 from .memory import Memory
 from .operators import OPERATORS, REARRANGING, SHAPE_ONLY, Call
@@ -114,6 +116,8 @@ class _Reader:
         operands, options = tree_map(self.operand, (args, kwargs))
         result = target(*args, **kwargs)
         tensors = [x for x in tree_leaves(result) if isinstance(x, torch.Tensor)]
+        if kind in ("item", "_local_scalar_dense"):
+            raise UnsupportedError({name: "it turns a tensor's value into a Python number"})
         writes = kind.endswith("_") and not kind.endswith("__")
         if tensors and not writes and all(map(self.memory.holds, tensors)):
             self.builder.end(*map(self.memory.read, tensors))  # Views of what is known already.
@@ -135,13 +139,15 @@ class _Reader:
     def _translate(
         self, kind: str, target: Any, args: Any, kwargs: Any, results: list[torch.Tensor]
     ) -> list[Any]:
-        if kind in REARRANGING:
+        if kind == "masked_fill" and isinstance(args[1], Value):
+            return [where(args[1], args[2], args[0])]
+        if kind in REARRANGING and not (kind == "index_put" and any(args[3:])):  # Not if it adds.
             return _rearrange(kind, target, args, kwargs)
         if kind not in OPERATORS or getattr(target, "namespace", "") != "aten":
             raise Inexpressible(f"the operator {kind} is not supported")
         try:
             return [OPERATORS[kind](Call(target, args, kwargs, results[0]))]
-        except (AttributeError, TypeError) as error:
+        except MISFITS as error:
             raise Inexpressible(f"this form of {kind} is not supported") from error
 
 

@@ -1,0 +1,175 @@
+import re
+
+import cv2
+import numpy as np
+import pytest
+import torch
+
+from neurodeploy.ann import darknet
+from neurodeploy.ann.darknet.cfg import read_cfg
+from neurodeploy.ann.darknet.network import Darknet
+from neurodeploy.ann.darknet.weights import randomise, stored_tensors
+from neurodeploy.ann.source import open_model
+from neurodeploy_sim.errors import NeuroDeployError, UnsupportedError
+from tests.neurodeploy.ann.checks import assert_faithful, noise
+
+PUBLIC = {
+    "yolov2-tiny-voc": "tiny-yolo-v2",
+    "yolov2-tiny": None,
+    "yolov3-tiny": "tiny-yolo-v3",
+    "yolov3": "yolo-v3",
+}
+SMALL = """[net]
+width=24
+height=16
+channels=3
+[convolutional]
+batch_normalize=1
+filters=8
+size=3
+pad=1
+activation=leaky
+{}
+[convolutional]
+filters=14
+size=1
+activation=linear
+[yolo]
+mask=0,2
+anchors=3,4, 5,6, 9,7
+num=3
+classes=2
+scale_x_y=1.1
+"""
+
+
+def with_weights(folder, text, version=(0, 2, 0, 0, 0)):
+    """The cfg with random weights beside it, and set so that OpenCV leaves every score in."""
+    cfg = folder / "net.cfg"
+    cfg.write_text(re.sub(r"\nthresh.*", "", text).replace("\nclasses", "\nthresh=0\nclasses"))
+    network = Darknet("net", read_cfg(cfg), None)
+    randomise(network)
+    random = np.random.default_rng(0)
+    with open(cfg.with_suffix(".weights"), "wb") as file:
+        file.write(np.int32(version).tobytes())
+        for tensor in stored_tensors(network):
+            jitter = random.uniform(-0.2, 0.2, len(tensor)) if tensor.ndim == 1 else 0
+            file.write((tensor.detach().numpy() + np.float32(jitter)).tobytes())
+    return cfg
+
+
+def opencv(cfg, images):
+    net = cv2.dnn.readNetFromDarknet(str(cfg), str(cfg.with_suffix(".weights")))
+    net.setInput(images)
+    rows = np.concatenate(net.forward(net.getUnconnectedOutLayersNames()))
+    centres, halves = rows[:, :2], rows[:, 2:4] / 2
+    return np.hstack([centres - halves, centres + halves]), rows[:, 5:]
+
+
+def test_every_public_cfg_is_tested(data):
+    assert {path.stem for path in (data / "darknet_cfg").glob("*.cfg")} == set(PUBLIC)
+
+
+@pytest.mark.parametrize(("name", "builtin"), PUBLIC.items())
+def test_public_cfg_and_our_definition_match_opencv(name, builtin, data, tmp_path):
+    text = (data / "darknet_cfg" / f"{name}.cfg").read_text()
+    text = re.sub(r"height=\d+", "height=64", re.sub(r"width=\d+", "width=96", text))
+    cfg, images = with_weights(tmp_path, text), np.abs(noise(1, 3, 64, 96)) / 3
+    source, (boxes, scores) = open_model(cfg), opencv(cfg, images)
+    if "[region]" in text:  # There OpenCV zeroes the scores of boxes that it suppresses.
+        assert (scores > 0).mean() > 0.3
+        scores = np.where(scores > 0, scores, source.run(images)[1][0])
+    wanted = boxes, scores
+    assert_faithful(source, (images,), wanted)
+    if builtin:
+        ours = darknet.builtin(builtin, cfg.with_suffix(".weights"), (64, 96))
+        assert_faithful(ours, (images,), wanted)
+    cfg.with_suffix(".weights").unlink()  # Up to 250 MB.
+
+
+def test_yolo_fastest_matches_opencv(data):
+    cfg = data / "yolo_fastest" / "yolo-fastest-1.1-xl.cfg"
+    photo = cv2.imread(str(data / "voc100" / "JPEGImages" / "2007_000027.jpg"))
+    images = cv2.dnn.blobFromImage(photo, 1 / 255, (320, 320), swapRB=True)
+    source = open_model(cfg)
+    assert_faithful(source, (images,))
+    (boxes, scores), (their_boxes, their_scores) = source.run(images), opencv(cfg, images)
+    np.testing.assert_allclose(boxes[0], their_boxes, atol=1e-4)
+    assert their_scores.max() > 0.5  # OpenCV zeroes what lies below 0.2.
+    np.testing.assert_allclose(np.where(scores[0] > 0.2, scores[0], 0), their_scores, atol=1e-4)
+    assert {"conv_0", "leaky_0", "shortcut_8"} <= {node.name for node in source.graph.nodes}
+
+
+def test_tiny_yolo_v2_has_the_published_count():
+    source = darknet.builtin("tiny-yolo-v2")
+    assert source.input_shapes == [(3, 416, 416)]
+    assert sum(getattr(node.op, "macs", 0) for node in source.graph.nodes) == 3_485_520_896
+
+
+def convolution(activation, filters=8):
+    return f"[convolutional]\nfilters={filters}\nsize=3\npad=1\nactivation={activation}\n"
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        "[maxpool]\nsize=3\nstride=2\n[maxpool]\nsize=2\nstride=1",
+        "[route]\nlayers=-1\ngroups=2\ngroup_id=1\n" + convolution("mish"),
+        "[reorg]\nstride=2",
+        convolution("logistic") + "[sam]\nfrom=-2\n" + convolution("swish"),
+        "[avgpool]\n" + convolution("logistic") + "[scale_channels]\nfrom=-3",
+        convolution("tanh", 12) + "[shortcut]\nfrom=-2\nactivation=leaky",
+        convolution("relu", 4) + "[shortcut]\nfrom=-2",
+    ],
+)
+def test_other_layers_match_opencv(layers, tmp_path):
+    cfg, images = with_weights(tmp_path, SMALL.format(layers)), noise(1, 3, 16, 24)
+    assert_faithful(open_model(cfg), (images,), opencv(cfg, images))
+
+
+def test_old_headers_windows_text_and_other_sizes(tmp_path):
+    images = noise(2, 3, 20, 12)
+    wanted = open_model(with_weights(tmp_path, SMALL.format("")), images).run(images)
+    cfg = with_weights(tmp_path, SMALL.format("; a remark"), version=(0, 1, 0, 0))
+    text = cfg.read_text().replace("=", " = ").replace("\n", " # why\r\n")
+    cfg.write_bytes(text.encode("utf-8-sig"))
+    assert_faithful(darknet.load(cfg, size=(20, 12)), (images,), wanted)
+
+
+def test_the_module_exports_to_onnx(tmp_path):
+    source = open_model(with_weights(tmp_path, SMALL.format("[maxpool]\nsize=2\nstride=1")))
+    images = noise(1, 3, 16, 24)
+    torch.onnx.export(source.native, (torch.tensor(images),), tmp_path / "net.onnx", dynamo=False)
+    assert_faithful(open_model(tmp_path / "net.onnx"), (images,), source.run(images))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("filters=8", "filters=9", r"net\.weights has [\d,]+ bytes, but .* needs"),
+        ("filters=8", "filters=99999999", "needs"),
+        ("filters=8", "filters=many", r"layer 0 \[convolutional\]: 'filters' must be numbers"),
+        ("classes=2", "classes=3", "need filters=16 in the layer before, not 14"),
+        ("mask=0,2", "mask=0,3", "beyond the 3 anchors"),
+        ("width=24", "width=100000", "1 to 4096 pixels"),
+        ("width=24\n", "", "it needs 'width'"),
+        ("[net]", "<html>", r"not a Darknet \.cfg file"),
+        ("[yolo]", "[route]\nlayers=7\n[yolo]", "do not all come before it"),
+    ],
+)
+def test_messages(old, new, message, tmp_path):
+    cfg = with_weights(tmp_path, SMALL.format(""))
+    cfg.write_text(cfg.read_text().replace(old, new))
+    with pytest.raises(NeuroDeployError, match=message):
+        open_model(cfg)
+
+
+def test_missing_weights_and_blockers(tmp_path):
+    cfg = tmp_path / "net.cfg"
+    cfg.write_text(SMALL.format("[lstm]\n" + convolution("stair") + "[maxpool]\nantialiasing=1"))
+    with pytest.raises(NeuroDeployError, match=r"weights beside it, as net\.weights"):
+        open_model(cfg)
+    cfg.with_suffix(".weights").touch()
+    with pytest.raises(UnsupportedError) as caught:
+        open_model(cfg)
+    assert list(caught.value.blockers) == ["lstm_1", "convolutional_2", "maxpool_3"]
