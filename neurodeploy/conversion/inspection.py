@@ -1,11 +1,12 @@
 """What a conversion would make of a model, found without converting it."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from math import prod
 from typing import Any
 
 from neurodeploy.ann.ops import Convolution
 from neurodeploy.ann.source import open_model
+from neurodeploy.tables import Column, Report, Table
 from neurodeploy_sim.errors import UnsupportedError
 from neurodeploy_sim.graph import Reshape
 
@@ -23,8 +24,8 @@ class PlannedLayer:
     sources: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Inspection:
+@dataclass(repr=False)
+class Inspection(Report):
     """`blockers` maps each layer that stops the conversion to the reason; then `layers` is empty.
 
     The host computes the input current of `host_head`, and runs the operations of `host_tail`.
@@ -46,7 +47,23 @@ class Inspection:
         return sum(prod(layer.shape) for layer in self.layers)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"convertible": self.convertible, "neurons": self.neurons, **asdict(self)}
+        return {"convertible": self.convertible, "neurons": self.neurons, **super().to_dict()}
+
+    def tables(self) -> list[Table]:
+        if self.blockers:
+            columns = [Column("Layer"), Column("Reason")]
+            return [Table("These layers cannot be converted", columns, list(self.blockers.items()))]
+        rows = [
+            (each.name, each.kind, " x ".join(map(str, each.shape)), each.spikes)
+            for each in self.layers
+        ]
+        notes = [
+            f"The host computes the input current of: {', '.join(self.host_head)}.",
+            f"After the read-out the host runs: {', '.join(self.host_tail) or 'nothing'}.",
+        ]
+        title = f"The model converts: {self.neurons:,} neurons for {self.macs:,} MACs"
+        columns = [Column(name) for name in ("Layer", "Kind", "Shape", "Spikes")]
+        return [Table(title, columns, rows, notes)]
 
 
 def _describe(population: Population) -> PlannedLayer:
