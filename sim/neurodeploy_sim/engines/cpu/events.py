@@ -1,0 +1,138 @@
+"""The event-driven kernel: it lists the spikes, and adds up one row of weights for each.
+
+A list runs down the kernel's rows and then across the columns, so all the spikes that an output
+pixel sees lie side by side, and neighbouring pixels share them.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .native import Address, Tile, count_bits, entry, inline, kernel, peek, poke, read
+from .vectors import Vec, cast, join, load, registers, size, store, zeros
+
+RUN = 256
+"""This many 8-bit weights can be summed in 16 bits."""
+
+UNROLL = 4
+
+
+class Events(NamedTuple):
+    """`taps` lists the offsets of one column's bytes, and `weights` is (slice, input, output).
+
+    `members` holds, for each byte, the offsets of the rows of weights that its bits stand for. An
+    output pixel sees `span` columns, and the next one begins `stride` columns further on. Each
+    slice of weights ends with a row of zeros.
+    """
+
+    source: int
+    source_row: int
+    source_step: int
+    source_column: int
+    taps: Address
+    tap_count: int
+    members: Address
+    span: int
+    stride: int
+    weights: Address
+    row_bytes: int
+    slices: int
+    lists: int
+    target: int
+    target_step: int
+    target_pixel: int
+    gain: int
+    adds: int
+
+
+@inline
+def _list_spikes(op: Events, tile: Tile, columns: int, bounds: int) -> None:
+    """Write the lists, and in `bounds` where each column of each step begins."""
+    end = bounds + 8 * (tile.steps * columns + 1)
+    corner = tile.arena + op.source + tile.row * op.source_row
+    corner += tile.offset * op.source_step + tile.start * op.stride * op.source_column
+    for step in range(tile.steps):
+        first_row = zeros(np.int32, 8)
+        for column in range(columns):
+            poke(bounds, end)
+            bounds += 8
+            source = corner + step * op.source_step + column * op.source_column
+            for number in range(op.tap_count):
+                byte = np.int64(peek(np.uint8, source + entry(op.taps, number)))
+                store(end, first_row + load(first_row, op.members + byte * size(first_row)))
+                end += 4 * count_bits(byte)
+                first_row = first_row + 8 * op.row_bytes
+    poke(bounds, end)
+
+
+@inline
+def _row(weights: int, spike: int) -> int:
+    return weights + np.int64(peek(np.int32, spike))
+
+
+@inline
+def sum_bytes(like: Vec, weights: int, nothing: int, spike: int, end: int) -> Vec:
+    """Each 16-bit word holds two weights plus 128, which halves the memory traffic.
+
+    Adding whole words mixes the high bytes into the low ones' sums. They are summed on their own
+    too, and taken out again afterwards.
+    """
+    words, highs = registers(like), registers(like)
+    bias = (end - spike) // 4 * 128
+    while spike + 4 * UNROLL <= end:
+        for each in range(UNROLL):
+            row = load(like, _row(weights, spike + 4 * each))
+            words[each % 2] = words[each % 2] + row
+            highs[each % 2] = highs[each % 2] + (row >> 8)
+        spike += 4 * UNROLL
+    for each in range(UNROLL - 1):
+        # Reading a row of zeros costs less than a second unpredictable branch.
+        live = -np.int64(spike + 4 * each < end)
+        row = load(like, nothing + (live & (_row(weights, spike + 4 * each) - nothing)))
+        words[each % 2] = words[each % 2] + row
+        highs[each % 2] = highs[each % 2] + (row >> 8)
+    high = highs[0] + highs[1]
+    low = words[0] + words[1] - high * 256
+    return cast(cast(join(low - bias, high - bias), np.int16), np.int32)
+
+
+@inline
+def sum_floats(like: Vec, weights: int, nothing: int, spike: int, end: int) -> Vec:
+    sums = cast(like, np.float64)
+    while spike < end:
+        sums = sums + cast(load(like, _row(weights, spike)), sums)
+        spike += 4
+    return sums
+
+
+@kernel
+def event_kernel(sum_rows: Any, stored: Any, lanes: int) -> Any:
+    def events(arguments: int, place: int) -> None:
+        op, tile = read(Events, arguments), read(Tile, place)
+        like = zeros(stored, lanes)
+        pixels = tile.stop - tile.start
+        columns = (pixels - 1) * op.stride + op.span
+        bounds = tile.scratch + op.lists
+        _list_spikes(op, tile, columns, bounds)
+        column_bytes = op.tap_count * 8 * size(like)
+        # The last slice may overhang into the next pixel with zeros, so it goes first.
+        for part in range(op.slices - 1, -1, -1):
+            first = op.weights + part * (op.span * column_bytes + size(like))
+            nothing = first + op.span * column_bytes
+            for pixel in range(pixels):
+                weights = first - pixel * op.stride * column_bytes
+                for step in range(tile.steps):
+                    bound = bounds + 8 * (step * columns + pixel * op.stride)
+                    spike, end = peek(np.int64, bound), peek(np.int64, bound + 8 * op.span)
+                    adds = op.adds
+                    while True:
+                        stop = min(end, spike + 4 * RUN)
+                        value = sum_rows(like, weights, nothing, spike, stop) * op.gain
+                        target = tile.scratch + op.target + part * size(value)
+                        target += step * op.target_step + pixel * op.target_pixel
+                        store(target, value + load(value, target) if adds else value)
+                        if stop == end:
+                            break
+                        spike, adds = stop, 1
+
+    return events

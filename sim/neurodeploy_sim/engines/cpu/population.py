@@ -1,0 +1,144 @@
+"""The kernel that steps a tile of neurons through a block, sends their spikes and counts them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...window import Shape
+from .buffers import channels_first, row_neurons
+from .native import Address, NoKernel, Tile, aligned, entry, kernel, peek, poke, read
+from .rules import Place, parameter
+from .vectors import cast, load, magnitude, maximum, registers, select, size, store, total, zeros
+
+
+class Population(NamedTuple):
+    """A port's current is its bias, plus `steady`, plus this step's `currents`.
+
+    `fields` has, for each row, the addresses of the per-neuron values: whether the lane holds a
+    neuron, each port's bias, the rule's `parameters`, and the `tallies`. A tally gives what each
+    spike adds to the counter that `counters` names. The counter `alarm` notes a neuron that reaches
+    `limit`. `state`, `weighted` and `counts` lie in the arena, row after row.
+    """
+
+    steady: int
+    currents: int
+    current_step: int
+    steady_factor: int
+    factors: int
+    factor_step: int
+    channels: int
+    row_neurons: int
+    fields: Address
+    parameters: int
+    tallies: int
+    counters: Address
+    limit: int
+    alarm: int
+    state: int
+    target: int
+    target_row: int
+    target_step: int
+    target_plane: int
+    weighted: int
+    counts: int
+
+
+@kernel
+def population_kernel(
+    rule: Any, variables: int, ports: int, dtype: Any, lanes: int, sent: Any, planes: int, kept: Any
+) -> Any:
+    """Spikes are sent as the type `sent`, and summed for the record as `kept`, unless None."""
+    as_bits, signed, two_ports = sent is np.bool_, planes == 2, ports == 2
+    sends, records = sent is not None, kept is not None
+    sent, kept = sent or dtype, kept or dtype
+
+    def population(arguments: int, place: int) -> None:
+        op, tile = read(Population, arguments), read(Tile, place)
+        zero, none = zeros(dtype, lanes), zeros(np.int32, lanes)
+        fields = op.fields + 8 * tile.row * (1 + ports + op.parameters + op.tallies)
+        first = tile.start * op.channels // lanes
+        for chunk in range(first, (tile.stop * op.channels + lanes - 1) // lanes):
+            common = Place(fields, 0, chunk)
+            own = Place(fields + 8 * (1 + ports), op.parameters, chunk)
+            live = parameter(none, common, 0) != 0
+            local = tile.scratch + (chunk - first) * size(zero)
+            steady = steady_factor = parameter(zero, common, 1) + load(zero, local + op.steady)
+            if two_ports:
+                steady_factor = parameter(zero, common, 2)
+                steady_factor = steady_factor + load(zero, local + op.steady_factor)
+
+            index = tile.row * (op.row_neurons // lanes) + chunk
+            saved = tile.arena + op.state + index * variables * size(zero)
+            state = registers(zero)
+            state[0] = parameter(zero, own, 0)
+            if not tile.is_first:
+                for each in range(variables):
+                    state[each] = load(zero, saved + each * size(zero))
+
+            peak, active = magnitude(zero), none
+            weighted = counts = cast(zero, kept)
+            source, second = local + op.currents, local + op.factors
+            target = tile.arena + op.target + tile.row * op.target_row
+            target += tile.offset * op.target_step + chunk * size(zeros(sent, lanes))
+            for step in range(tile.elapsed, tile.elapsed + tile.steps):
+                current = factor = steady + load(zero, source)
+                if two_ports:
+                    factor = steady_factor + load(zero, second)
+                    second += op.factor_step
+                spikes, extent = rule(state, current, factor, step + 1, own)
+                peak = maximum(peak, extent)
+                active = select(spikes != 0, active + 1, active)
+                if as_bits:
+                    store(target, (spikes > 0) & live)
+                    if signed:
+                        store(target + op.target_plane, (spikes < 0) & live)
+                elif sends:
+                    store(target, cast(select(live, spikes, 0), sent))
+                if records:
+                    weighted = weighted + cast(spikes, kept) * entry(tile.readout, step)
+                    counts = counts + cast(spikes, kept)
+                source += op.current_step
+                target += op.target_step
+
+            if not tile.is_last:
+                for each in range(variables):
+                    store(saved + each * size(zero), state[each])
+            if op.limit and total(cast((peak >= op.limit) & live, np.int32)):
+                poke(tile.totals + 8 * op.alarm, 1)
+            for each in range(op.tallies):
+                reach = cast(parameter(none, own, op.parameters + each), np.int64)
+                counter = tile.totals + 8 * entry(op.counters, each)
+                poke(counter, peek(np.int64, counter) + total(reach * cast(active, np.int64)))
+            if records:
+                for start, sums in ((op.weighted, weighted), (op.counts, counts)):
+                    if start >= 0:
+                        record = tile.arena + start + index * size(sums)
+                        store(record, sums if tile.is_first else sums + load(sums, record))
+
+    return population
+
+
+def _field(values: Any, dtype: Any, shape: Shape) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct rows of a per-neuron value, and the address of each row's."""
+    values = np.array(values, ndmin=3, copy=None)
+    if dtype is np.int32 and values.dtype != dtype and np.abs(values).max() >= 1 << 31:
+        raise NoKernel
+    changes = np.ones(values.shape[1], bool)
+    changes[1:] = (values[:, 1:] != values[:, :-1]).any((0, 2))
+    rows = aligned((int(changes.sum()), row_neurons(shape)), dtype)
+    channels_first(rows, shape)[...] = values[:, changes]
+    return rows, rows.ctypes.data + rows[0].nbytes * (np.cumsum(changes) - 1)
+
+
+def pack_fields(
+    shape: Shape, dtype: Any, values: Sequence[Any], tallies: Sequence[Any]
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """`Population.fields`, and the arrays that it points to."""
+    typed = [(1, np.int32), *((v, dtype) for v in values), *((t, np.int32) for t in tallies)]
+    table = np.empty((shape[1], len(typed)), np.int64)
+    arrays = []
+    for column, (value, kind) in enumerate(typed):
+        rows, table[:, column] = _field(value, kind, shape)
+        arrays.append(rows)
+    return table, arrays

@@ -1,0 +1,192 @@
+"""The neurons' rules on vectors. `neurons` is their specification.
+
+A rule takes the neurons' state, their ports' currents, the steps of input so far and the place of
+their parameters. It returns their spikes and the magnitude that must stay in range. The first
+parameter is always the potential to start from.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ... import neurons
+from ...neurons import DECAY_UNIT, INPUT_GAIN, STATE_LIMIT
+from .native import NoKernel, entry, inline
+from .vectors import (
+    Vec,
+    cast,
+    floor,
+    load_constant,
+    magnitude,
+    maximum,
+    minimum,
+    select,
+    size,
+    widen,
+)
+
+_DECAY_BITS = DECAY_UNIT.bit_length() - 1
+
+
+class Place(NamedTuple):
+    """`table` has the addresses of a row of each of `length` parameters; `chunk` counts vectors."""
+
+    table: int
+    length: int
+    chunk: int
+
+
+@inline
+def parameter(like: Vec, place: Place, number: int) -> Vec:
+    return load_constant(like, entry(place.table, number) + place.chunk * size(like))
+
+
+@inline
+def relay(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> Any:
+    return current, magnitude(current)
+
+
+@inline
+def integrate(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> Any:
+    """With no leak, the gain of 64 can be left out and the reset applied at once."""
+    potential, threshold = state[0] + current, parameter(current, place, 1)
+    fired = potential > threshold
+    state[0] = select(fired, potential - threshold, potential)
+    return cast(fired, current), magnitude(potential)
+
+
+@inline
+def _fire_leaky(state: Any, kept: Vec, current: Vec, elapsed: int, place: Place) -> Any:
+    threshold, initial = parameter(current, place, 1), parameter(current, place, 3)
+    zeroes, refractory = parameter(current, place, 4) != 0, parameter(current, place, 5)
+    awake = state[2] == 0
+    current = current + initial if elapsed == 1 else current
+    potential = kept + select(awake, current * INPUT_GAIN, 0) - state[1]
+    fired = (potential > threshold) & awake
+    state[0] = select(fired & zeroes, potential * 0, potential)
+    state[1] = select(fired, select(zeroes, threshold * 0, threshold), 0)
+    state[2] = select(fired, refractory, maximum(state[2] - 1, 0))
+    return cast(fired, current), magnitude(potential)
+
+
+@inline
+def leak(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> Any:
+    # In two parts, as the product has 35 bits. A clipped current still leaves the range.
+    held, share = cast(magnitude(state[0]), current), parameter(current, place, 2)
+    kept = (held >> _DECAY_BITS) * share + ((held & (DECAY_UNIT - 1)) * share >> _DECAY_BITS)
+    current = minimum(maximum(current, -3 * STATE_LIMIT), 3 * STATE_LIMIT)
+    return _fire_leaky(state, select(state[0] < 0, kept * -1, kept), current, elapsed, place)
+
+
+@inline
+def leak_float(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> Any:
+    kept = state[0] * parameter(current, place, 2)
+    return _fire_leaky(state, kept, current, elapsed, place)
+
+
+@inline
+def imbalanced(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> Any:
+    potential = state[0] + current
+    upper, lower = parameter(current, place, 1), parameter(current, place, 2)
+    up, down = potential >= upper, potential <= lower
+    state[0] = potential - (select(up, upper, 0) + select(down, lower, 0))
+    return cast(up, current) - cast(down, current), magnitude(potential)
+
+
+@inline
+def count(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> Any:
+    """How often a phased neuron fires: once for each threshold that its potential is above."""
+    potential = state[0] + current
+    threshold = cast(parameter(current, place, 1), np.float64)
+    times = floor(cast(potential * -1, np.float64) / threshold) * -1 - 1
+    spikes = select(potential > 0, minimum(times, elapsed), 0)
+    return cast(spikes, current), magnitude(potential)
+
+
+@inline
+def _track(state: Any, target: Vec, place: Place) -> Vec:
+    sent = state[1]
+    low, high = cast(parameter(sent, place, 1), target), cast(parameter(sent, place, 2), target)
+    spikes = cast(minimum(maximum(target - cast(sent, target), low), high), sent)
+    state[1] = sent + spikes
+    return spikes
+
+
+@inline
+def follow(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> Any:
+    """A tracker whose current is its target."""
+    return _track(state, current, place), magnitude(state[0])
+
+
+@inline
+def curve(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> Any:
+    state[0] = state[0] + current
+    potential = widen(state[0])
+    value = widen(parameter(current, place, 4)) + widen(parameter(current, place, 5)) * elapsed
+    value = value + widen(parameter(current, place, 6)) * potential
+    for number in range(7, place.length, 2):
+        excess = potential - widen(parameter(current, place, number)) * elapsed
+        value = value + widen(parameter(current, place, number + 1)) * maximum(excess, 0)
+    target = floor(value >> widen(parameter(current, place, 3)))
+    return _track(state, target, place), magnitude(state[0])
+
+
+@inline
+def product(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> Any:
+    state[0], state[2] = state[0] + current, state[2] + factor
+    value = floor(widen(state[0]) * widen(state[2]) >> widen(parameter(current, place, 4)))
+    gain = floor(cast(parameter(current, place, 5), np.float64) / elapsed)
+    shift = widen(parameter(current, place, 3))
+    half = floor((shift * 0 + (1 << 61)) >> (shift * -1 + 62))
+    target = floor((value * cast(gain, value) + half) >> shift)
+    return _track(state, target, place), maximum(magnitude(state[0]), magnitude(state[2]))
+
+
+class Rule(NamedTuple):
+    """A rule, its parameters, the variables it keeps, and the magnitude that is out of range."""
+
+    function: Any
+    parameters: tuple[Any, ...] = (0,)
+    variables: int = 0
+    limit: int = 0
+
+
+def follower(low: int, high: int) -> Rule:
+    return Rule(follow, (0, low, high), 2)
+
+
+def _integrator(neuron: neurons.IntegrateAndFire, integer: bool, phased: bool, limit: int) -> Rule:
+    threshold = neuron.threshold
+    if integer:
+        if np.abs(neuron.initial).max() >= STATE_LIMIT // 2:
+            raise NoKernel
+        threshold = min(threshold, STATE_LIMIT)
+    plain = neuron.reset == "subtract" and not neuron.decay and not neuron.refractory
+    if phased or (plain and integer):
+        function = count if phased else integrate
+        return Rule(function, (neuron.initial, threshold), 1, limit // INPUT_GAIN)
+    share = DECAY_UNIT - neuron.decay if integer else 1 - neuron.decay / DECAY_UNIT
+    options = neuron.initial, neuron.reset == "zero", neuron.refractory
+    parameters = 0, INPUT_GAIN * threshold, share, *options
+    return Rule(leak if integer else leak_float, parameters, 3, limit)
+
+
+def rule_for(neuron: Any, integer: bool, limit: int, phase: int = 0) -> Rule:
+    """With `phase` steps of input taken at once, the rule gives the count of as many steps."""
+    kind, limit = type(neuron), limit if integer else 0
+    if kind is neurons.Readout:
+        return Rule(relay, limit=limit)
+    if kind is neurons.IntegrateAndFire:
+        return _integrator(neuron, integer, phase > 0, limit)
+    if kind is neurons.ImbalancedIF and not phase:
+        return Rule(imbalanced, (0, neuron.threshold, -neuron.negative_threshold), 1, limit)
+    low, high = (bound * max(phase, 1) for bound in neuron.spike_range)
+    if kind is neurons.MaxPool:
+        return follower(low, high)
+    if kind is neurons.Curve:
+        line = neuron.shift, neuron.offset, neuron.level, neuron.slope
+        hinges = (each for pair in zip(neuron.knots, neuron.bends, strict=True) for each in pair)
+        return Rule(curve, (0, low, high, *line, *hinges), 2, limit)
+    if kind is neurons.Product:
+        return Rule(product, (0, low, high, neuron.shift, neuron.preshift, neuron.gain), 3, limit)
+    raise NoKernel

@@ -1,0 +1,219 @@
+"""Picks the kernel for a set of weights, and lays the weights out for it."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...synapses import Conv
+from ...window import Window
+from . import events, windows
+from .buffers import GROUP, Buffer, Currents, Layout
+from .native import CACHE_LINE, WIDE, Call, NoKernel, aligned, round_up
+
+TABLE_WEIGHTS = 10_000
+"""A table takes 64 bytes a weight, and only pays while it fits the second-level cache."""
+
+_BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1, bitorder="little")
+
+
+class Feed(NamedTuple):
+    """Weights and what they read. Their current counts `repeats` times."""
+
+    source: Buffer
+    conv: Conv
+    delay: int = 0
+    port: int = 0
+    repeats: int = 1
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.conv.weight.shape[:2] == (self.conv.groups, 1)
+
+    def reaches(self, limit: int) -> bool:
+        """Whether a sum could reach `limit`, before the exponent is applied."""
+        weight = self.conv.weight
+        if weight[0].size * 128 * self.source.peak < limit:
+            return False
+        return np.abs(weight, dtype=np.int16).sum((1, 2, 3)).max() * self.source.peak >= limit
+
+    @property
+    def is_event_driven(self) -> bool:
+        if self.source.layout.bits > 1 or self.is_depthwise:
+            return False
+        conv = self.conv
+        weights = round_up(len(conv.weight), GROUP) * conv.weight[0].size * conv.groups
+        return not conv.is_integer or weights > TABLE_WEIGHTS or self.reaches(1 << 15)
+
+
+def synapse_calls(feed: Feed, target: Currents, lists: int, adds: bool) -> Iterator[Call]:
+    """Calls that store a feed's current in `target`, or add it. Scratch is free from `lists`."""
+    if feed.is_event_driven:
+        calls = list(_event_calls(feed, target, lists))
+    else:
+        calls = list(_window_calls(feed, target))
+    gain = feed.repeats << max(feed.conv.exponent, 0)
+    layout = feed.source.layout
+    for plane, sign in enumerate((1, -1)[: layout.planes]):
+        for kernel, op, scratch in calls:
+            source = op.source + plane * layout.plane
+            changed = op._replace(source=source, gain=sign * gain, adds=op.adds or adds or plane)
+            yield Call(kernel, changed, scratch)
+
+
+def _blocks(conv: Conv, lanes: int, unit: int) -> Iterator[tuple[int, int, np.ndarray]]:
+    """Cut grouped weights into ungrouped blocks: first output, first input, weights.
+
+    A block starts on a multiple of `lanes` outputs and of `unit` inputs.
+    """
+    if conv.groups == 1:
+        yield 0, 0, conv.weight
+        return
+    outputs, inputs = len(conv.weight) // conv.groups, conv.weight.shape[1]
+    height = outputs if outputs % lanes == 0 else lanes
+    for first in reversed(range(0, len(conv.weight), height)):
+        weight = conv.weight[first : first + height]
+        rows = np.arange(len(weight))[:, None]
+        channels = (first + rows) // outputs * inputs + np.arange(inputs)
+        start = int(channels[0, 0]) // unit * unit
+        shape = len(weight), channels.max() + 1 - start, *conv.window.kernel
+        block = np.zeros(shape, weight.dtype)
+        block[rows, channels - start] = weight
+        yield first, start, block
+
+
+def _sliced(weight: np.ndarray, lanes: int, unit: int) -> np.ndarray:
+    """Pad the weights and view them as (slice, column, row, input / unit, unit, lane)."""
+    outputs, inputs, rows, columns = weight.shape
+    if outputs % lanes or inputs % unit:
+        weight = np.pad(weight, [(0, -outputs % lanes), (0, -inputs % unit), (0, 0), (0, 0)])
+    return weight.reshape(-1, lanes, -(-inputs // unit), unit, rows, columns).transpose(
+        0, 5, 4, 2, 3, 1
+    )
+
+
+def _taps(layout: Layout, window: Window, units: int, unit: int) -> np.ndarray:
+    """Offsets from a window's corner, as (column, row, input / unit)."""
+    columns = np.arange(window.kernel[1]) * window.dilation[1] * layout.pixel
+    rows = np.arange(window.kernel[0]) * window.dilation[0] * layout.row
+    return columns[:, None, None] + rows[:, None] + np.arange(units) * unit * layout.bits // 8
+
+
+def _copy(values: np.ndarray, dtype: Any) -> np.ndarray:
+    copy = aligned(values.shape, dtype)
+    copy[...] = values
+    return copy
+
+
+def _table(sliced: np.ndarray) -> np.ndarray:
+    """For each byte of input, the sum of the weights of each of its 256 values."""
+    lanes = sliced.shape[-1]
+    # A few spare cache lines keep the taps' most common entries out of each other's cache sets.
+    table = aligned((*sliced.shape[:4], 256 + 5 * CACHE_LINE // (2 * lanes), lanes), np.int16)
+    for bit in range(8):
+        added = sliced[..., bit : bit + 1, :].astype(np.int16)
+        np.add(table[..., : 1 << bit, :], added, out=table[..., 1 << bit : 2 << bit, :])
+    return table
+
+
+def _window_calls(feed: Feed, target: Currents) -> Iterator[Call]:
+    conv, layout = feed.conv, feed.source.layout
+    whole = conv.is_integer and layout.dtype is not np.float64
+    summed: Any = np.int32 if whole else np.float64
+    if feed.is_depthwise:
+        tap, unit = windows.gate_each if layout.bits == 1 else windows.multiply_each, 1
+        summed = np.int16 if whole and not feed.reaches(1 << 15) else summed
+    elif layout.bits == 1:
+        tap, unit, summed = windows.look_up, 8, np.int16
+    else:
+        tap, unit = (windows.multiply_pair, 2) if whole else (windows.multiply_float, 1)
+    itemsize = np.dtype(summed).itemsize
+    widest = 32 if WIDE and (itemsize == 2 or tap is windows.multiply_pair) else GROUP
+    lanes = widest if target.channels % widest == 0 else GROUP
+    batch = min((1024 if WIDE else 256) // (lanes * itemsize), 8)
+    kernel = windows.window_kernel(tap, layout.dtype, summed, target.dtype, lanes, batch)
+    blocks = [(0, 0, conv.weight)] if feed.is_depthwise else _blocks(conv, lanes, unit)
+    for output, channel, weight in blocks:
+        sliced = _sliced(weight, lanes, unit)
+        if tap is windows.look_up:
+            packed = _table(sliced)
+        else:
+            packed = _copy(sliced.swapaxes(-1, -2), np.int16 if unit == 2 else summed)
+        taps = _taps(layout, conv.window, sliced.shape[3], unit)
+        op = windows.Windows(
+            source=feed.source.origin(conv.window, feed.delay) + channel * layout.bits // 8,
+            source_row=conv.window.stride[0] * layout.row,
+            source_step=0 if layout.still else layout.line,
+            source_pixel=conv.window.stride[1] * layout.pixel,
+            slide=lanes * layout.bits // 8 if feed.is_depthwise else 0,
+            taps=taps,
+            tap_count=taps.size,
+            weights=packed,
+            tap_bytes=packed[0].nbytes // taps.size,
+            slices=len(packed),
+            target=target.start + output * target.itemsize,
+            target_step=target.step,
+            target_pixel=target.pixel,
+            shift=max(-conv.exponent, 0),
+            gain=1,
+            adds=False,
+        )
+        yield Call(kernel, op)
+
+
+def _rows(sliced: np.ndarray) -> np.ndarray:
+    """Weights as (slice, input, output), with integers in the form that `sum_bytes` reads."""
+    slices, lanes = len(sliced), sliced.shape[-1]
+    packed = aligned((slices, sliced[0].size // lanes + 1, lanes), sliced.dtype)
+    rows = packed[:, :-1].reshape(sliced.shape)
+    if sliced.dtype == np.int8:
+        rows[..., ::2], rows[..., 1::2] = np.split(sliced, 2, axis=-1)
+        rows ^= -128
+    else:
+        rows[...] = sliced
+    return packed
+
+
+def _event_calls(feed: Feed, target: Currents, lists: int) -> Iterator[Call]:
+    conv, layout, window = feed.conv, feed.source.layout, feed.conv.window
+    if conv.is_integer:
+        doubled = WIDE and len(conv.weight) // conv.groups % 128 == 0
+        lanes = 128 if doubled else 64
+        kernel = events.event_kernel(events.sum_bytes, np.uint16, lanes // 2)
+    else:
+        lanes = 64 if WIDE and target.channels > 32 else 32
+        kernel = events.event_kernel(events.sum_floats, np.float32, lanes)
+    row_bytes = lanes * conv.weight.itemsize
+    members = _copy(np.argsort(1 - _BITS, axis=1, kind="stable") * row_bytes, np.int32)
+    # Dilated columns do not lie side by side, so each is a kernel of its own.
+    span = window.kernel[1] if window.dilation[1] == 1 else 1
+    stride = window.stride[1] if span > 1 else 1
+    columns = (target.pixels - 1) * stride + span
+    for output, channel, weight in _blocks(conv, lanes, 8):
+        sliced = _sliced(weight, lanes, 8)
+        taps = _taps(layout, window, sliced.shape[3], 8)
+        if columns * taps[0].size * 8 * row_bytes >= 1 << 31:
+            raise NoKernel
+        for column in range(0, window.kernel[1], span):
+            packed = _rows(sliced[:, column : column + span])
+            op = events.Events(
+                source=feed.source.origin(window, feed.delay) + channel // 8,
+                source_row=window.stride[0] * layout.row,
+                source_step=layout.line,
+                source_column=window.stride[1] // stride * layout.pixel,
+                taps=taps[column],
+                tap_count=taps[0].size,
+                members=members,
+                span=span,
+                stride=stride,
+                weights=packed,
+                row_bytes=row_bytes,
+                slices=len(packed),
+                lists=lists,
+                target=target.start + output * target.itemsize,
+                target_step=target.step,
+                target_pixel=target.pixel,
+                gain=1,
+                adds=column > 0,
+            )
+            yield Call(kernel, op, layout.steps * columns * (8 + 32 * taps[0].size) + CACHE_LINE)

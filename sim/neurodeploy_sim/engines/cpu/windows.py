@@ -1,0 +1,117 @@
+"""The kernel that visits every tap of a window, whether it spiked or not, and so never branches.
+
+What happens at a tap is one of the functions below. Each gets the sums so far, the addresses of
+the tap's input and weights, and the input's type.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .native import Address, Tile, entry, inline, kernel, peek, read
+from .vectors import (
+    Vec,
+    cast,
+    load,
+    multiply_add,
+    pair_products,
+    registers,
+    select,
+    size,
+    store,
+    zeros,
+)
+
+
+@inline
+def look_up(sums: Vec, source: int, weights: int, dtype: Any) -> Vec:
+    """A byte of spikes picks the sum of its channels' weights from a table."""
+    return sums + load(sums, weights + np.int64(peek(np.uint8, source)) * size(sums))
+
+
+@inline
+def multiply_pair(sums: Vec, source: int, weights: int, dtype: Any) -> Vec:
+    """Two channels of 16-bit values."""
+    return sums + pair_products(load(sums, weights), peek(np.int32, source))
+
+
+@inline
+def multiply_float(sums: Vec, source: int, weights: int, dtype: Any) -> Vec:
+    return multiply_add(sums, load(sums, weights), peek(np.float64, source))
+
+
+@inline
+def gate_each(sums: Vec, source: int, weights: int, dtype: Any) -> Vec:
+    """Depthwise: each lane has its own spike."""
+    return select(load(sums > 0, source), sums + load(sums, weights), sums)
+
+
+@inline
+def multiply_each(sums: Vec, source: int, weights: int, dtype: Any) -> Vec:
+    """Depthwise: each lane has its own value."""
+    return sums + cast(load(cast(sums, dtype), source), sums) * load(sums, weights)
+
+
+class Windows(NamedTuple):
+    """`taps` lists offsets from a window's corner, and `weights` is (slice, tap, ...).
+
+    Each slice of a pixel's outputs reads `slide` bytes further into the source. A sum is shifted
+    right, multiplied by `gain`, and stored in the currents or, with `adds`, added to them.
+    """
+
+    source: int
+    source_row: int
+    source_step: int
+    source_pixel: int
+    slide: int
+    taps: Address
+    tap_count: int
+    weights: Address
+    tap_bytes: int
+    slices: int
+    target: int
+    target_step: int
+    target_pixel: int
+    shift: int
+    gain: int
+    adds: int
+
+
+@kernel
+def window_kernel(tap: Any, source: Any, summed: Any, current: Any, lanes: int, batch: int) -> Any:
+    """`batch` windows share each load of weights: steps of one pixel or, if still, pixels."""
+
+    def windows(arguments: int, place: int) -> None:
+        op, tile = read(Windows, arguments), read(Tile, place)
+        zero = zeros(summed, lanes)
+        corner = tile.arena + op.source + tile.row * op.source_row
+        corner += tile.offset * op.source_step + tile.start * op.source_pixel
+        pixels = tile.stop - tile.start, op.source_pixel, op.target_pixel
+        steps = tile.steps, op.source_step, op.target_step
+        outer, outer_source, outer_target = pixels if op.source_step else (1, 0, 0)
+        inner, inner_source, inner_target = steps if op.source_step else pixels
+        for part in range(op.slices):
+            for index in range(outer):
+                start = corner + part * op.slide + index * outer_source
+                target = tile.scratch + op.target + part * size(cast(zero, current))
+                target += index * outer_target
+                left = inner
+                while left > 0:
+                    sums = registers(zero)
+                    weights = op.weights + part * op.tap_count * op.tap_bytes
+                    last = min(left, batch) - 1
+                    for number in range(op.tap_count):
+                        first = start + entry(op.taps, number)
+                        for each in range(batch):
+                            address = first + min(each, last) * inner_source
+                            sums[each] = tap(sums[each], address, weights, source)
+                        weights += op.tap_bytes
+                    for each in range(batch):
+                        if each <= last:
+                            value = (cast(sums[each], current) >> op.shift) * op.gain
+                            store(target, value + load(value, target) if op.adds else value)
+                        target += inner_target
+                    start += batch * inner_source
+                    left -= batch
+
+    return windows
