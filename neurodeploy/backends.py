@@ -119,7 +119,8 @@ class Simulator:
 
             return join_runs(run_with_early_exit(network, engine, chunk.inputs, self.early_exit))
         pairs = zip(network.inputs, chunk.inputs, strict=True)
-        drives = [encode(source, samples, network.is_integer) for source, samples in pairs]
+        quantise = getattr(engine, "encode", encode)  # The GPU does it faster itself.
+        drives = [quantise(source, samples, network.is_integer) for source, samples in pairs]
         request = request_for(network, steps_for(network, drives, self.steps), self.record)
         starts = range(0, len(drives[0]), engine.batch_size)
         batches = ([drive[at : at + engine.batch_size] for drive in drives] for at in starts)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from neurodeploy_exporters.lava import lava_python, needs_microcode
 from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.files import PathLike, staged
 from neurodeploy_sim.network import Network
@@ -59,13 +60,17 @@ def check_in_lava(network: Network, samples: Batch) -> LavaCheck:
 
 @dataclass(repr=False)
 class Deployment(Report):
-    """What `report.json` holds. `lava` is None if the check was left out."""
+    """What `report.json` holds. `lava` is None if the check was left out.
+
+    `needs_microcode` has the layers that no stock process runs on a chip, each with the reason.
+    """
 
     version: int
     settings: dict[str, Any]
     parity: Parity
     energy: Energy
     latency: Latency
+    needs_microcode: dict[str, str]
     lava: LavaCheck | None
 
     def tables(self) -> list[Table]:
@@ -89,6 +94,9 @@ class Deployment(Report):
             rows += [("Output error", f"{parity.output_error:.2%}")]
         rows += [("Energy", f"{quantity(estimate.snn, 'J')} a sample, estimated ({BUILT_IN[0]})")]
         rows += [("Against the ANN", estimate.comparison or "-")]
+        if self.needs_microcode:
+            custom = f"{len(self.needs_microcode)} of {len(parity.layers)} spiking layers"
+            rows += [("On a chip", f"{custom} need microcode")]
         rows += [("Lava", str(self.lava or "not checked"))]
         return Table("Verdict", [Column("Check"), Column("Result")], rows)
 
@@ -127,6 +135,8 @@ def deploy(
     """
     if Path(out).is_file():
         raise NeuroDeployError(f"{out} is a file. Name a folder for the results.")
+    if conversion.get("weight_bits", 8) is None:
+        raise NeuroDeployError("Lava runs integers. Use `convert` for a floating-point network.")
     with staged(out, overwrite) as folder:
         folder.mkdir()
         example, calibration = peek(calibration)
@@ -135,6 +145,8 @@ def deploy(
         labels = None if labels is None else label_array(labels)
         head = next(batches(example, source.input_shapes, 16, "calibration"))
         _check_test_data(source, head, test, labels)
+        if lava_samples:
+            lava_python()  # Setting Lava up can fail too.
 
         save(convert(source, calibration, **conversion), folder / NETWORK_FILE)
         network = load(folder / NETWORK_FILE)
@@ -146,6 +158,7 @@ def deploy(
             parity(source, network, test, labels),
             energy(network, test, source),
             latency(network, test, source, seconds=0.5),
+            needs_microcode(network),
             None,
         )
         if lava_samples:

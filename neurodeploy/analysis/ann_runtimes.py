@@ -105,7 +105,7 @@ def time_ann(
                 yield timing.skipped(reason)
                 continue
             try:
-                with _torch_settings(threads):
+                with _torch_settings(threads), source.evaluating():
                     timing.measure(start(runtime, device), batches, seconds)
             except Exception as error:  # Any model may be beyond an exporter or a device.
                 timing.skipped(first_line(error)[:80])

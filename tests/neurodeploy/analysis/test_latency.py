@@ -38,3 +38,11 @@ def test_the_chips_time_by_hand():
     busiest = 9 * 9.7 + 3 * (30 + 5.1)  # The hidden layer: 9 neurons, and 3 spikes a step.
     assert result.latency_steps == 5
     assert result.timings[-1].median * 1e9 == pytest.approx(5 * (busiest + 1800))
+
+
+def test_a_model_in_training_is_left_as_it_was():
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 2, 3), torch.nn.BatchNorm2d(2), torch.nn.ReLU())
+    images = classifier()[2]
+    result = nd.latency(nd.convert(model, images, method="quick"), images, model, seconds=0)
+    assert [timing.status for timing in result.timings[:4:2]] == ["measured"] * 2
+    assert model.training and not model[1].running_mean.any()

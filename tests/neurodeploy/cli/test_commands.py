@@ -158,6 +158,15 @@ def test_bad_input_gives_a_short_message_and_writes_nothing(
     assert sorted(files.iterdir()) == before
 
 
+def test_inspect_fails_on_a_blocker(run):
+    assert "cannot be converted" in run("inspect odd.onnx", status=3)
+
+
+def test_export_writes_a_bundle(run, tmp_path):
+    run("export net.nir lava", tmp_path / "bundle", "--inputs", "images")
+    assert (tmp_path / "bundle" / "run.py").is_file()
+
+
 def test_a_late_failure_leaves_the_earlier_deployment_whole(run, tmp_path, monkeypatch):
     def full_disk(*_):
         raise OSError(28, "No space left on device")
