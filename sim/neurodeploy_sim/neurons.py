@@ -63,6 +63,9 @@ class IntegrateAndFire(Neuron):
     in the current. `initial` is extra current in the first step. A subtractive reset lands in the
     next step, after the leak, as feedback through a synapse does. For `refractory` steps after a
     spike the neuron ignores its input and cannot fire.
+
+    To subtract, Loihi's LIF keeps the potential in its current and compares its voltage, which
+    cannot forget more than 4095 / 4096 a step. What is left is the `residue`, in integers only.
     """
 
     threshold: float
@@ -72,6 +75,16 @@ class IntegrateAndFire(Neuron):
     refractory: int = 0
 
     variables = ("potential", "fired", "asleep")
+
+    @property
+    def has_residue(self) -> bool:
+        return self.reset == "subtract" and self.decay > 0 and not self.refractory
+
+    def rest(self, samples: int, shape: Shape, dtype: type) -> State:
+        state = super().rest(samples, shape, dtype)
+        if self.has_residue and np.issubdtype(dtype, np.integer):
+            state["residue"] = np.zeros_like(state["potential"])
+        return state
 
     def charge(self, state: State, currents: Sequence[np.ndarray], first: bool) -> None:
         potential = state["potential"]
@@ -84,7 +97,10 @@ class IntegrateAndFire(Neuron):
             potential -= INPUT_GAIN * self.threshold * state["fired"]
 
     def fire(self, state: State, elapsed: int) -> np.ndarray:
-        fired = (state["potential"] > INPUT_GAIN * self.threshold) & (state["asleep"] == 0)
+        voltage = state["potential"] + state.get("residue", 0)
+        fired = (voltage > INPUT_GAIN * self.threshold) & (state["asleep"] == 0)
+        if "residue" in state:
+            state["residue"][...] = np.where(fired, 0, voltage / DECAY_UNIT)
         state["fired"][...] = fired
         state["asleep"][...] = np.where(fired, self.refractory, np.maximum(state["asleep"] - 1, 0))
         if self.reset == "zero":
