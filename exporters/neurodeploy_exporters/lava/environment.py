@@ -59,11 +59,11 @@ def prepare(base: PathLike, version: str) -> Path:
         with FileLock(f"{folder}.lock"):
             if not _is_ready(folder):
                 _run(base, "-m", "venv", "--clear", folder)
-                install = (python, "-m", "pip", "install", "--disable-pip-version-check")
+                install = ["-m", "pip", "install", "--disable-pip-version-check"]
                 if version != NATIVE:
-                    _run(*install, *UNPINNED)
-                    install += ("--no-deps", "--ignore-requires-python")
-                _run(*install, LAVA)
+                    _run(python, *install, *UNPINNED)
+                    install += ["--no-deps", "--ignore-requires-python"]
+                _run(python, *install, LAVA)
                 (folder / READY).touch()
     except OSError as error:
         raise _failure(str(error)) from None
@@ -91,7 +91,7 @@ def _candidates() -> Iterator[Path]:
 
 def _is_native(python: Path) -> bool:
     """A pyenv shim may lead nowhere, and Debian's Python may lack what `venv` needs."""
-    probe = [python, "-E", "-c", "import ensurepip, venv"]
+    probe = [str(python), "-E", "-c", "import ensurepip, venv"]
     return bool(shutil.which(python)) and not subprocess.run(probe, capture_output=True).returncode
 
 

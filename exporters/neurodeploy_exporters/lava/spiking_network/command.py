@@ -28,19 +28,23 @@ def parse() -> argparse.Namespace:
     add("--out", type=Path, default=Path("outputs.npz"), help="where their outputs go")
     add("--overwrite", action="store_true", help="replace that file if it exists")
     add("--cpu", action="store_true", help="simulate, even where a chip is present")
-    add("--as-on-chip", action="store_true", help="simulate the chip's slightly leaky neurons")
     add("--stock-models", action="store_true", help="take Lava's own, slower CPU models")
     return parser.parse_args()
 
 
 def announce(plan: Plan, record: list[str], options: argparse.Namespace) -> Session:
-    on_chip = chip_is_present() and not (options.cpu or options.as_on_chip)
-    session = Session(plan, record, on_chip, options.as_on_chip, options.stock_models)
+    on_chip = chip_is_present() and not options.cpu
+    session = Session(plan, record, on_chip, options.stock_models)
     circuit = session.process.circuit
     kinds = Counter(type(process).__name__ for process in circuit.processes)
     where = "Loihi 2" if on_chip else "the CPU, simulating Loihi 2 in fixed point"
     print(f"Running on {where} ({type(session.config).__name__}).")
     print("Processes:", ", ".join(f"{count} {kind}" for kind, count in sorted(kinds.items())))
+    if circuit.beyond_range:
+        print(
+            f"{len(circuit.beyond_range)} layers have a decay just outside the chip's 12 bits. "
+            'A chip takes the nearest inside, which moves spikes: convert with neuron="loihi".'
+        )
     print("No known hardware model:", *circuit.unproven or ["none"], sep="\n  ", flush=True)
     return session
 

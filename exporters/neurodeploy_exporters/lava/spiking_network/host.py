@@ -18,7 +18,7 @@ from .plan import Plan, Sender
 def feeder(plan: Plan, sample: Sequence[Drive]) -> Callable[[int], dict[Sender, np.ndarray]]:
     """What the network's inputs get in each step of one sample, in Lava's layout."""
     drives = {drive.source.name: drive for drive in sample}
-    spiking = {link.sender for link in plan.links}.intersection(drives)
+    spiking = [name for name in drives if any(link.sender == name for link in plan.links)]
     computed: dict[Connection, np.ndarray] = {}
 
     def current(connection: Connection, step: int) -> np.ndarray:

@@ -2,8 +2,10 @@
 
 import json
 import os
+import select
 import signal
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +18,19 @@ from .plan import Plan
 from .storage import read_network
 
 
+def _stop_with_caller() -> None:
+    """Standard input closes when the caller dies, which may be in the middle of a batch."""
+    watch = select.poll()
+    watch.register(sys.stdin, select.POLLHUP)
+    watch.poll()
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+
+
 def serve(steps: int, exchange: Path) -> None:
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # Lava prints too.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    threading.Thread(target=_stop_with_caller, daemon=True).start()
     network = read_network()
     names = [layer.name for layer in network.layers]
 

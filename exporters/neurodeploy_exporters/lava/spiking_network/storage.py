@@ -30,4 +30,5 @@ def read_network(folder: Path = BUNDLE) -> Network:
 
 
 def _descendants(kind: type) -> list[type]:
-    return [each for child in kind.__subclasses__() for each in (child, *_descendants(child))]
+    children: list[type] = kind.__subclasses__()
+    return [each for child in children for each in (child, *_descendants(child))]

@@ -100,7 +100,8 @@ def _absorb(conv: Conv, pool: Window) -> Conv:
     span = (np.array(window.kernel) - 1) * spacing + 1
     rows, columns = (span + (np.array(pool.kernel) - 1) * pool.dilation).tolist()
     overlaps = max(window.kernel) > 1 or conv.weight.dtype != np.int8
-    weight = np.zeros((*conv.weight.shape[:2], rows, columns), np.int32 if overlaps else np.int8)
+    dtype: type = np.int32 if overlaps else np.int8
+    weight: np.ndarray = np.zeros((*conv.weight.shape[:2], rows, columns), dtype)
     for y, x in np.ndindex(*pool.kernel):
         corner = weight[:, :, y * pool.dilation[0] :, x * pool.dilation[1] :]
         corner[:, :, : span[0] : spacing[0], : span[1] : spacing[1]] += conv.weight

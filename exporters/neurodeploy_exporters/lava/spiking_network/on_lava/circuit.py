@@ -38,17 +38,18 @@ def connect(source: Any, target: InPort) -> None:
 class Circuit:
     """`readers` are the ports that each sender feeds, and `outputs` are the layers' own.
 
-    `in_range` keeps the neurons' decays within the chip's 12 bits, at the price of a slight leak.
-    `shift_weights` folds a Conv's exponent into its weights, because the CPU model ignores it.
+    The layers in `beyond_range` are exact only with a decay just outside the chip's 12 bits, so
+    `on_chip` they get the nearest inside.
     `unproven` lists the processes that have no known hardware model.
     """
 
-    def __init__(self, plan: Plan, in_range: bool, shift_weights: bool) -> None:
-        self.plan, self.in_range, self.shift_weights = plan, in_range, shift_weights
+    def __init__(self, plan: Plan, on_chip: bool) -> None:
+        self.plan, self.on_chip = plan, on_chip
         self.processes: list[AbstractProcess] = []
         self.readers: dict[Sender, list[InPort]] = defaultdict(list)
         self.outputs: dict[str, OutPort] = {}
         self.unproven: list[str] = []
+        self.beyond_range: list[str] = []
         self.microcode = needs_microcode(plan.network)
         currents: dict[tuple[str, int], list[OutPort]] = defaultdict(list)
         for link in plan.links:
@@ -93,11 +94,12 @@ class Circuit:
         neuron, timer = layer.neuron, self.plan.timer(layer)
         assert isinstance(neuron, IntegrateAndFire)
         subtracts = neuron.reset == "subtract"
-        # Lava adds 1 to du.
-        du, dv = (
-            (int(neuron.decay) - 1, DECAY_UNIT) if subtracts else (MAX_DECAY, int(neuron.decay))
-        )
-        if self.in_range:
+        du, dv = MAX_DECAY, int(neuron.decay)  # Lava adds 1 to du.
+        if subtracts:
+            du, dv = dv - 1, MAX_DECAY if neuron.has_residue else DECAY_UNIT
+        if du < 0 or dv > MAX_DECAY:
+            self.beyond_range.append(layer.name)
+        if self.on_chip:
             du, dv = max(du, 0), min(dv, MAX_DECAY)
         lif = LIFReset(
             shape=layer.shape[::-1],
@@ -107,7 +109,7 @@ class Circuit:
             reset_interval=self.plan.half_period,
             reset_offset=timer.start + 1,
         )
-        lif.proc_params["timer"] = timer
+        lif.proc_params["timer"], lif.proc_params["resets_to_zero"] = timer, not subtracts
         if subtracts:
             reset = Synapses(diagonal(-int(neuron.threshold), layer.shape), 0, layer.shape)
             for weights, exponent in reset.pieces():
@@ -118,26 +120,25 @@ class Circuit:
 
     def add_pulses(self) -> dict[str, OutPort]:
         """Bias and the like, from one clock. A clock spike's size is its weights' exponent."""
-        plan, lines = self.plan, []
-        columns: dict[str, list[tuple[int, np.ndarray]]] = defaultdict(list)
+        plan = self.plan
+        lines: list[np.ndarray] = []
+        columns: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
         for layer in plan.network.layers:
             if not layer.spiking or layer.name in self.microcode:
                 continue
             for current, steps in plan.pulses(layer):
+                times = (np.array(steps) + plan.starts[layer.name] - 1) % plan.period
                 for values, exponent in mantissas(current):
-                    weights = np.broadcast_to(values, layer.shape).T.ravel()
-                    columns[layer.name].append((len(lines), weights))
+                    columns[layer.name][len(lines)] = np.broadcast_to(values, layer.shape).T.ravel()
                     lines.append(np.zeros(plan.period, np.int32))
-                    lines[-1][(np.array(steps) + plan.starts[layer.name] - 1) % plan.period] = (
-                        1 << exponent
-                    )
-        clock = self.add(RingBuffer(data=np.stack(lines))) if lines else None
-        currents = {}
-        for name, pairs in columns.items():
-            places, weights = np.array([line for line, _ in pairs]), [each for _, each in pairs]
-            own = sparse.csr_matrix(np.stack(weights, axis=1))
-            parts = own.data, places[own.indices], own.indptr
-            synapse = self.add_sparse(sparse.csr_matrix(parts, (own.shape[0], len(lines))), 0, True)
+                    lines[-1][times] = 1 << exponent
+        if not lines:
+            return {}
+        clock, currents = self.add(RingBuffer(data=np.stack(lines))), {}
+        every_line = sparse.identity(len(lines), np.int8, "csr")
+        for name, by_line in columns.items():
+            weights = sparse.csr_matrix(np.stack(list(by_line.values()), axis=1))
+            synapse = self.add_sparse(weights @ every_line[list(by_line)], 0, graded=True)
             connect(clock.s_out, synapse.s_in)
             currents[name] = synapse.a_out
         return currents
@@ -198,7 +199,7 @@ class Circuit:
         window, taps = symmetric_form(conv.window, seen)
         weight = np.zeros((*conv.weight.shape[:2], *window.kernel), np.int32)
         weight[:, :, taps[0], taps[1]] = conv.weight
-        if self.shift_weights:
+        if not self.on_chip:  # Lava's CPU model ignores the exponent.
             weight, exponent = weight << exponent, 0
         process = LavaConv(
             weight=weight[:, :, ::-1, ::-1].transpose(0, 3, 2, 1),

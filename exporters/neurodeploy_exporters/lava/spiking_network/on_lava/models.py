@@ -25,7 +25,7 @@ class CheckedLif(PyLifResetModelBitAcc):
         timer = self.proc_params["timer"]
         step = timer.step(self.time_step)
         if step is not None:
-            in_v = self.du == DECAY_UNIT - 1
+            in_v = self.proc_params["resets_to_zero"]
             kept, decay = (self.v, self.dv) if in_v else (self.u, self.du + self.ds_offset)
             if decay:
                 kept = np.trunc(kept * (1 - decay / DECAY_UNIT))

@@ -1,9 +1,6 @@
 """The whole network as one Lava Process, and the configuration to run it with."""
 
-import contextlib
 import os
-import resource
-import sys
 from typing import Any
 
 from lava.magma.core.decorator import implements
@@ -21,8 +18,8 @@ from ..plan import Plan, Sender
 from .circuit import Circuit, connect
 from .models import CheckedLif, FastConv, FastDelaySparse, FastSparse
 from .neurons import Neurons, NeuronsModel
+from .system import raise_limits
 
-FILES_A_PROCESS = 16
 COMPILE_CONFIG = {"pypy_channel_size": 2}
 """Lava's default keeps 64 copies of every layer in shared memory."""
 
@@ -37,12 +34,12 @@ class SpikingNetwork(AbstractProcess):
 
     Send `host.feeder`'s values to `inputs` in the first `plan.steps` steps of a period, and zeros
     in the rest. `outputs[name]` gives that layer's spikes from step `plan.sends[name]` on. Connect
-    only the outputs you need. `as_on_chip` gives the CPU the neurons that a chip would get.
+    only the outputs you need.
     """
 
-    def __init__(self, plan: Plan, on_chip: bool = False, as_on_chip: bool = False) -> None:
+    def __init__(self, plan: Plan, on_chip: bool = False) -> None:
         super().__init__()
-        self.circuit = Circuit(plan, in_range=on_chip or as_on_chip, shift_weights=not on_chip)
+        self.circuit = Circuit(plan, on_chip)
         seen = {link.sender: link.synapses.seen for link in plan.links}
         self.inputs: dict[Sender, InPort] = {}
         for sender in self.circuit.readers:
@@ -51,7 +48,7 @@ class SpikingNetwork(AbstractProcess):
         self.outputs = {name: OutPort(port.shape) for name, port in self.circuit.outputs.items()}
         name_members(self, "input", self.inputs.values())
         name_members(self, "output", self.outputs.values())
-        _raise_limits(len(self.circuit.processes))
+        raise_limits(len(self.circuit.processes))
 
 
 @implements(proc=SpikingNetwork, protocol=LoihiProtocol)
@@ -71,18 +68,6 @@ def name_members(owner: object, prefix: str, members: Any) -> None:
     """Lava finds ports and sub-processes among attributes only."""
     for index, member in enumerate(members):
         setattr(owner, f"{prefix}{index}", member)
-
-
-def _raise_limits(processes: int) -> None:
-    """Every process costs open files, and a level of recursion in Lava's compiler."""
-    sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + 2 * processes))
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 256 + FILES_A_PROCESS * processes
-    for limits in ((min(wanted, hard), hard), (wanted, max(wanted, hard)), (wanted, hard)):
-        if 0 <= soft < limits[0]:
-            with contextlib.suppress(OSError, ValueError):
-                resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-                soft = limits[0]
 
 
 class _ModelsByType(dict):

@@ -1,13 +1,10 @@
 """Streams samples through a running network, and watches over Lava's processes."""
 
 import errno
-import gc
-import multiprocessing.connection
-import os
+import multiprocessing
 import resource
-import signal
-import threading
 from collections.abc import Callable, Sequence
+from multiprocessing.connection import wait
 from typing import Any
 
 import numpy as np
@@ -20,6 +17,7 @@ from ..host import emitted, feeder
 from ..plan import Plan
 from .bridge import Bridge, model_for
 from .process import COMPILE_CONFIG, SpikingNetwork, run_config
+from .system import starting
 
 Allocate = Callable[[str, tuple[int, ...], type], np.ndarray]
 
@@ -32,32 +30,23 @@ class Session:
         plan: Plan,
         record: Sequence[str],
         on_chip: bool = False,
-        as_on_chip: bool = False,
         stock_models: bool = False,
     ) -> None:
         self.plan, self.time = plan, 0
         self.layers = [layer for layer in plan.network.layers if layer.name in record]
-        self.process = SpikingNetwork(plan, on_chip, as_on_chip)
+        self.process = SpikingNetwork(plan, on_chip)
         self.pipe, far_end = multiprocessing.Pipe()
         outputs = [self.process.outputs[layer.name] for layer in self.layers]
         bridge = Bridge(far_end, list(self.process.inputs.values()), outputs)
         self.config = run_config(on_chip, stock_models)
         self.config.exception_proc_model_map[Bridge] = model_for(bridge)
-        self.stop_gently = on_chip or as_on_chip
+        self.stop_gently = on_chip
         self.actors: list[Any] = []
 
     def __enter__(self) -> "Session":
-        _lifeline.wanted = True
-        gc.freeze()  # Or each process would copy the pages that the collector visits.
         try:
-            executable = self.process.compile(self.config, dict(COMPILE_CONFIG))
-            # The children inherit the mask, so Ctrl-C reaches only this process.
-            mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-            try:
-                self.process.create_runtime(executable=executable)
-            finally:
-                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-            self.process.run(RunContinuous())
+            with starting(len(self.process.circuit.processes)):
+                self.process.run(RunContinuous(), self.config, dict(COMPILE_CONFIG))
         except BaseException as error:
             self._kill()
             if getattr(error, "errno", None) == errno.EMFILE:
@@ -66,9 +55,6 @@ class Session:
                     "open files that this shell allows. Raise the hard limit (ulimit -Hn)."
                 ) from None
             raise
-        finally:
-            _lifeline.wanted = False
-            gc.unfreeze()
         self.actors = self._infrastructure().actors
         return self
 
@@ -121,25 +107,16 @@ class Session:
 
     def _receive(self) -> Any:
         """Lava itself would wait for ever for a process that has died."""
-        ready = multiprocessing.connection.wait([self.pipe, *(a.sentinel for a in self.actors)])
-        for actor in self.actors:
-            if actor.sentinel in ready:
-                raise self._cause(actor)
-        return self.pipe.recv()
-
-    def _cause(self, ended: Any) -> Exception:
-        for actor in self.actors:
-            if actor.exception:
-                error, trace = actor.exception
-                if isinstance(error, NeuroDeployError):
-                    return error
-                place = [line.strip() for line in trace.splitlines() if 'File "' in line][-1]
-                return NeuroDeployError(f"Lava failed: {type(error).__name__}: {error} ({place})")
-        multiprocessing.Process.join(ended)
-        return NeuroDeployError(
-            f"One of Lava's processes ended with status {ended.exitcode}. Status -9 usually means "
-            "too little memory, and -7 too little room in /dev/shm."
-        )
+        running = {actor.sentinel: actor for actor in self.actors}
+        ready = wait([self.pipe, *running])
+        if ready == [self.pipe]:
+            return self.pipe.recv()
+        # Lava may stop the healthy processes before the one that failed has ended.
+        while running:
+            for sentinel in wait(list(running)):
+                if cause := _cause_of_end(running.pop(sentinel)):
+                    raise cause
+        raise NeuroDeployError("Lava stopped by itself, and gave no reason.")
 
     def _infrastructure(self) -> Any:
         return self.process.runtime and self.process.runtime._messaging_infrastructure
@@ -156,23 +133,17 @@ class Session:
         self.process.stop()
 
 
-class _Lifeline:
-    """Ends Lava's processes when their parent dies, even if it is killed outright."""
-
-    def __init__(self) -> None:
-        self.wanted = False
-        self.reading, self.writing = os.pipe()
-        os.register_at_fork(after_in_child=self._follow_parent)
-
-    def _follow_parent(self) -> None:
-        if self.wanted:
-            self.wanted = False
-            os.close(self.writing)
-            threading.Thread(target=self._wait, daemon=True).start()
-
-    def _wait(self) -> None:
-        os.read(self.reading, 1)
-        os._exit(1)
-
-
-_lifeline = _Lifeline()
+def _cause_of_end(actor: Any) -> Exception | None:
+    multiprocessing.Process.join(actor)  # Lava's own `join` discards the exit status.
+    if actor.exception:
+        error, trace = actor.exception
+        if isinstance(error, NeuroDeployError):
+            return error
+        place = [line.strip() for line in trace.splitlines() if 'File "' in line][-1]
+        return NeuroDeployError(f"Lava failed: {type(error).__name__}: {error} ({place})")
+    if actor.exitcode:
+        return NeuroDeployError(
+            f"One of Lava's processes ended with status {actor.exitcode}. Status -9 usually means "
+            "too little memory."
+        )
+    return None
