@@ -161,6 +161,19 @@ def test_routes_that_keep_runs_of_channels_together(run, source):
     check(network, np.sign(random_inputs(network)))
 
 
+@pytest.mark.parametrize(
+    "neuron",
+    [
+        IntegrateAndFire(8000, decay=1),
+        IntegrateAndFire(900, initial=np.arange(-4000, 4000, 200).reshape(-1, 1, 1)),
+    ],
+    ids=["the residue of a leak", "a start above the threshold"],
+)
+def test_rare_neuron_states(neuron):
+    conv = Conv(np.abs(random_conv(40, 8).weight // 2), SAME)
+    check(chain(spike_input((8, 12, 12)), (neuron, conv), steps=70))
+
+
 def test_every_layer_can_be_read_out_and_recorded():
     network = random_network(5, steps=40)
     names = frozenset(layer.name for layer in network.layers)

@@ -19,7 +19,7 @@ class Workspace:
 
     def __init__(self, plan: Plan) -> None:
         program = plan.program
-        self.arena = aligned((program.arena,), np.uint8)
+        self.arena = aligned((program.arena + program.slack,), np.uint8)
         self.progress = aligned((1 + len(plan.tasks),), np.int64)
         self.job = aligned((len(Job._fields),), np.int64)
         self._scratch = aligned((program.zeros + program.scratch,), np.uint8)

@@ -18,7 +18,7 @@ UNROLL = 4
 
 
 class Events(NamedTuple):
-    """`taps` lists the offsets of one column's bytes, and `weights` is (slice, input, output).
+    """`taps` lists the offsets of one column's words, and `weights` is (slice, input, output).
 
     `members` holds, for each byte, the offsets of the rows of weights that its bits stand for. An
     output pixel sees `span` columns, and the next one begins `stride` columns further on. Each
@@ -46,7 +46,7 @@ class Events(NamedTuple):
 
 
 @inline
-def _list_spikes(op: Events, tile: Tile, columns: int, bounds: int) -> None:
+def _list_spikes(op: Events, tile: Tile, columns: int, bounds: int, word: Any) -> None:
     """Write the lists, and in `bounds` where each column of each step begins."""
     end = bounds + 8 * (tile.steps * columns + 1)
     corner = tile.arena + op.source + tile.row * op.source_row
@@ -58,15 +58,17 @@ def _list_spikes(op: Events, tile: Tile, columns: int, bounds: int) -> None:
             bounds += 8
             source = corner + step * op.source_step + column * op.source_column
             for number in range(op.tap_count):
-                byte = np.int64(peek(np.uint8, source + entry(op.taps, number)))
-                store(end, first_row + load(first_row, op.members + byte * size(first_row)))
-                end += 4 * count_bits(byte)
-                first_row = first_row + 8 * op.row_bytes
+                spikes = np.int64(peek(word, source + entry(op.taps, number)))
+                for each in range(size(zeros(word, 1))):
+                    members = (spikes >> 8 * each & 255) * size(first_row)
+                    store(end, first_row + load(first_row, op.members + members))
+                    end += 4 * count_bits(members)
+                    first_row = first_row + 8 * op.row_bytes
     poke(bounds, end)
 
 
 @inline
-def _row(weights: int, spike: int) -> int:
+def _row(weights: int, spike: int) -> Any:
     return weights + np.int64(peek(np.int32, spike))
 
 
@@ -106,15 +108,15 @@ def sum_floats(like: Vec, weights: int, nothing: int, spike: int, end: int) -> V
 
 
 @kernel
-def event_kernel(sum_rows: Any, stored: Any, lanes: int) -> Any:
+def event_kernel(sum_rows: Any, stored: Any, lanes: int, word: Any) -> Any:
     def events(arguments: int, place: int) -> None:
         op, tile = read(Events, arguments), read(Tile, place)
         like = zeros(stored, lanes)
         pixels = tile.stop - tile.start
         columns = (pixels - 1) * op.stride + op.span
         bounds = tile.scratch + op.lists
-        _list_spikes(op, tile, columns, bounds)
-        column_bytes = op.tap_count * 8 * size(like)
+        _list_spikes(op, tile, columns, bounds, word)
+        column_bytes = op.tap_count * 8 * size(zeros(word, 1)) * size(like)
         # The last slice may overhang into the next pixel with zeros, so it goes first.
         for part in range(op.slices - 1, -1, -1):
             first = op.weights + part * (op.span * column_bytes + size(like))

@@ -85,7 +85,7 @@ def compile_cached(function: Any, signature: Any, variant: str = "") -> Any:
     # Numba notices changes only to the function's own file, and keeps one index for each name.
     digest = hashlib.sha256(_sources() + variant.encode()).hexdigest()[:16]
     function.__qualname__ = f"{function.__name__}_{digest}"
-    options = {"error_model": "numpy", "_nrt": False}
+    options: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
     try:
         return cfunc(signature, cache=True, **options)(function)
     except RuntimeError:  # Neither the installation nor the user's cache folder can be written.

@@ -15,10 +15,10 @@ from .vectors import cast, load, magnitude, maximum, registers, select, size, st
 class Population(NamedTuple):
     """A port's current is its bias, plus `steady`, plus this step's `currents`.
 
-    `fields` has, for each row, the addresses of the per-neuron values: whether the lane holds a
-    neuron, each port's bias, the rule's `parameters`, and the `tallies`. A tally gives what each
-    spike adds to the counter that `counters` names. The counter `alarm` notes a neuron that reaches
-    `limit`. `state`, `weighted` and `counts` lie in the arena, row after row.
+    `live` has a bit for each lane of a row that holds a neuron. `fields` has, for each row, the
+    addresses of the per-neuron values: each port's bias, the rule's `parameters`, and the
+    `tallies`. A tally gives what each spike adds to the counter that `counters` names. The counter
+    `alarm` notes a neuron that reaches `limit`. `state`, `weighted` and `counts` lie in the arena.
     """
 
     steady: int
@@ -29,6 +29,7 @@ class Population(NamedTuple):
     factor_step: int
     channels: int
     row_neurons: int
+    live: Address
     fields: Address
     parameters: int
     tallies: int
@@ -56,16 +57,16 @@ def population_kernel(
     def population(arguments: int, place: int) -> None:
         op, tile = read(Population, arguments), read(Tile, place)
         zero, none = zeros(dtype, lanes), zeros(np.int32, lanes)
-        fields = op.fields + 8 * tile.row * (1 + ports + op.parameters + op.tallies)
+        fields = op.fields + 8 * tile.row * (ports + op.parameters + op.tallies)
         first = tile.start * op.channels // lanes
         for chunk in range(first, (tile.stop * op.channels + lanes - 1) // lanes):
             common = Place(fields, 0, chunk)
-            own = Place(fields + 8 * (1 + ports), op.parameters, chunk)
-            live = parameter(none, common, 0) != 0
+            own = Place(fields + 8 * ports, op.parameters, chunk)
+            live = load(none != 0, op.live + chunk * size(none != 0))
             local = tile.scratch + (chunk - first) * size(zero)
-            steady = steady_factor = parameter(zero, common, 1) + load(zero, local + op.steady)
+            steady = steady_factor = parameter(zero, common, 0) + load(zero, local + op.steady)
             if two_ports:
-                steady_factor = parameter(zero, common, 2)
+                steady_factor = parameter(zero, common, 1)
                 steady_factor = steady_factor + load(zero, local + op.steady_factor)
 
             index = tile.row * (op.row_neurons // lanes) + chunk
@@ -76,7 +77,7 @@ def population_kernel(
                 for each in range(variables):
                     state[each] = load(zero, saved + each * size(zero))
 
-            peak, active = magnitude(zero), none
+            peak, active = magnitude(zero), cast(none, np.uint8)
             weighted = counts = cast(zero, kept)
             source, second = local + op.currents, local + op.factors
             target = tile.arena + op.target + tile.row * op.target_row
@@ -131,11 +132,15 @@ def _field(values: Any, dtype: Any, shape: Shape) -> tuple[np.ndarray, np.ndarra
     return rows, rows.ctypes.data + rows[0].nbytes * (np.cumsum(changes) - 1)
 
 
+def live_lanes(shape: Shape) -> np.ndarray:
+    return np.packbits(_field(True, bool, shape)[0], bitorder="little")
+
+
 def pack_fields(
     shape: Shape, dtype: Any, values: Sequence[Any], tallies: Sequence[Any]
 ) -> tuple[np.ndarray, list[np.ndarray]]:
     """`Population.fields`, and the arrays that it points to."""
-    typed = [(1, np.int32), *((v, dtype) for v in values), *((t, np.int32) for t in tallies)]
+    typed = [*((v, dtype) for v in values), *((t, np.int32) for t in tallies)]
     table = np.empty((shape[1], len(typed)), np.int64)
     arrays = []
     for column, (value, kind) in enumerate(typed):

@@ -8,9 +8,10 @@ import numpy as np
 from ...window import Shape, Window
 from .buffers import CHUNK, GROUP, Buffer, Currents, Layout, row_neurons
 from .native import CACHE_LINE, WIDE, Call, round_up
-from .population import Population, pack_fields, population_kernel
+from .population import Population, live_lanes, pack_fields, population_kernel
 from .rules import Rule, follow, integrate
 from .weights import Feed, synapse_calls
+from .windows import BATCH
 from .wiring import pool_call, pool_state_row
 
 _TASK_NEURONS = 4096
@@ -42,11 +43,14 @@ class Stage(NamedTuple):
 
 
 class Program:
-    """Scratch memory has `zeros` bytes of zeros before its address, and `scratch` bytes after."""
+    """Scratch memory has `zeros` bytes of zeros before its address, and `scratch` bytes after.
+
+    Kernels may read `slack` bytes past the end of the arena.
+    """
 
     def __init__(self, block: int) -> None:
         self.block = block
-        self.arena = self.scratch = self.zeros = self.task_count = 0
+        self.arena = self.slack = self.scratch = self.zeros = self.task_count = 0
         self.stages: list[np.ndarray] = []
         self._held: list[Any] = []
         self._free: list[Buffer] = []
@@ -74,8 +78,10 @@ class Program:
         shape, ports = stage.shape, len(stage.bias)
         channels, itemsize = round_up(shape[0], GROUP), np.dtype(stage.dtype).itemsize
         pixels = _tile_pixels(stage, channels)
-        line = round_up(pixels * channels * itemsize + _OVERHANG, 2 * CACHE_LINE) + CACHE_LINE
-        port_bytes = (1 + self.block) * line
+        still = any(feed.source.layout.still for feed in stage.feeds)
+        room = round_up(pixels, 2 * BATCH if still else 1)
+        line = round_up(room * channels * itemsize + _OVERHANG, 2 * CACHE_LINE) + CACHE_LINE
+        port_bytes = (self.block + BATCH) * line
         self.zeros = max(self.zeros, line)
         self.scratch = max(self.scratch, ports * port_bytes)
 
@@ -90,6 +96,9 @@ class Program:
             else:
                 calls.extend(synapse_calls(feed, target, ports * port_bytes, start in filled))
             filled.add(start)
+            given = feed.source.layout
+            overrun = BATCH * max(given.line, 2 * feed.conv.window.stride[1] * given.pixel)
+            self.slack = max(self.slack, overrun)
         self.scratch = max([self.scratch, *(ports * port_bytes + each.scratch for each in calls)])
 
         # What nothing fills is read from the zeros.
@@ -113,6 +122,7 @@ class Program:
             *inputs,
             channels=round_up(shape[0], GROUP),
             row_neurons=row_neurons(shape),
+            live=live_lanes(shape),
             fields=fields,
             parameters=len(rule.parameters),
             tallies=len(tallies),
@@ -178,5 +188,5 @@ class Program:
 def _tile_pixels(stage: Stage, channels: int) -> int:
     """Few pixels keep the currents in the first-level cache; more share lists and weights."""
     shares = any(feed.is_event_driven or feed.source.layout.still for feed in stage.feeds)
-    wanted = 16 if shares and not stage.pool else max(128 // channels, 1)
+    wanted = 16 if shares and not stage.pool else max(512 // channels, 1)
     return round_up(min(wanted, stage.shape[2]), CHUNK // np.gcd(channels, CHUNK).item())

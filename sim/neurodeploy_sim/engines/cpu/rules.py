@@ -48,21 +48,32 @@ def relay(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> 
 
 @inline
 def integrate(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> Any:
-    """With no leak, the gain of 64 can be left out and the reset applied at once."""
-    potential, threshold = state[0] + current, parameter(current, place, 1)
-    fired = potential > threshold
-    state[0] = select(fired, potential - threshold, potential)
-    return cast(fired, current), magnitude(potential)
+    """With no leak, the gain of 64 can be left out.
+
+    The potential is counted from the lowest in range, so one unsigned comparison checks both ends.
+    """
+    threshold, charged = parameter(current, place, 1), state[0] + current
+    state[0] = select(state[0] > threshold, charged - parameter(current, place, 2), charged)
+    return cast(state[0] > threshold, current), cast(state[0], np.uint32)
+
+
+@inline
+def _decayed(value: Vec, share: Vec) -> Vec:
+    """`value * share / DECAY_UNIT`, towards zero. In two parts, as the product has 35 bits."""
+    held = cast(magnitude(value), value)
+    kept = (held >> _DECAY_BITS) * share + ((held & (DECAY_UNIT - 1)) * share >> _DECAY_BITS)
+    return select(value < 0, kept * -1, kept)
 
 
 @inline
 def _fire_leaky(state: Any, kept: Vec, current: Vec, elapsed: int, place: Place) -> Any:
+    """The state is the potential, the reset to come, the steps left asleep, and the residue."""
     threshold, initial = parameter(current, place, 1), parameter(current, place, 3)
     zeroes, refractory = parameter(current, place, 4) != 0, parameter(current, place, 5)
     awake = state[2] == 0
     current = current + initial if elapsed == 1 else current
     potential = kept + select(awake, current * INPUT_GAIN, 0) - state[1]
-    fired = (potential > threshold) & awake
+    fired = (potential + state[3] > threshold) & awake
     state[0] = select(fired & zeroes, potential * 0, potential)
     state[1] = select(fired, select(zeroes, threshold * 0, threshold), 0)
     state[2] = select(fired, refractory, maximum(state[2] - 1, 0))
@@ -71,11 +82,12 @@ def _fire_leaky(state: Any, kept: Vec, current: Vec, elapsed: int, place: Place)
 
 @inline
 def leak(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> Any:
-    # In two parts, as the product has 35 bits. A clipped current still leaves the range.
-    held, share = cast(magnitude(state[0]), current), parameter(current, place, 2)
-    kept = (held >> _DECAY_BITS) * share + ((held & (DECAY_UNIT - 1)) * share >> _DECAY_BITS)
+    # Clipped, a current cannot wrap but still leaves the range.
     current = minimum(maximum(current, -3 * STATE_LIMIT), 3 * STATE_LIMIT)
-    return _fire_leaky(state, select(state[0] < 0, kept * -1, kept), current, elapsed, place)
+    kept = _decayed(state[0], parameter(current, place, 2))
+    spikes, extent = _fire_leaky(state, kept, current, elapsed, place)
+    state[3] = select(spikes == 0, _decayed(state[0] + state[3], parameter(current, place, 6)), 0)
+    return spikes, extent
 
 
 @inline
@@ -162,13 +174,17 @@ def _integrator(neuron: neurons.IntegrateAndFire, integer: bool, phased: bool, l
             raise NoKernel
         threshold = min(threshold, STATE_LIMIT)
     plain = neuron.reset == "subtract" and not neuron.decay and not neuron.refractory
-    if phased or (plain and integer):
-        function = count if phased else integrate
-        return Rule(function, (neuron.initial, threshold), 1, limit // INPUT_GAIN)
+    if phased:
+        return Rule(count, (neuron.initial, threshold), 1, limit // INPUT_GAIN)
+    if plain and integer:
+        rest = np.int32(limit // INPUT_GAIN - 1)
+        # A start above the threshold looks like a spike, so it gets that reset in advance.
+        start = rest + neuron.initial + threshold * (neuron.initial > threshold)
+        return Rule(integrate, (start, rest + threshold, threshold), 1, 2 * rest + 1)
     share = DECAY_UNIT - neuron.decay if integer else 1 - neuron.decay / DECAY_UNIT
-    options = neuron.initial, neuron.reset == "zero", neuron.refractory
+    options = neuron.initial, neuron.reset == "zero", neuron.refractory, neuron.has_residue
     parameters = 0, INPUT_GAIN * threshold, share, *options
-    return Rule(leak if integer else leak_float, parameters, 3, limit)
+    return Rule(leak, parameters, 4, limit) if integer else Rule(leak_float, parameters, 3)
 
 
 def rule_for(neuron: Any, integer: bool, limit: int, phase: int = 0) -> Rule:

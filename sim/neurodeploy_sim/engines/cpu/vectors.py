@@ -204,7 +204,9 @@ def widen(typer: Any, vector: Any) -> Any:
 def join(typer: Any, first: Any, second: Any) -> Any:
     lanes = 2 * first.lanes
     joined = Vector(first.dtype, lanes)
-    return joined(first, first), lambda _, builder, __, v: _shuffle(builder, *v, range(lanes))
+    return joined(first, first), lambda _, builder, __, v: _shuffle(
+        builder, v[0], v[1], range(lanes)
+    )
 
 
 @intrinsic

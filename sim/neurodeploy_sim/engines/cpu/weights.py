@@ -83,20 +83,27 @@ def _blocks(conv: Conv, lanes: int, unit: int) -> Iterator[tuple[int, int, np.nd
 
 
 def _sliced(weight: np.ndarray, lanes: int, unit: int) -> np.ndarray:
-    """Pad the weights and view them as (slice, column, row, input / unit, unit, lane)."""
+    """Pad the weights and view them as (slice, row, column, input / unit, unit, lane)."""
     outputs, inputs, rows, columns = weight.shape
     if outputs % lanes or inputs % unit:
         weight = np.pad(weight, [(0, -outputs % lanes), (0, -inputs % unit), (0, 0), (0, 0)])
-    return weight.reshape(-1, lanes, -(-inputs // unit), unit, rows, columns).transpose(
-        0, 5, 4, 2, 3, 1
-    )
+    split = weight.reshape(-1, lanes, -(-inputs // unit), unit, rows, columns)
+    return split.transpose(0, 4, 5, 2, 3, 1)
 
 
-def _taps(layout: Layout, window: Window, units: int, unit: int) -> np.ndarray:
-    """Offsets from a window's corner, as (column, row, input / unit)."""
-    columns = np.arange(window.kernel[1]) * window.dilation[1] * layout.pixel
-    rows = np.arange(window.kernel[0]) * window.dilation[0] * layout.row
-    return columns[:, None, None] + rows[:, None] + np.arange(units) * unit * layout.bits // 8
+def _taps(layout: Layout, window: Window, sliced: np.ndarray) -> np.ndarray:
+    """Offsets from a window's corner, as (row, column, input / unit)."""
+    rows, columns, units = np.ogrid[tuple(map(slice, sliced.shape[1:4]))]
+    pixels = rows * window.dilation[0] * layout.row + columns * window.dilation[1] * layout.pixel
+    return pixels + units * sliced.shape[4] * layout.bits // 8
+
+
+def _words(taps: np.ndarray) -> tuple[Any, np.ndarray]:
+    """The widest type that reads these bytes of spikes, and the offsets of its words."""
+    for dtype, length in ((np.uint32, 4), (np.uint16, 2)):
+        if taps.size % length == 0 and (np.diff(taps.reshape(-1, length)) == 1).all():
+            return dtype, taps.ravel()[::length]
+    return np.uint8, taps.ravel()
 
 
 def _copy(values: np.ndarray, dtype: Any) -> np.ndarray:
@@ -107,44 +114,54 @@ def _copy(values: np.ndarray, dtype: Any) -> np.ndarray:
 
 def _table(sliced: np.ndarray) -> np.ndarray:
     """For each byte of input, the sum of the weights of each of its 256 values."""
-    lanes = sliced.shape[-1]
-    # A few spare cache lines keep the taps' most common entries out of each other's cache sets.
-    table = aligned((*sliced.shape[:4], 256 + 5 * CACHE_LINE // (2 * lanes), lanes), np.int16)
+    table = aligned((*sliced.shape[:4], windows.TABLE_ROWS, sliced.shape[-1]), np.int16)
     for bit in range(8):
         added = sliced[..., bit : bit + 1, :].astype(np.int16)
         np.add(table[..., : 1 << bit, :], added, out=table[..., 1 << bit : 2 << bit, :])
     return table
 
 
+def _side_by_side(feed: Feed, weight: np.ndarray, width: int) -> np.ndarray:
+    """Weights that make one pixel of `width` neighbours, to fill the vectors of a narrow layer."""
+    if width == 1:
+        return weight
+    shift = 0 if feed.is_depthwise else feed.conv.window.stride[1]
+    spare = 0, -len(weight) % GROUP
+    margins = [(each * shift, (width - 1 - each) * shift) for each in range(width)]
+    return np.concatenate([np.pad(weight, [spare, (0, 0), (0, 0), each]) for each in margins])
+
+
 def _window_calls(feed: Feed, target: Currents) -> Iterator[Call]:
-    conv, layout = feed.conv, feed.source.layout
+    conv, layout, window = feed.conv, feed.source.layout, feed.conv.window
     whole = conv.is_integer and layout.dtype is not np.float64
     summed: Any = np.int32 if whole else np.float64
+    lanes, width = 32 if WIDE and whole else GROUP, 1
     if feed.is_depthwise:
         tap, unit = windows.gate_each if layout.bits == 1 else windows.multiply_each, 1
         summed = np.int16 if whole and not feed.reaches(1 << 15) else summed
+        width = 2 if target.channels % lanes and window.stride[1] == 1 else 1
     elif layout.bits == 1:
         tap, unit, summed = windows.look_up, 8, np.int16
+        simple = conv.groups == window.stride[1] == window.dilation[1] == 1
+        width = 2 if target.channels < lanes and simple and window.kernel[1] > 1 else 1
     else:
         tap, unit = (windows.multiply_pair, 2) if whole else (windows.multiply_float, 1)
-    itemsize = np.dtype(summed).itemsize
-    widest = 32 if WIDE and (itemsize == 2 or tap is windows.multiply_pair) else GROUP
-    lanes = widest if target.channels % widest == 0 else GROUP
-    batch = min((1024 if WIDE else 256) // (lanes * itemsize), 8)
-    kernel = windows.window_kernel(tap, layout.dtype, summed, target.dtype, lanes, batch)
+    lanes = GROUP if width * target.channels % lanes else lanes
+    batch = min((1024 if WIDE else 256) // (lanes * np.dtype(summed).itemsize), windows.BATCH)
     blocks = [(0, 0, conv.weight)] if feed.is_depthwise else _blocks(conv, lanes, unit)
     for output, channel, weight in blocks:
-        sliced = _sliced(weight, lanes, unit)
+        sliced = _sliced(_side_by_side(feed, weight, width), lanes, unit)
+        read_as, taps = layout.dtype, _taps(layout, window, sliced)
         if tap is windows.look_up:
-            packed = _table(sliced)
+            packed, (read_as, taps) = _table(sliced), _words(taps)
         else:
             packed = _copy(sliced.swapaxes(-1, -2), np.int16 if unit == 2 else summed)
-        taps = _taps(layout, conv.window, sliced.shape[3], unit)
         op = windows.Windows(
-            source=feed.source.origin(conv.window, feed.delay) + channel * layout.bits // 8,
-            source_row=conv.window.stride[0] * layout.row,
+            source=feed.source.origin(window, feed.delay) + channel * layout.bits // 8,
+            source_row=window.stride[0] * layout.row,
             source_step=0 if layout.still else layout.line,
-            source_pixel=conv.window.stride[1] * layout.pixel,
+            source_pixel=window.stride[1] * layout.pixel,
+            width=width,
             slide=lanes * layout.bits // 8 if feed.is_depthwise else 0,
             taps=taps,
             tap_count=taps.size,
@@ -158,7 +175,7 @@ def _window_calls(feed: Feed, target: Currents) -> Iterator[Call]:
             gain=1,
             adds=False,
         )
-        yield Call(kernel, op)
+        yield Call(windows.window_kernel(tap, read_as, summed, target.dtype, lanes, batch), op)
 
 
 def _rows(sliced: np.ndarray) -> np.ndarray:
@@ -179,10 +196,10 @@ def _event_calls(feed: Feed, target: Currents, lists: int) -> Iterator[Call]:
     if conv.is_integer:
         doubled = WIDE and len(conv.weight) // conv.groups % 128 == 0
         lanes = 128 if doubled else 64
-        kernel = events.event_kernel(events.sum_bytes, np.uint16, lanes // 2)
+        variant: Any = events.sum_bytes, np.uint16, lanes // 2
     else:
         lanes = 64 if WIDE and target.channels > 32 else 32
-        kernel = events.event_kernel(events.sum_floats, np.float32, lanes)
+        variant = events.sum_floats, np.float32, lanes
     row_bytes = lanes * conv.weight.itemsize
     members = _copy(np.argsort(1 - _BITS, axis=1, kind="stable") * row_bytes, np.int32)
     # Dilated columns do not lie side by side, so each is a kernel of its own.
@@ -191,18 +208,19 @@ def _event_calls(feed: Feed, target: Currents, lists: int) -> Iterator[Call]:
     columns = (target.pixels - 1) * stride + span
     for output, channel, weight in _blocks(conv, lanes, 8):
         sliced = _sliced(weight, lanes, 8)
-        taps = _taps(layout, window, sliced.shape[3], 8)
+        taps = _taps(layout, window, sliced).swapaxes(0, 1)
         if columns * taps[0].size * 8 * row_bytes >= 1 << 31:
             raise NoKernel
         for column in range(0, window.kernel[1], span):
-            packed = _rows(sliced[:, column : column + span])
+            packed = _rows(sliced.swapaxes(1, 2)[:, column : column + span])
+            word, words = _words(taps[column])
             op = events.Events(
                 source=feed.source.origin(window, feed.delay) + channel // 8,
                 source_row=window.stride[0] * layout.row,
                 source_step=layout.line,
                 source_column=window.stride[1] // stride * layout.pixel,
-                taps=taps[column],
-                tap_count=taps[0].size,
+                taps=words,
+                tap_count=len(words),
                 members=members,
                 span=span,
                 stride=stride,
@@ -216,4 +234,5 @@ def _event_calls(feed: Feed, target: Currents, lists: int) -> Iterator[Call]:
                 gain=1,
                 adds=column > 0,
             )
-            yield Call(kernel, op, layout.steps * columns * (8 + 32 * taps[0].size) + CACHE_LINE)
+            scratch = layout.steps * columns * (8 + 32 * taps[0].size) + CACHE_LINE
+            yield Call(events.event_kernel(*variant, word), op, scratch)

@@ -22,11 +22,22 @@ from .vectors import (
     zeros,
 )
 
+TABLE_ROWS = 256 + 5
+"""Spare rows keep the tables' most common entries out of each other's cache sets."""
+
+BATCH = 8
+"""The most windows summed at once. A last batch runs past the tile, and its results are unused."""
+
 
 @inline
 def look_up(sums: Vec, source: int, weights: int, dtype: Any) -> Vec:
-    """A byte of spikes picks the sum of its channels' weights from a table."""
-    return sums + load(sums, weights + np.int64(peek(np.uint8, source)) * size(sums))
+    """Each byte of a word of spikes picks the sum of its channels' weights from a table."""
+    word = np.int64(peek(dtype, source))
+    for byte in range(size(zeros(dtype, 1))):
+        sums = sums + load(
+            sums, weights + (byte * TABLE_ROWS + (word >> 8 * byte & 255)) * size(sums)
+        )
+    return sums
 
 
 @inline
@@ -55,14 +66,16 @@ def multiply_each(sums: Vec, source: int, weights: int, dtype: Any) -> Vec:
 class Windows(NamedTuple):
     """`taps` lists offsets from a window's corner, and `weights` is (slice, tap, ...).
 
-    Each slice of a pixel's outputs reads `slide` bytes further into the source. A sum is shifted
-    right, multiplied by `gain`, and stored in the currents or, with `adds`, added to them.
+    `width` pixels count as one. Each slice of its outputs reads `slide` bytes further into the
+    source. A sum is shifted right, multiplied by `gain`, and stored in the currents or, with
+    `adds`, added to them.
     """
 
     source: int
     source_row: int
     source_step: int
     source_pixel: int
+    width: int
     slide: int
     taps: Address
     tap_count: int
@@ -86,32 +99,29 @@ def window_kernel(tap: Any, source: Any, summed: Any, current: Any, lanes: int, 
         zero = zeros(summed, lanes)
         corner = tile.arena + op.source + tile.row * op.source_row
         corner += tile.offset * op.source_step + tile.start * op.source_pixel
-        pixels = tile.stop - tile.start, op.source_pixel, op.target_pixel
+        pixels = (tile.stop - tile.start + op.width - 1) // op.width
+        across = pixels, op.source_pixel * op.width, op.target_pixel * op.width
         steps = tile.steps, op.source_step, op.target_step
-        outer, outer_source, outer_target = pixels if op.source_step else (1, 0, 0)
-        inner, inner_source, inner_target = steps if op.source_step else pixels
+        outer, outer_source, outer_target = across if op.source_step else (1, 0, 0)
+        inner, inner_source, inner_target = steps if op.source_step else across
         for part in range(op.slices):
             for index in range(outer):
                 start = corner + part * op.slide + index * outer_source
                 target = tile.scratch + op.target + part * size(cast(zero, current))
                 target += index * outer_target
-                left = inner
-                while left > 0:
+                for _ in range((inner + batch - 1) // batch):
                     sums = registers(zero)
                     weights = op.weights + part * op.tap_count * op.tap_bytes
-                    last = min(left, batch) - 1
                     for number in range(op.tap_count):
                         first = start + entry(op.taps, number)
                         for each in range(batch):
-                            address = first + min(each, last) * inner_source
+                            address = first + each * inner_source
                             sums[each] = tap(sums[each], address, weights, source)
                         weights += op.tap_bytes
                     for each in range(batch):
-                        if each <= last:
-                            value = (cast(sums[each], current) >> op.shift) * op.gain
-                            store(target, value + load(value, target) if op.adds else value)
+                        value = (cast(sums[each], current) >> op.shift) * op.gain
+                        store(target, value + load(value, target) if op.adds else value)
                         target += inner_target
                     start += batch * inner_source
-                    left -= batch
 
     return windows
