@@ -102,7 +102,8 @@ def test_input_with_a_time_axis_that_ends_early():
 
 @pytest.mark.parametrize("steps", [5, 8])
 @pytest.mark.parametrize(
-    "inputs, outputs, groups", [(72, 136, 1), (150, 150, 150), (90, 135, 3), (70, 140, 70)]
+    "inputs, outputs, groups",
+    [(72, 136, 1), (40, 128, 1), (150, 150, 150), (90, 135, 3), (70, 140, 70)],
 )
 def test_layers_wider_than_a_tile(inputs, outputs, groups, steps):
     shape = (inputs, 3, 4)
@@ -150,6 +151,12 @@ def test_maximum_over_neurons_with_constant_input(window, steps):
     first = layer("first", (3, 5, 6), neuron, conv, bias=5)
     pool = layer("pool", (3, *window.output_size(5, 6)), MaxPool(0, 1, window), relay("first", 3))
     check(network_of(Input("x", shape, shape, scale=0.01), first, pool, steps=steps))
+
+
+def test_the_chips_residue_moves_the_same_spikes():
+    shape = (16, 16, 16)
+    leaky = layer("leaky", shape, IntegrateAndFire(8000, decay=1), relay("x", 16))
+    check(network_of(Input("x", shape, shape, scale=1 / 6000), leaky, steps=36))
 
 
 def test_images_are_quantised_on_the_device_as_on_the_host():

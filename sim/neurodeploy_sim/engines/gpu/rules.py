@@ -20,7 +20,7 @@ def rule_for(neuron: Neuron) -> tuple[str | None, list[Any]]:
         subtracts = neuron.reset == "subtract"
         if subtracts and not neuron.decay and not neuron.refractory:
             return "plain", rows
-        return "leaky", [*rows, neuron.decay, neuron.refractory, subtracts]
+        return "leaky", [*rows, neuron.decay, neuron.refractory, subtracts, neuron.has_residue]
     if type(neuron) is ImbalancedIF:
         return "imbalanced", [neuron.threshold, neuron.negative_threshold]
     if type(neuron) is Curve:

@@ -31,6 +31,11 @@ def _leak(potential: Value, decay: Value) -> Value:
 
 
 @triton.jit
+def _residue(seen: Value, has_residue: Value) -> Value:
+    return tl.zeros_like(seen) if seen.dtype.is_floating() else seen // DECAY_UNIT * has_residue
+
+
+@triton.jit
 def _floor_divide(value: Value, divisor: Value) -> Value:
     if value.dtype.is_floating():
         quotient = tl.floor(value / divisor)
@@ -121,8 +126,9 @@ def scan(
 
     saved = state + index
     potential = tl.load(saved, live & (resume > 0), 0)
-    # Net spikes sent or, for a leaky neuron, whether it fired; then a second port or rest to go.
+    # Net spikes sent. For a leaky neuron: 1 if it has just fired, else twice its residue.
     sent = tl.load(saved + size, live & (resume > 0), 0)
+    # A second port's total, or the refractory steps to go.
     extra = tl.load(saved + size + size, live & (resume > 0), 0)
     if RULE == "plain":
         potential = tl.where(resume > 0, potential, row[2])
@@ -140,7 +146,7 @@ def scan(
                 threshold, initial, decay, subtracts = row[1], row[2], row[3], row[5]
                 current += tl.where(start + step == 0, initial, 0)
                 potential = _leak(potential, decay) + tl.where(extra == 0, current * INPUT_GAIN, 0)
-                potential -= threshold * INPUT_GAIN * sent * subtracts
+                potential -= threshold * INPUT_GAIN * (sent == 1).to(sent.dtype) * subtracts
             elif RULE == "readout":
                 potential = current
             else:
@@ -156,8 +162,9 @@ def scan(
                 spike = potential > row[1]
                 potential = tl.where(spike, potential - row[1], potential)
             elif RULE == "leaky":
-                spike = (potential > threshold * INPUT_GAIN) & (extra == 0)
-                sent = spike.to(sent.dtype)
+                seen = potential + (sent.to(tl.int32) >> 1)
+                spike = (seen > threshold * INPUT_GAIN) & (extra == 0)
+                sent = tl.where(spike, 1, _residue(seen, row[6]) * 2)
                 extra = tl.where(spike, row[4], tl.maximum(extra - 1, 0))
                 potential = tl.where(spike & (subtracts == 0), 0, potential)
             elif RULE == "imbalanced":
