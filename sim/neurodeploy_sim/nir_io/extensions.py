@@ -23,6 +23,11 @@ class Port:
     index: int
 
 
+@dataclass(frozen=True)
+class Floor:
+    """Rounds down to an integer."""
+
+
 PARTS = {
     f"{NAMESPACE}.{each.__name__}": each
     for each in (IntegrateAndFire, ImbalancedIF, Curve, Product, MaxPool, Route, Port)

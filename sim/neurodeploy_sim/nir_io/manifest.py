@@ -13,7 +13,9 @@ from ..window import Shape, Window
 from .records import from_record, to_record
 
 NAMESPACE = "neurodeploy"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 1 left the host's rounding out of the graph."""
+
 INLINE_VALUES = 4096
 """Smaller arrays stay in the JSON, because an HDF5 dataset costs a few kilobytes."""
 

@@ -14,7 +14,7 @@ from .container import Tree
 from .extensions import Port, integers, part_from
 from .geometry import symmetric_form, three_axes
 from .manifest import NAMESPACE, LayerEntry, unpack
-from .writer import graph_of
+from .writer import FLOOR, graph_of
 
 
 def network_from(graph: Tree) -> Network:
@@ -38,7 +38,7 @@ def network_from(graph: Tree) -> Network:
 
 def _confirm(network: Network, reader: "_Reader") -> None:
     """Make sure that the graph says nothing that the network leaves out."""
-    expected = graph_of(network)
+    expected = graph_of(network, reader.version)
     for key in sorted({*expected.nodes, *reader.nodes}):
         node = expected.nodes.get(key)
         if node is None or not _same(node.to_dict(), reader.nodes.get(key)):
@@ -59,6 +59,7 @@ def _same(expected: Any, found: Any) -> bool:
 class _Reader:
     def __init__(self, graph: Tree) -> None:
         self.manifest, self.metadata = unpack(graph["metadata"])
+        self.version = int(graph["metadata"][NAMESPACE]["format"])
         self.nodes: Tree = graph["nodes"]
         self.edges = [(source.decode(), target.decode()) for source, target in graph["edges"]]
         self.sources = defaultdict(list)
@@ -94,9 +95,10 @@ class _Reader:
         return Layer(entry.name, entry.shape, neuron, tuple(connections), bias, entry.scale)
 
     def path_to(self, key: str) -> list[str]:
-        """The nodes from a sender of spikes up to `key`, but for those that only flatten."""
+        """The nodes from a sender of spikes up to `key`, but for those that flatten or round."""
         path = [key]
         while path[-1] not in self.senders:
+            path[-1] = path[-1].removesuffix(FLOOR)
             if len(self.sources[path[-1]]) != 1 or len(path) > len(self.nodes):
                 raise NeuroDeployError(f"it is damaged (no single path leads to '{key}').")
             path += self.sources[path[-1]]

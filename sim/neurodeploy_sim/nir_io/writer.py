@@ -10,23 +10,24 @@ from ..network import Layer, Network
 from ..neurons import ImbalancedIF, IntegrateAndFire
 from ..synapses import Connection, Conv, Route, SumPool, wiring_shapes
 from ..window import Shape, Window
-from .extensions import Extension, Port
+from .extensions import Extension, Floor, Port
 from .geometry import exact_floats, flat_parts, per_neuron, symmetric_form
-from .manifest import LayerEntry, Layout, Manifest, pack
+from .manifest import FORMAT_VERSION, LayerEntry, Layout, Manifest, pack
 
 Axes = tuple[int, ...]
 """A shape as the graph has it: a vector has one axis."""
 
+FLOOR = "_floor"
 LOWEST = float(np.finfo(np.float32).min)
 
 
-def graph_of(network: Network) -> nir.NIRGraph:
-    return _Writer(network).graph()
+def graph_of(network: Network, version: int = FORMAT_VERSION) -> nir.NIRGraph:
+    return _Writer(network, version).graph()
 
 
 class _Writer:
-    def __init__(self, network: Network) -> None:
-        self.network = network
+    def __init__(self, network: Network, version: int) -> None:
+        self.network, self.version = network, version
         self.flat = flat_parts(network)
         self.nodes: dict[str, nir.NIRNode] = {}
         self.edges: list[tuple[str, str]] = []
@@ -126,6 +127,8 @@ class _Writer:
         ends = []
         for index, each in enumerate(layer.connections):
             ends.append(self.add_connection(f"{key}_in{index}", each, axes, unplaced))
+            if each.weights.exponent < 0 and self.version > 1:
+                ends[-1] = self.add_floor(ends[-1], layer, each, axes)
             self.join(ends[-1], key, each.port)
         for port, bias in unplaced.items():
             if bias.any():
@@ -134,6 +137,32 @@ class _Writer:
                 ones = self.add(f"{key}_always{port}", always, ends[0])
                 constant = self.add(f"{key}_bias{port}", nir.Scale(per_neuron(bias, axes)), ones)
                 self.join(constant, key, port)
+
+    def add_floor(self, current: str, layer: Layer, connection: Connection, axes: Axes) -> str:
+        """The host rounds its current down. Standard nodes can do that only bit by bit."""
+        key = current + FLOOR
+        routed = any(isinstance(s, Route) for _, c in self.network.connections for s in c.wiring)
+        if routed or any(isinstance(node, Extension) for node in self.nodes.values()):
+            return self.add(key, Extension(Floor()), current)
+        if isinstance(layer.neuron, IntegrateAndFire) and layer.neuron.reset == "zero":
+            return current  # Other tools import this network, but none of them knows Threshold.
+        conv = connection.weights
+        pooled = prod(prod(s.window.kernel) for s in connection.wiring if isinstance(s, SumPool))
+        greatest = int(np.abs(conv.weight.astype(int)).sum(axis=(1, 2, 3)).max()) * pooled
+        greatest *= self.network[connection.source].spike_range[1]
+        bits = ((greatest >> -conv.exponent) + int(np.abs(layer.bias).max()) + 1).bit_length()
+
+        def take(name: str, level: float, amount: int, *sources: str) -> str:
+            passed = self.add(f"{key}_{name}", nir.Threshold(per_neuron(level, axes)), *sources)
+            return self.add(f"{passed}_value", nir.Scale(per_neuron(-amount, axes)), passed)
+
+        # In two's complement, from the top: each bit sees the current less the bits above it.
+        mirror = self.add(f"{key}_mirror", nir.Scale(per_neuron(-1, axes)), current)
+        taken = [take("sign", 0, -(1 << bits), mirror)]
+        for bit in reversed(range(bits)):
+            level = (1 << bit) - 2.0 ** (conv.exponent - 1)
+            taken.append(take(f"bit{bit}", level, 1 << bit, current, *taken))
+        return self.add(key, nir.Scale(per_neuron(-1, axes)), *taken)
 
     def join(self, current: str, key: str, port: int) -> None:
         if port:

@@ -41,7 +41,7 @@ def test_the_network_comes_from_the_nodes(path):
         (WEIGHT, lambda weight: h5py.SoftLink("/node"), "links are not followed"),
         ("node/nodes/n1_a_conv/r", lambda r: 2 * r, "n1_a_conv' was changed"),
         ("node/edges", lambda edges: edges[1:], "edges were changed"),
-        ("node/metadata/neurodeploy/format", lambda _: 2, "format 2.*Upgrade"),
+        ("node/metadata/neurodeploy/format", lambda _: 99, "format 99.*Upgrade"),
         (MANIFEST, lambda text: text[:-9], "damaged"),
         (MANIFEST, lambda text: text.replace(b"Gather", b"eval"), "no known type"),
         (MANIFEST, lambda text: text.replace(b"[0,1,2]", b"[0,1,9]"), "cannot run 'flat'"),

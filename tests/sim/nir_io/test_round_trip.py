@@ -136,6 +136,14 @@ def test_standard_nodes_give_the_same_spikes(seed, tmp_path):
     assert run.fired.any()
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_standard_nodes_round_the_hosts_current_as_it_does(seed, tmp_path):
+    network = random_network(seed, ("if", "imbalanced"), routes=False, depth=1)
+    inputs = random_inputs(network, 1) * (8 if seed % 2 else 1)
+    assert assert_graph_means_network(network, tmp_path / "net.nir", inputs).fired.any()
+    assert_round_trip(network, tmp_path)
+
+
 def test_bias_by_place_and_initial_potential_with_reset_to_zero(tmp_path):
     network = small_cnn("zero", shortcut=True)
     rng = np.random.default_rng(1)
@@ -175,9 +183,10 @@ def test_a_standard_reader_refuses_other_neurons(options, tmp_path):
         nir.read(tmp_path / "net.nir", type_check=False)
 
 
-def test_a_file_of_format_1_gives_the_spikes_recorded_with_it():
-    """Never write this file again: every later version must open it as it is."""
-    network = load(Path(__file__).with_name("format1.nir"))
+@pytest.mark.parametrize("name", ["format1.nir", "format2.nir"])
+def test_a_file_of_each_format_gives_the_spikes_recorded_with_it(name):
+    """Never write these files again: every later version must open them as they are."""
+    network = load(Path(__file__).with_name(name))
     recorded = network.metadata["recorded"]
     inputs = np.linspace(-0.5, 1, np.prod(network.inputs[0].shape)).reshape(network.inputs[0].shape)
     run = run_on(ReferenceEngine(network), network, inputs)
