@@ -1,6 +1,7 @@
 """Finding and decoding image files."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,9 @@ from PIL import Image, ImageOps
 from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.files import PathLike
 
+DICOM_SUFFIXES = (".dcm", ".dicom")
 SUFFIXES = {
+    *DICOM_SUFFIXES,
     ".bmp",
     ".gif",
     ".jfif",
@@ -24,19 +27,41 @@ SUFFIXES = {
     ".webp",
 }
 MAX_PIXELS = 1 << 26
+MASK_FOLDERS = ("masks", "mask")
 
 
 def is_image(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
 
 
-def find_images(folder: PathLike) -> list[Path]:
-    """The images at any depth, sorted. Hidden files, and files of other kinds, are passed over."""
+def is_dicom(path: Path) -> bool:
+    """Scanners write DICOM files under any name, so only their content tells."""
+    if is_image(path):
+        return path.suffix.lower() in DICOM_SUFFIXES
+    with path.open("rb") as file:
+        return file.read(132)[128:] == b"DICM"
+
+
+def masked_stem(path: Path) -> str | None:
+    """NAME, if the file is called as its mask is: NAME_mask or NAME_mask_1."""
+    found = re.fullmatch(r"(.+)[_ -]mask[_ -]?\d*", path.stem, re.IGNORECASE)
+    return found[1] if found else None
+
+
+def find_files(folder: PathLike) -> list[Path]:
+    """The files at any depth, sorted. Hidden ones are passed over."""
     found: list[Path] = []
     for parent, folders, files in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
         found += (Path(parent, name) for name in files if not name.startswith("."))
-    images = sorted(filter(is_image, found))
+    return sorted(filter(Path.is_file, found))
+
+
+def find_images(folder: PathLike) -> list[Path]:
+    """The images among `find_files`, without the masks that lie beside them."""
+    images = list(filter(is_image, find_files(folder)))
+    stems = {(image.parent, image.stem) for image in images}
+    images = [image for image in images if (image.parent, masked_stem(image)) not in stems]
     if not images:
         raise NeuroDeployError(f"{folder} holds no images ({' '.join(sorted(SUFFIXES))}).")
     return images
@@ -48,6 +73,10 @@ def open_image(path: PathLike) -> Image.Image:
     Transparency is dropped, as the usual training loaders drop it.
     """
     try:
+        if is_dicom(Path(path)):
+            from .dicom import open_dicom
+
+            return open_dicom(Path(path))
         with Image.open(path) as stored:
             if stored.width * stored.height > MAX_PIXELS:
                 raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
@@ -63,8 +92,29 @@ def open_image(path: PathLike) -> Image.Image:
         raise NeuroDeployError(f"The image {path} cannot be read: {error}.") from None
 
 
+def as_scan(image: Image.Image) -> Image.Image:
+    """In mode L. A 16-bit image seldom uses its whole range, so what it uses becomes 0 to 255."""
+    if image.mode != "F":
+        return image.convert("L")
+    values = np.asarray(image) - np.min(image)
+    return Image.fromarray(np.rint(values * (255 / (values.max() or 1))).astype(np.uint8))
+
+
+def equalised(image: Image.Image) -> Image.Image:
+    """CLAHE with a limit of 1 on 2 x 2 tiles, then a 3 x 3 Gaussian filter."""
+    import cv2
+
+    even = cv2.createCLAHE(1, (2, 2)).apply(np.asarray(as_scan(image)))
+    return Image.fromarray(cv2.GaussianBlur(even, (3, 3), 0))
+
+
 def fitted_pixels(
-    image: Image.Image, channels: int, height: int, width: int, crop: float | None
+    image: Image.Image,
+    channels: int,
+    height: int,
+    width: int,
+    crop: float | None,
+    scan: bool = False,
 ) -> np.ndarray:
     """Float32 (channels, height, width), from 0 to 255. See `Preprocessing` for `crop`."""
     box = (0, 0, *image.size)
@@ -75,5 +125,8 @@ def fitted_pixels(
         box = (left, top, left + wide, top + high)
     if channels == 1 and image.mode == "RGB":
         image = image.convert("L")
-    pixels = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR, box), np.float32)
+    resampling = Image.Resampling.BILINEAR
+    if scan:
+        image, resampling = as_scan(image), Image.Resampling.LANCZOS
+    pixels = np.asarray(image.resize((width, height), resampling, box), np.float32)
     return np.broadcast_to(np.atleast_3d(pixels).transpose(2, 0, 1), (channels, height, width))

@@ -38,12 +38,12 @@ def _column(row: list[str], headings: Sequence[str]) -> int | None:
     return next((words.index(heading) for heading in headings if heading in words), None)
 
 
-def _entries(path: Path) -> list[tuple[str, str]]:
+def _entries(path: Path, headings: Sequence[str] = LABEL_HEADINGS) -> list[tuple[str, str]]:
     """Each row's file name, which is empty in a plain list, and its label."""
     rows = _rows(path)
     file, label = (0, 1) if rows and len(rows[-1]) > 1 else (None, 0)
     for number, row in enumerate(rows[:10]):
-        if (found := _column(row, LABEL_HEADINGS)) is not None:
+        if (found := _column(row, headings)) is not None:
             others = (i for i, cell in enumerate(row) if cell and i != found)
             named = _column(row, FILE_HEADINGS)
             file, label = next(others, None) if named is None else named, found
@@ -68,9 +68,11 @@ def labels_in_order(path: Path, samples: int) -> list[str]:
     return labels
 
 
-def labels_by_file(path: Path, names: Sequence[str]) -> list[str]:
+def labels_by_file(
+    path: Path, names: Sequence[str], headings: Sequence[str] = LABEL_HEADINGS
+) -> list[str]:
     """The label of each image. `names` are paths within the folder."""
-    entries = _entries(path)
+    entries = _entries(path, headings)
     if not any(file for file, _ in entries):
         return labels_in_order(path, len(names))
     known: dict[str, set[str]] = {}
@@ -81,10 +83,14 @@ def labels_by_file(path: Path, names: Sequence[str]) -> list[str]:
     for name in names:
         found = next((known[each] for each in _spellings(name) if each in known), set())
         if len(found) != 1:
-            problem = f"the labels {' and '.join(sorted(found))}" if found else "no label"
+            problem = (
+                f"the {headings[0]}s {' and '.join(sorted(found))}"
+                if found
+                else f"no {headings[0]}"
+            )
             raise NeuroDeployError(
-                f"{path} gives {problem} for {name}. It needs the columns 'file' and 'label', "
-                "and one row for each image."
+                f"{path} gives {problem} for {name}. It needs the columns 'file' and "
+                f"'{headings[0]}', and one row for each image."
             )
         labels.append(min(found))
     return labels

@@ -63,6 +63,7 @@ class Preprocessing:
     are stretched to the model's size; with `crop` they keep their proportions, and that share of
     the largest centred piece is used. `bgr` reverses the colours. `for_pixels` says that all this
     was stated for pixels, so an array with negative values has been through it already.
+    `scan` makes image files grey and resizes them with Lanczos; `clahe` equalises them first.
     """
 
     scale: float | None = None
@@ -71,6 +72,8 @@ class Preprocessing:
     crop: float | None = None
     bgr: bool = False
     for_pixels: bool = False
+    scan: bool = False
+    clahe: bool = False
 
     def __post_init__(self) -> None:
         for name in ("mean", "std"):
@@ -97,7 +100,7 @@ class Preprocessing:
         if self.scale is not None:
             steps = [f"values times {self.scale:.6g}"]
         steps += [f"centre crop of {self.crop:g}"] if self.crop else []
-        steps += ["BGR"] * self.bgr
+        steps += ["BGR"] * self.bgr + ["CLAHE"] * self.clahe + ["grey, Lanczos"] * self.scan
         for name, values, neutral in (("mean", self.mean, 0), ("std", self.std, 1)):
             if set(values) != {neutral}:
                 steps.append(f"{name} {' '.join(f'{value:g}' for value in values)}")
@@ -105,14 +108,15 @@ class Preprocessing:
 
     def image(self, image: "Image", shape: Shape) -> np.ndarray:
         """One sample of `shape`, from what `open_image` returns."""
-        from .images import fitted_pixels
+        from .images import equalised, fitted_pixels
 
         size = image_shape(shape)
         if size is None:
             raise NeuroDeployError(
                 f"The model takes {shape}, which is no grey or colour image. Pass a .npy file."
             )
-        pixels = fitted_pixels(image, *size, self.crop)
+        image = equalised(image) if self.clahe else image
+        pixels = fitted_pixels(image, *size, self.crop, self.scan)
         return self._normalised(_arranged(pixels[None], shape), shape, 255)[0]
 
     def array(self, batch: np.ndarray, shape: Shape) -> np.ndarray:

@@ -40,6 +40,7 @@ class _Matches:
 
     images: np.ndarray
     hits: np.ndarray
+    scores: np.ndarray
     objects: np.ndarray
 
 
@@ -88,7 +89,20 @@ class Precision:
             rows += [(score, each["image_id"], hit) for score, hit, skip in boxes if not skip]
         scores, images, hits = np.reshape(rows, (-1, 3)).T
         order = np.argsort(-scores, kind="stable")
-        return _Matches(images[order].astype(int), hits[order] > 0, objects)
+        return _Matches(images[order].astype(int), hits[order] > 0, scores[order], objects)
+
+    def counts(self, confidence: float) -> dict[int, tuple[int, int, int]]:
+        """For each class: its hits and its boxes from that score up, and its objects."""
+        kept = [each.hits[each.scores >= confidence] for each in self._matches]
+        return {
+            label: (int(hits.sum()), len(hits), int(each.objects.sum()))
+            for label, each, hits in zip(self.by_class, self._matches, kept, strict=True)
+        }
+
+    def interval(self) -> tuple[float, float]:
+        """A 95% interval of `mean`."""
+        low, high = np.nanpercentile(list(map(self.resampled, _draws(self.images))), [2.5, 97.5])
+        return float(low), float(high)
 
     def resampled(self, repeats: np.ndarray) -> float:
         """The mean if each image occurred `repeats` times; NaN if no object is left.
@@ -106,10 +120,13 @@ class Precision:
         return float(np.mean(averages)) if averages else np.nan
 
 
+def _draws(images: int) -> np.ndarray:
+    return np.random.default_rng(0).multinomial(images, np.full(images, 1 / images), RESAMPLES)
+
+
 def kept_interval(reference: Precision, other: Precision) -> tuple[float, float] | None:
     """A 95% interval of `other.mean / reference.mean`, resampling the same images for both."""
-    images = reference.images
-    draws = np.random.default_rng(0).multinomial(images, np.full(images, 1 / images), RESAMPLES)
+    draws = _draws(reference.images)
     pairs = [(reference.resampled(repeats), other.resampled(repeats)) for repeats in draws]
     shares = [kept / whole for whole, kept in pairs if whole > 0]
     if not shares:

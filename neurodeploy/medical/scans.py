@@ -1,0 +1,61 @@
+"""A collection's images as a model's input."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..data.dataset import Dataset, ImageFolder
+from ..data.images import open_image
+from ..data.preprocessing import Preprocessing, Shape
+from ..detection.annotations import Annotations
+from ..progress import track
+from .cases import Collection
+from .splits import signature
+
+
+@dataclass(frozen=True, eq=False)
+class Scans:
+    """Prepared images in memory: `pixels` is uint8 of (images, 1, size, size)."""
+
+    collection: Collection
+    pixels: np.ndarray
+    signatures: np.ndarray
+
+    @classmethod
+    def read(cls, collection: Collection, size: int, steps: Preprocessing) -> "Scans":
+        pixels, signatures = [], []
+        for case in track(collection.cases, "Reading images", len(collection)):
+            image = open_image(case.path)
+            pixels.append(np.rint(steps.image(image, (1, size, size)) * 255).astype(np.uint8))
+            signatures.append(signature(image))
+        return cls(collection, np.array(pixels), np.array(signatures))
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def take(self, rows: np.ndarray) -> "Scans":
+        return Scans(self.collection.take(rows), self.pixels[rows], self.signatures[rows])
+
+    def batches(self, size: int = 32) -> Iterator[np.ndarray]:
+        for start in range(0, len(self), size):
+            yield self.pixels[start : start + size] / np.float32(255)
+
+
+class CaseImages(ImageFolder):
+    """A collection as the data of `convert`, `deploy`, `parity` and the detection commands."""
+
+    def __init__(
+        self, found: Collection, shape: Shape, steps: Preprocessing, limit: int | None = None
+    ) -> None:
+        steps = replace(steps, for_pixels=True)
+        Dataset.__init__(self, found.root, len(found), [shape], steps, limit)
+        self._all_names, self.collection = found.names, found.take(self.rows)
+        self.paths = [case.path for case in self.collection.cases]
+
+    @property
+    def annotations(self) -> Annotations | None:
+        objects = [case.objects for case in self.collection.cases]
+        if None in objects or not any(objects):
+            return None
+        return Annotations([list(each or ()) for each in objects])

@@ -1,0 +1,129 @@
+"""The training loop, which can stop after any epoch and go on from there."""
+
+import json
+import time
+from collections.abc import Callable
+from math import cos, isfinite, pi
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.files import staged
+
+from ..detection.evaluation import LOWEST_SCORE
+from ..medical.scans import Scans
+from ..progress import track
+from .augment import PRESETS, augmented, balanced
+from .detector import Detector, reading
+from .loss import Loss
+from .scoring import score, truth_of
+
+_WEIGHT_DECAY = 0.05
+_WARM_UP = 0.08
+_VALIDATIONS = 8
+_SAVING_SHARE = 0.02
+"""Checkpoints may take this share of the time."""
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+class Fitting:
+    def __init__(self, detector: Detector, scans: Scans, device: torch.device) -> None:
+        self.detector, self.recipe, self.device = detector, detector.recipe, device
+        self.model = detector.model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.pixels = torch.from_numpy(scans.pixels).to(device)
+        self.kinds = [case.labels for case in scans.collection.cases]
+        self.objects = [
+            np.reshape([(*x.corners, x.label) for x in each if not x.ignored], (-1, 5))
+            for each in truth_of(scans.collection, detector.classes)
+        ]
+        self.loss = Loss(self.model, self.recipe.size, device)
+        self.parameters = list(self.model.parameters())
+        groups = [
+            {"params": [p for p in self.parameters if p.ndim > 1], "weight_decay": _WEIGHT_DECAY},
+            {"params": [p for p in self.parameters if p.ndim <= 1], "weight_decay": 0.0},
+        ]
+        self.optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
+
+    def _step(self, images: torch.Tensor, objects: torch.Tensor, done: float) -> torch.Tensor:
+        share = min(done / _WARM_UP, 1) * (0.505 + 0.495 * cos(pi * done))
+        for group in self.optimiser.param_groups:
+            group["lr"] = self.recipe.learning_rate * share
+        with torch.autocast(self.device.type, torch.bfloat16, _has_bfloat16(self.device)):
+            outputs = self.model(images)
+        loss = self.loss(outputs, objects)
+        self.optimiser.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(self.parameters, 10.0, foreach=True)
+        self.optimiser.step()
+        return loss.detach()
+
+    def epoch(self, number: int) -> float:
+        """Its randomness depends on its number alone, so a resumed run takes the same course."""
+        recipe, rng = self.recipe, np.random.default_rng([self.recipe.seed, number])
+        rows = rng.permutation(balanced(self.kinds, rng) if recipe.balance else len(self.kinds))
+        size = min(recipe.batch_size, len(rows))
+        # Whole batches, topped up from the start: a short one would upset BatchNorm.
+        batches = np.resize(rows, (-(-len(rows) // size), size))
+        self.model.train()
+        losses = []
+        for step, batch in enumerate(track(batches, f"Epoch {number + 1}", len(batches)), 1):
+            changed = augmented(rng, PRESETS[recipe.augment], self.pixels, self.objects, batch)
+            losses.append(self._step(*changed, (number + step / len(batches)) / recipe.epochs))
+        return torch.stack(losses).mean().item()
+
+    def save(self, path: Path) -> None:
+        tensors = {f"model/{key}": value for key, value in self.model.state_dict().items()}
+        for number, state in self.optimiser.state_dict()["state"].items():
+            tensors |= {f"{number}/{key}": value for key, value in state.items()}
+        with staged(path, overwrite=True) as fresh:
+            plain = {key: value.cpu().contiguous() for key, value in tensors.items()}
+            save_file(plain, fresh, {"history": json.dumps(self.detector.history)})
+
+    def restore(self, path: Path) -> None:
+        with reading(path.parent), safe_open(path, "pt") as file:
+            self.detector.history = json.loads(file.metadata()["history"])
+            parts: dict[str, dict[str, torch.Tensor]] = {}
+            for key, value in load_file(path).items():
+                owner, _, name = key.partition("/")
+                parts.setdefault(owner, {})[name] = value
+            self.model.load_state_dict(parts.pop("model"))
+            state = {int(number): each for number, each in parts.items()}
+            for each in state.values():  # The fused step needs moments laid out as weights are.
+                each |= {k: _channels_last(v) for k, v in each.items() if v.ndim == 4}
+            self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state})
+
+    def run(
+        self, validation: Scans, checkpoint: Path | None, report: Callable[[dict[str, Any]], None]
+    ) -> None:
+        history, epochs = self.detector.history, self.recipe.epochs
+        next_saving = 0.0
+        for number in range(len(history), epochs):
+            start = time.monotonic()
+            row: dict[str, Any] = {"epoch": number + 1, "loss": round(self.epoch(number), 4)}
+            if not isfinite(row["loss"]):
+                raise NeuroDeployError("The training diverged. Lower the --learning-rate.")
+            due = (epochs - number - 1) % max(epochs // _VALIDATIONS, 1) == 0
+            if due and validation.collection.classes:
+                found = self.detector.find(validation.batches(), LOWEST_SCORE)
+                figures = score(found, validation.collection, self.detector.classes)
+                row["validation_map50"] = round(figures.map50, 4)
+            ended = time.monotonic()
+            history.append(row | {"seconds": round(ended - start, 2)})
+            if checkpoint and ended >= next_saving and number + 1 < epochs:
+                self.save(checkpoint)
+                next_saving = ended + (time.monotonic() - ended) / _SAVING_SHARE
+            report(history[-1])
+
+
+def _channels_last(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.empty_like(tensor, memory_format=torch.channels_last).copy_(tensor)

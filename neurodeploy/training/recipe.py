@@ -1,0 +1,68 @@
+"""Everything that decides a training run, checked once. This module stays light, for `--help`."""
+
+from dataclasses import dataclass, fields
+from typing import Literal, get_args, get_origin
+
+from neurodeploy_sim.errors import NeuroDeployError
+
+Architecture = Literal[
+    "saliency", "csp-n", "csp-s", "csp-m", "csp-l", "csp-s-transformer", "yolo-v3", "tiny-yolo"
+]
+Preset = Literal["none", "low", "medium", "high", "upright"]
+
+MAX_SIZE = 2048
+RESEARCH_ONLY = "For research only. This is not a medical device, and must not guide diagnosis."
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`backbone`, `pyramid` and `saliency` shape the saliency detector alone.
+
+    The images are dealt into `folds`, and number `fold` of them is held out.
+    """
+
+    model: Architecture = "saliency"
+    backbone: str = "timm/resnet18.a1_in1k"
+    pyramid: bool = True
+    saliency: bool = True
+    size: int = 224
+    clahe: bool = False
+    one_class: bool = False
+    augment: Preset = "upright"
+    balance: bool = False
+    epochs: int = 40
+    batch_size: int = 32
+    learning_rate: float = 1e-3
+    folds: int = 5
+    fold: int = 1
+    validate: bool = True
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for each in fields(self):
+            value = getattr(self, each.name)
+            if get_origin(each.type) is Literal:
+                valid, wanted = value in get_args(each.type), ", ".join(get_args(each.type))
+            else:
+                valid, wanted = (
+                    type(value) is each.type,
+                    f"any {getattr(each.type, '__name__', '')}",
+                )
+            if not valid:
+                raise NeuroDeployError(f"{each.name} is {value!r}. Choose from {wanted}.")
+        rules = {
+            f"size must be a multiple of 32 from 64 to {MAX_SIZE}": (
+                self.size in range(64, MAX_SIZE + 1, 32)
+            ),
+            "epochs and batch_size must be at least 1": min(self.epochs, self.batch_size) >= 1,
+            "learning_rate must lie between 0 and 1": 0 < self.learning_rate < 1,
+            "folds must be at least 2": self.folds >= 2,
+            f"fold must be 1 to {self.folds}": 1 <= self.fold <= self.folds,
+            "seed must be 0 to 2 ** 32 - 1": 0 <= self.seed < 1 << 32,
+            "Only the saliency model has a backbone, pyramid and saliency to choose": (
+                self.model == "saliency"
+                or (self.pyramid and self.saliency and self.backbone == Recipe.backbone)
+            ),
+        }
+        for rule in (rule for rule, kept in rules.items() if not kept):
+            raise NeuroDeployError(f"{rule}.")

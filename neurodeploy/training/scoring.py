@@ -1,0 +1,128 @@
+"""mAP, precision and recall of a trained detector, on images that it has not seen."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from neurodeploy_sim.files import PathLike
+
+from ..detection.boxes import Boxes
+from ..detection.classes import match_classes
+from ..detection.detectors import CONFIDENCE
+from ..detection.evaluation import LOWEST_SCORE
+from ..detection.formats import Object
+from ..detection.metrics import Precision
+from ..medical import Collection
+from ..tables import Column, Report, Table
+from .detector import RECORD, Detector, open_run
+from .recipe import RESEARCH_ONLY
+
+
+@dataclass
+class ClassScore:
+    """`precision` is None if no box has this class."""
+
+    lesions: int
+    ap50: float
+    precision: float | None
+    recall: float
+
+
+@dataclass(repr=False)
+class Scores(Report):
+    """Precision, recall and false alarms are of the boxes that score `confidence` or more."""
+
+    images: int
+    map50: float
+    map50_low: float
+    map50_high: float
+    classes: dict[str, ClassScore]
+    confidence: float
+    normal_images: int
+    normal_images_marked: int
+    notes: list[str] = field(default_factory=list)
+
+    def tables(self) -> list[Table]:
+        columns = [Column("Class"), Column("Lesions", ",")]
+        columns += [Column(title, ".3f") for title in ("AP@0.5", "Precision", "Recall")]
+        rows = [[name, *vars(each).values()] for name, each in self.classes.items()]
+        title = (
+            f"mAP@0.5 is {self.map50:.3f} on {self.images:,} images "
+            f"(95% from {self.map50_low:.3f} to {self.map50_high:.3f})"
+        )
+        notes = [f"Precision and recall count the boxes that score {self.confidence:g} or more."]
+        if self.normal_images:
+            marked = f"{self.normal_images_marked} of {self.normal_images}"
+            notes.append(f"Normal images with such a box: {marked}.")
+        return [Table(title, columns, rows, [*notes, *self.notes])]
+
+
+@dataclass(repr=False)
+class CrossValidation(Report):
+    map50: float
+    map50_deviation: float
+    folds: list[Scores]
+
+    @classmethod
+    def of(cls, folds: list[Scores]) -> "CrossValidation":
+        values = [fold.map50 for fold in folds]
+        return cls(float(np.mean(values)), float(np.std(values, ddof=len(values) > 1)), folds)
+
+    def tables(self) -> list[Table]:
+        title = f"Over {len(self.folds)} folds, mAP@0.5 is {self.map50:.3f}"
+        rows = [[number, fold.images, fold.map50] for number, fold in enumerate(self.folds, 1)]
+        columns = [Column("Fold", "d"), Column("Images", ","), Column("mAP@0.5", ".3f")]
+        spread = f"The standard deviation is {self.map50_deviation:.3f}."
+        return [*(x for f in self.folds for x in f.tables()), Table(title, columns, rows, [spread])]
+
+
+def truth_of(found: Collection, classes: list[str]) -> list[list[Object]]:
+    """Each image's objects under the model's class numbers. Other classes are left out."""
+    numbers, _, _ = match_classes(found.classes, None, classes, len(classes))
+    return [
+        [x._replace(label=numbers[x.label]) for x in case.objects or () if x.label in numbers]
+        for case in found.cases
+    ]
+
+
+def score(
+    boxes: Sequence[Boxes], found: Collection, classes: list[str], confidence: float = CONFIDENCE
+) -> Scores:
+    precision = Precision(boxes, truth_of(found, classes))
+    counts = precision.counts(confidence)
+    by_class = {
+        classes[label]: ClassScore(
+            objects, precision.by_class[label], hits / marks if marks else None, hits / objects
+        )
+        for label, (hits, marks, objects) in counts.items()
+    }
+    normal = [each for each, case in zip(boxes, found.cases, strict=True) if not case.objects]
+    marked = sum(bool(len(each.above(confidence))) for each in normal)
+    notes = [*found.notes, RESEARCH_ONLY]
+    if lacking := match_classes(found.classes, None, classes, len(classes))[2]:
+        notes.insert(0, f"Left out, because the model has no such class: {', '.join(lacking)}.")
+    figures = precision.mean, *precision.interval()
+    return Scores(len(found), *figures, by_class, confidence, len(normal), marked, notes)
+
+
+def evaluate(
+    run: PathLike | Detector,
+    data: PathLike | Collection,
+    confidence: float = CONFIDENCE,
+    include_seen: bool = False,
+) -> Scores | CrossValidation:
+    """Score a run, or each fold of a cross-validation, on the images that it was not trained on."""
+    if not isinstance(run, Detector) and (folds := list(Path(run).glob(f"fold-*/{RECORD}"))):
+        runs = sorted((open_run(each.parent) for each in folds), key=lambda x: x.recipe.fold)
+        return CrossValidation.of([_evaluate(x, data, confidence, include_seen) for x in runs])
+    return _evaluate(open_run(run), data, confidence, include_seen)
+
+
+def _evaluate(
+    detector: Detector, data: PathLike | Collection, confidence: float, include_seen: bool
+) -> Scores:
+    found = detector.cases(detector.cases(data).annotated(), "all" if include_seen else "unseen")
+    boxes = detector.find(detector.images(found.annotated()), min(confidence, LOWEST_SCORE))
+    return score(boxes, found, detector.classes, confidence)
