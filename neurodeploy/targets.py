@@ -10,7 +10,7 @@ from neurodeploy_sim.network import Network
 
 from .backends import require_network
 
-TARGETS = {"lava": "neurodeploy_exporters.lava"}
+TARGETS = {name: f"neurodeploy_exporters.{name}" for name in ("lava", "netx", "snntorch", "onnx")}
 """Each module has `export(network, path, inputs=None, overwrite=False)`."""
 
 

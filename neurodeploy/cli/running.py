@@ -70,7 +70,7 @@ def simulate(
 @grouped
 def export(
     snn: Snn,
-    target: Annotated[str, typer.Argument(help="The tool, such as lava.", metavar="TARGET")],
+    target: Annotated[str, typer.Argument(help="lava, netx, snntorch or onnx.", metavar="TARGET")],
     out: Annotated[Path, typer.Argument(help="The folder or file to write.", metavar="OUT")],
     preparation: Preparation,
     inputs: Annotated[

@@ -59,6 +59,11 @@ def scale_problem(values: np.ndarray, calibrated: float, signed: bool) -> str | 
 
 def range_problem(network: Network, batch: Batch) -> str | None:
     for source, values in zip(network.inputs, batch, strict=True):
+        if source.encoding == "direct" and source.limit == 1 and (values != values**3).any():
+            return (
+                f"Input '{source.name}' takes spikes, but these values are not all -1, 0 or 1, so "
+                "energy would be undercounted. Import the network with graded_input=True."
+            )
         known = source.full_rate * source.scale, source.signed
         # One plausible sample settles it, which spares a pass over the rest.
         if source.full_rate > 1 and scale_problem(values[0], *known):

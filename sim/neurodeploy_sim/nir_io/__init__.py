@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ..errors import NeuroDeployError
 from ..files import PathLike, refuse_existing, staged
+from ..foreign.netx import network_from_netx
 from ..network import Network
 from .container import Tree, read_tree, write_graph
 from .manifest import NAMESPACE
@@ -30,22 +31,32 @@ def save(network: Network, path: PathLike, overwrite: bool = False) -> None:
         raise NeuroDeployError(f"Cannot write {path}: {error.strerror or error}.") from None
 
 
-def load(path: PathLike) -> Network:
-    """Read a NIR file. Nothing in it is ever run as code."""
+def load(path: PathLike, dt: float | None = None, graded_input: bool = False) -> Network:
+    """Read a NIR or NetX file. Nothing in it is ever run as code.
+
+    Only other tools' files use the options. `dt` is the time step, in the unit of a NIR graph's
+    time constants. `graded_input` says that the input is real numbers, and not spikes.
+    """
     try:
         tree = read_tree(Path(path))
         if NAMESPACE in tree.get("node", {}).get("metadata", {}):
             return network_from(tree["node"])
-        return _load_foreign(tree)
+        return _load_foreign(tree, dt, graded_input)
     except NeuroDeployError as error:
         raise NeuroDeployError(f"Cannot load {path}: {error}") from None
+    except (MemoryError, RecursionError):
+        raise NeuroDeployError(f"Cannot load {path}: it is too large or too deep.") from None
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:200]
         raise NeuroDeployError(f"Cannot load {path}: it is damaged ({cause}).") from None
 
 
-def _load_foreign(tree: Tree) -> Network:
+def _load_foreign(tree: Tree, dt: float | None, graded_input: bool) -> Network:
     """Import an HDF5 file that another tool wrote."""
-    if "node" not in tree:
-        raise NeuroDeployError("it is an HDF5 file, but holds no NIR graph.")
-    raise NeuroDeployError("another tool wrote this graph, and only NeuroDeploy's own are read.")
+    if "node" in tree:
+        from ..foreign.nir_graph import network_from_nir  # Its graph library is slow to import.
+
+        return network_from_nir(tree["node"], dt, graded_input)
+    if "layer" in tree:
+        return network_from_netx(tree["layer"], graded_input)
+    raise NeuroDeployError("it is an HDF5 file, but holds neither a NIR graph nor NetX layers.")

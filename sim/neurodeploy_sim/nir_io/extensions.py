@@ -10,6 +10,7 @@ import nir
 import numpy as np
 
 from ..errors import NeuroDeployError
+from ..imported_neurons import IMPORTED_NEURONS
 from ..neurons import Curve, ImbalancedIF, IntegrateAndFire, MaxPool, Product
 from ..synapses import Route
 from ..window import Window
@@ -28,10 +29,8 @@ class Floor:
     """Rounds down to an integer."""
 
 
-PARTS = {
-    f"{NAMESPACE}.{each.__name__}": each
-    for each in (IntegrateAndFire, ImbalancedIF, Curve, Product, MaxPool, Route, Port)
-}
+NEURONS = (IntegrateAndFire, ImbalancedIF, Curve, Product, MaxPool, *IMPORTED_NEURONS)
+PARTS = {f"{NAMESPACE}.{each.__name__}": each for each in (*NEURONS, Route, Port)}
 
 
 @dataclass(eq=False)

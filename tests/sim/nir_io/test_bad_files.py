@@ -2,7 +2,6 @@ import subprocess
 import sys
 
 import h5py
-import nir
 import numpy as np
 import pytest
 
@@ -75,12 +74,6 @@ def test_a_missing_file_and_a_folder_are_refused(tmp_path):
         load(tmp_path)
     with pytest.raises(NeuroDeployError, match="is a folder"):
         save(small_cnn("zero"), tmp_path)
-
-
-def test_another_tools_graph_is_refused(tmp_path):
-    nir.write(tmp_path / "other.nir", nir.NIRGraph.from_list(nir.Linear(np.eye(2))))
-    with pytest.raises(NeuroDeployError, match="another tool"):
-        load(tmp_path / "other.nir")
 
 
 def test_a_file_is_only_replaced_on_request(path):

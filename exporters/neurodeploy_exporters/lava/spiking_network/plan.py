@@ -65,7 +65,7 @@ class Plan:
         if not network.is_integer:
             raise NeuroDeployError(
                 "Lava runs the chip's integers, and this network is in floating point. Convert "
-                "it with weight_bits=8."
+                "it with weight_bits=8 or, if it was imported, quantise it first."
             )
         self.network, self.steps = network, network.steps if steps is None else steps
         self.host_connections: dict[tuple[str, int], list[Connection]] = {}

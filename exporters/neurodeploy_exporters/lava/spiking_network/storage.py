@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from neurodeploy_sim.graph import HOST_OPERATIONS, Graph, Node
+from neurodeploy_sim.imported_neurons import IMPORTED_NEURONS
 from neurodeploy_sim.network import Input, Layer, Network
 from neurodeploy_sim.neurons import Neuron
 from neurodeploy_sim.nir_io.records import from_record, to_record
@@ -24,7 +25,7 @@ def write_network(network: Network, folder: Path) -> None:
 
 def read_network(folder: Path = BUNDLE) -> Network:
     parts = (Network, Input, Layer, Connection, Conv, Route, SumPool, Window, Graph, Node)
-    types = (*parts, *HOST_OPERATIONS, *_descendants(Neuron))
+    types = (*parts, *HOST_OPERATIONS, *IMPORTED_NEURONS, *_descendants(Neuron))
     with np.load(folder / ARRAYS) as arrays:
         return from_record(json.loads((folder / STRUCTURE).read_text()), arrays, types)
 

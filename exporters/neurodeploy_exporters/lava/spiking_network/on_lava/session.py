@@ -12,6 +12,7 @@ from lava.magma.core.run_conditions import RunContinuous
 
 from neurodeploy_sim.encoding import Drive
 from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.network import Layer
 
 from ..host import emitted, feeder
 from ..plan import Plan
@@ -74,7 +75,7 @@ class Session:
         allocate = allocate or (lambda _, shape, dtype: np.zeros(shape, dtype))
         trains = {
             each.name: allocate(
-                each.name, (count, plan.steps, *each.shape), np.int8 if each.spiking else np.int64
+                each.name, (count, plan.steps, *each.shape), _spike_type(each, np.int64)
             )
             for each in self.layers
         }
@@ -99,7 +100,7 @@ class Session:
     def _step(self, step: int, due: dict[int, Any]) -> dict[int, np.ndarray]:
         """Advance Lava by a step, and return what the layers in `due` emit."""
         values = self.feed(step) if step < self.plan.steps else {}
-        wanted = {index: np.int8 if self.layers[index].spiking else np.int32 for index in due}
+        wanted = {index: _spike_type(self.layers[index], np.int32) for index in due}
         self._receive()  # A large message would block for ever if nobody came to read it.
         self.pipe.send(([values.get(sender) for sender in self.process.inputs], wanted))
         self.time += 1
@@ -131,6 +132,10 @@ class Session:
                 actor.kill()
         self.process.runtime._is_started = False
         self.process.stop()
+
+
+def _spike_type(layer: Layer, wide: type) -> type:
+    return np.int8 if layer.spike_range[1] <= np.iinfo(np.int8).max else wide
 
 
 def _cause_of_end(actor: Any) -> Exception | None:

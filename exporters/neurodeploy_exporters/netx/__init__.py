@@ -1,0 +1,83 @@
+"""A spiking network as a NetX file for lava-dl. docs/targets.md describes it."""
+
+from typing import Any
+
+import h5py
+import numpy as np
+
+from neurodeploy_sim.encoding import encode
+from neurodeploy_sim.files import PathLike
+from neurodeploy_sim.network import Network
+from neurodeploy_sim.samples import batches
+from neurodeploy_sim.simulation import decode
+
+from ..outputs import first_samples, new_output, record
+from .layers import describe_layers
+
+__all__ = ["export", "feed", "output"]
+
+
+def export(network: Network, path: PathLike, inputs: Any = None, overwrite: bool = False) -> None:
+    """Write the file. With `inputs`, it also holds the first few samples' feed and outputs."""
+    layers = describe_layers(network)
+    source = network.inputs[0]
+    host: dict[str, Any] = {
+        "reset_interval": network.steps,
+        "reset_offset": int(not source.on_host),
+        "input_message_bits": 0 if source.on_host or source.spike_range == (0, 1) else 8,
+        "delay": _delay(network),
+        "read_current": not network.layers[-1].spiking,
+    }
+    with new_output(path, overwrite) as fresh, h5py.File(fresh, "w") as file:
+        if inputs is not None:
+            batch = first_samples(network, inputs)
+            host["feed"] = feed(network, batch)
+            host["output"] = record(network, batch, network.steps).outputs[0]
+        _store(file, {"layer": dict(enumerate(layers)), "neurodeploy": host})
+
+
+def _delay(network: Network) -> int:
+    """The steps that input takes to reach the last layer."""
+    return len(network.layers) - network.inputs[0].on_host
+
+
+def _store(group: h5py.Group, values: dict[Any, Any]) -> None:
+    for key, value in values.items():
+        if isinstance(value, dict):
+            _store(group.create_group(str(key)), value)
+        else:
+            group.create_dataset(
+                key, data=value, compression="gzip" if np.ndim(value) > 1 else None
+            )
+
+
+def feed(network: Network, inputs: Any) -> np.ndarray:
+    """What to send into the exported network: Lava's shape, then all samples' steps in a row.
+
+    For direct input that is the first layer's current, bias included. Otherwise it is spikes.
+    """
+    source, first = network.inputs[0], network.layers[0]
+    trains = []
+    for (samples,) in batches(inputs, [source.source_shape], 1, timed=True):
+        train = encode(source, samples).block(0, network.steps)[0]
+        if source.on_host:
+            train = sum(each.apply(train) for each in first.connections) + first.bias[0]
+        trains.append(train.astype(np.int32))
+    joined = np.concatenate(trains)
+    # What a dense layer reads first has no flatten before it.
+    is_flat = len(describe_layers(network)[0]["shape"]) == 1
+    return joined.reshape(len(joined), -1).T if is_flat else joined.T
+
+
+def output(network: Network, received: np.ndarray) -> Any:
+    """The source model's output, from a recording that starts with the first step of `feed`.
+
+    `received` is what the last layer's synapse sent if it is a read-out, and else its spikes.
+    """
+    last, steps = network.layers[-1], network.steps
+    delay = _delay(network)
+    samples = (received.shape[-1] - delay) // steps
+    trains = received.T[delay : delay + samples * steps].reshape(samples, steps, *last.shape)
+    trains = trains.astype(np.int64) + (0 if last.spiking else last.bias[0])
+    weights = network.readout_weights(steps)
+    return decode(network, {last.name: np.tensordot(weights, trains, (0, 1))}, weights)

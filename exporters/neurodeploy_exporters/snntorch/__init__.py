@@ -1,0 +1,48 @@
+"""A spiking network as a trainable module of snnTorch's neurons. docs/targets.md describes it."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from neurodeploy_sim.errors import UnsupportedError
+from neurodeploy_sim.files import PathLike
+from neurodeploy_sim.imported_neurons import CubaLIF, LeakyIntegrator
+from neurodeploy_sim.network import Layer, Network
+from neurodeploy_sim.neurons import Curve, ImbalancedIF, IntegrateAndFire, MaxPool, Readout
+
+from ..lava.spiking_network import storage
+from ..outputs import first_samples, new_output, record
+from ..programs import copy_program
+
+__all__ = ["export"]
+
+SUPPORTED = (IntegrateAndFire, MaxPool, Readout, CubaLIF, LeakyIntegrator)
+
+
+def export(network: Network, path: PathLike, inputs: Any = None, overwrite: bool = False) -> None:
+    """Write a folder. With `inputs`, its model.py can check itself on the first few."""
+    reasons = {layer.name: _obstacle(network, layer) for layer in network.layers}
+    if blockers := {name: reason for name, reason in reasons.items() if reason}:
+        raise UnsupportedError(blockers, "exported to snnTorch")
+    with new_output(path, overwrite, folder=True) as fresh:
+        copy_program(Path(__file__).parent / "spiking_module", fresh, Path(storage.__file__))
+        storage.write_network(network, fresh)
+        # Always written, so that an older export's recording cannot outlive it.
+        recording: dict[str, Any] = {}
+        if inputs is not None:
+            batch = first_samples(network, inputs)
+            for kind, arrays in (("input", batch), ("output", record(network, batch).outputs)):
+                recording |= {f"{kind}{index}": each for index, each in enumerate(arrays)}
+        np.savez_compressed(fresh / storage.RECORDED, **recording)
+
+
+def _obstacle(network: Network, layer: Layer) -> str | None:
+    if network.schedule == "phased" and layer.spiking:
+        return 'it is phased. Convert with schedule="streaming".'
+    if isinstance(layer.neuron, SUPPORTED):
+        return None
+    reason = f"snnTorch has no neuron like {type(layer.neuron).__name__}."
+    if isinstance(layer.neuron, Curve | ImbalancedIF):
+        reason += ' A ReLU works with spikes="binary".'
+    return f'{reason} The "onnx" and "lava" targets hold every neuron.'

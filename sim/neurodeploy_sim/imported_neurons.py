@@ -1,0 +1,132 @@
+"""The rules of the neurons that only others' networks have. neurons.py gives the conventions.
+
+Lava bundles carry this file too. A rule never branches on its state, so that it can be traced.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .neurons import DECAY_UNIT, INPUT_GAIN, STATE_LIMIT, Neuron, State
+
+MESSAGE_SHIFT = 6
+"""A sigma-delta neuron's state has this many bits more than its spikes."""
+
+
+@dataclass(frozen=True, eq=False)
+class TwoStage(Neuron):
+    """A leaky current that feeds a leaky potential. Every parameter may differ by neuron.
+
+    Each step the current loses `current_decay` / 4096 of itself and takes in the input. Then the
+    potential loses `decay` / 4096 and takes in the current and `drive`. Integers round towards 0.
+    """
+
+    current_decay: np.ndarray
+    decay: np.ndarray
+    drive: np.ndarray
+
+    variables = ("current", "potential")
+
+    def charge(self, state: State, currents: Sequence[np.ndarray], first: bool) -> None:
+        current, potential = state["current"], state["potential"]
+        current[...] = current * (1 - self.current_decay / DECAY_UNIT)
+        current += INPUT_GAIN * currents[0]
+        potential[...] = potential * (1 - self.decay / DECAY_UNIT)
+        potential += current + INPUT_GAIN * self.drive
+
+
+@dataclass(frozen=True, eq=False)
+class CubaLIF(TwoStage):
+    """Fires strictly above `threshold`, and goes to `reset`. In integers it is Loihi's LIF.
+
+    As there, an integer potential stops at the ends of its range.
+    """
+
+    threshold: np.ndarray
+    reset: np.ndarray
+
+    def charge(self, state: State, currents: Sequence[np.ndarray], first: bool) -> None:
+        super().charge(state, currents, first)
+        if state["potential"].dtype.kind == "i":
+            state["potential"][...] = np.clip(state["potential"], 1 - STATE_LIMIT, STATE_LIMIT - 1)
+
+    def fire(self, state: State, elapsed: int) -> np.ndarray:
+        fired = state["potential"] > INPUT_GAIN * self.threshold
+        state["potential"][...] = np.where(fired, INPUT_GAIN * self.reset, state["potential"])
+        return fired.astype(np.int8)
+
+
+@dataclass(frozen=True, eq=False)
+class LeakyIntegrator(TwoStage):
+    """Has no threshold: it sends its potential in every step, as a graded spike."""
+
+    @property
+    def spike_range(self) -> tuple[int, int]:
+        return -STATE_LIMIT // INPUT_GAIN, STATE_LIMIT // INPUT_GAIN
+
+    def fire(self, state: State, elapsed: int) -> np.ndarray:
+        return (state["potential"] / INPUT_GAIN).astype(state["potential"].dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Sigma(Neuron):
+    """Sends the sum of its input so far. It ends a sigma-delta network."""
+
+    @property
+    def spike_range(self) -> tuple[int, int]:
+        return -STATE_LIMIT, STATE_LIMIT
+
+    def fire(self, state: State, elapsed: int) -> np.ndarray:
+        return state["potential"].copy()
+
+
+@dataclass(frozen=True, eq=False)
+class Delta(Neuron):
+    """Sends how far its input is from what it has reported, once that reaches `threshold`.
+
+    It exists in integers only. A spike of `bits` bits and a sign holds the change over 64, rounded
+    down. `load` is the change, scaled so that the range check finds one that needs more bits.
+    """
+
+    threshold: int
+    bits: int
+
+    variables = ("potential", "reported", "load")
+
+    @property
+    def spike_range(self) -> tuple[int, int]:
+        return -(1 << self.bits), 1 << self.bits
+
+    def activation(self, state: State) -> np.ndarray:
+        return state["potential"]
+
+    def take_in(self, state: State, current: np.ndarray) -> None:
+        state["potential"][...] = current
+
+    def charge(self, state: State, currents: Sequence[np.ndarray], first: bool) -> None:
+        self.take_in(state, currents[0])
+        change = self.activation(state) - state["reported"]
+        state["load"][...] = change * (STATE_LIMIT >> MESSAGE_SHIFT >> self.bits)
+
+    def fire(self, state: State, elapsed: int) -> np.ndarray:
+        change = self.activation(state) - state["reported"]
+        change = np.where(np.abs(change) >= self.threshold, change, 0)
+        state["reported"] += change
+        return change // (1 << MESSAGE_SHIFT)
+
+
+@dataclass(frozen=True, eq=False)
+class SigmaDelta(Delta):
+    """Sums its input, adds `offset`, and sends the changes of the ReLU of that."""
+
+    offset: np.ndarray
+
+    def activation(self, state: State) -> np.ndarray:
+        return np.maximum(state["potential"] + self.offset, 0)
+
+    def take_in(self, state: State, current: np.ndarray) -> None:
+        state["potential"] += current
+
+
+IMPORTED_NEURONS = (CubaLIF, LeakyIntegrator, Sigma, Delta, SigmaDelta)
