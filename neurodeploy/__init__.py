@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from neurodeploy_sim.nir_io import save as save
     from neurodeploy_sim.simulation import Run as Run
 
+    from .analysis.cores import map_cores as map_cores
     from .analysis.energy import energy as energy
     from .analysis.latency import latency as latency
     from .analysis.parity import parity as parity
@@ -41,6 +42,7 @@ _HOMES = {
     "inspect": ".conversion",
     "latency": ".analysis.latency",
     "load": "neurodeploy_sim.nir_io",
+    "map_cores": ".analysis.cores",
     "open_data": ".data.dataset",
     "parity": ".analysis.parity",
     "save": "neurodeploy_sim.nir_io",

@@ -1,50 +1,127 @@
-"""How a network is assumed to lie on Loihi's cores, and the time that follows from it.
+"""Counted spikes on a chip's cores, and the messages and the time that they take on Loihi 1."""
 
-These are the only assumptions about placement that the energy and latency estimates make.
-"""
+from dataclasses import dataclass, replace
+from functools import partial
+from math import prod
+from typing import Any
 
-from collections.abc import Mapping
-from math import ceil, prod
+import numpy as np
 
-from neurodeploy_sim.network import Layer, Network
+from neurodeploy_exporters.mapping import (
+    Activity,
+    DoesNotFit,
+    Placement,
+    Traffic,
+    count_traffic,
+    load_chip,
+    place,
+)
+from neurodeploy_sim.network import Network
+from neurodeploy_sim.neurons import MaxPool
 
-from .costs import SYNAPSE_EVENTS, load_cost_model
-
-NEURONS_PER_CORE = 1024
+from ..backends import Simulator
+from ..data.chunks import chunks
+from .costs import load_cost_model
+from .snn_counts import Events, spike_totals, synapse_event
+from .totals import Totals, add_up
 
 TIME_METHOD = (
-    f"Each layer fills cores of {NEURONS_PER_CORE:,} neurons, which share its counted events "
-    "evenly. A step lasts as long as the busiest core needs for its synapses or for its neurons, "
-    "plus the barrier. The host, congestion and memory limits are left out. Times for each event "
-    "are Loihi 1's, from SANA-FE."
+    "A step lasts as long as the busiest core then at work needs for its synapses or for its "
+    "neurons, at its mean rate of spikes, plus the barrier. The host, congestion and the links "
+    "between chips are left out. Times for each event are Loihi 1's, from SANA-FE."
 )
 
 
-def cores(layer: Layer) -> int:
-    return ceil(prod(layer.shape) / NEURONS_PER_CORE)
+def record_totals(simulator: Simulator, inputs: Any) -> Totals:
+    """Run the inputs, and count each neuron's spikes."""
+    network, run = simulator.network, replace(simulator, record=True).run
+    count = partial(spike_totals, network)
+    return add_up(count(each, run(each)) for each in chunks(network, inputs, layers=True))
 
 
-def messages_per_spike(network: Network, layer: Layer) -> int:
-    """One for each layer that listens, or the host. A spike that reaches more cores sends more."""
-    listeners = {fed.name for fed, each in network.connections if each.source == layer.name}
-    return len(listeners) + (layer.name in network.tail.inputs)
+def activity_of(network: Network, totals: Totals) -> Activity:
+    """A layer's spikes are shared out by its neurons' net counts: exactly, if they are binary.
+
+    Where no counts were recorded, they are shared out evenly.
+    """
+    samples, spikes = totals["samples"], {}
+    for layer, fired in zip(network.layers, totals["fired"], strict=True):
+        if layer.spiking:
+            counts = totals.get(("neurons", layer.name), 0)
+            shares = counts.reshape(layer.shape) if np.any(counts) else np.ones(layer.shape)
+            spikes[layer.name] = shares * (fired / shares.sum() / samples)
+    return Activity(spikes, totals["events"] / samples, float(totals["steps"] / samples))
 
 
-def estimate_seconds(
-    network: Network, events: Mapping[str, Mapping[str, float]], steps: int
-) -> float:
-    """From first input to answer, given each layer's events for a sample. See `TIME_METHOD`."""
-    times = load_cost_model("loihi").nanoseconds
+def _place_on_loihi(network: Network) -> tuple[Placement, str]:
+    chip = load_chip("loihi1")
+    try:
+        placement = place(network, chip)
+    except DoesNotFit as error:
+        pools = [each.neuron for each in network.layers if isinstance(each.neuron, MaxPool)]
+        widest = max(
+            (prod(each.window.kernel) * prod(each.window.dilation) for each in pools), default=0
+        )
+        roomy = replace(
+            chip,
+            compartments=max(chip.compartments, widest + 1),
+            synapse_bytes=1 << 62,
+            input_axons=None,
+            output_axons=None,
+            places=None,
+        )
+        return place(
+            network, roomy
+        ), f"{error} The estimate ignores all limits but that on neurons."
+    return placement, f"Messages are counted on {placement.cores:,} cores of Loihi 1."
 
-    def spent(layer: Layer, kinds: tuple[str, ...]) -> float:
-        return sum(events[layer.name].get(kind, 0) * times[kind] for kind in kinds)
 
-    busiest = 0.0
-    for layer in network.layers:
-        sources = {each.source for each in layer.connections} & events.keys()
-        arriving = sum(events[source]["spike"] for source in sources) * times["message_in"]
-        receiving = spent(layer, SYNAPSE_EVENTS) + arriving
-        updating = spent(layer, ("spike", "message"))
-        updating += prod(layer.shape) * steps * times["neuron_update"]
-        busiest = max(busiest, max(receiving, updating) / cores(layer) / steps)
-    return (busiest + times["barrier"]) * network.latency_at(steps) * 1e-9
+@dataclass(frozen=True, eq=False)
+class OnLoihi:
+    """A network's runs on Loihi 1, the only chip whose costs for each event are public."""
+
+    placement: Placement
+    activity: Activity
+    traffic: Traffic
+    note: str
+
+    @classmethod
+    def of(cls, network: Network, totals: Totals) -> "OnLoihi":
+        placement, note = _place_on_loihi(network)
+        activity = activity_of(network, totals)
+        return cls(placement, activity, count_traffic(placement, activity), note)
+
+    def messages(self, layer: str) -> Events:
+        """What a layer sends for a sample."""
+        traffic, cores = self.traffic, self.placement.layers[layer].cores
+        counted = {
+            "message": traffic.sent,
+            "hop_across": traffic.hops_across,
+            "hop_down": traffic.hops_down,
+        }
+        return {event: float(counts[cores].sum()) for event, counts in counted.items()}
+
+    def seconds(self) -> float:
+        """From first input to answer. See `TIME_METHOD`."""
+        placement, traffic, steps = self.placement, self.traffic, round(self.activity.steps)
+        network, times = placement.network, load_cost_model("loihi").nanoseconds
+        receiving = traffic.received * times["message_in"]
+        for number, events in traffic.events.items():
+            layer, connection = network.connections[number]
+            each = times[synapse_event(network, connection)]
+            receiving[placement.layers[layer.name].cores] += events * each
+        held = placement.by_core("compartments")
+        updating = held * times["neuron_update"]
+        firing = (
+            updating + (traffic.spikes * times["spike"] + traffic.sent * times["message"]) / steps
+        )
+        charging = np.maximum(updating, receiving / steps)
+        timeline = np.full(network.latency_at(steps), held.max() * times["neuron_wait"])
+        wait = steps if network.schedule == "phased" else 0
+        for name, start in network.start_steps(steps).items():
+            for first, work in ((start, charging), (start + wait, firing)):
+                window = timeline[first : first + steps]
+                np.maximum(window, work[placement.layers[name].cores].max(), out=window)
+        tiles = -(-placement.cores // placement.chip.cores_per_tile)
+        barrier = max(time for least, time in times["barrier"].items() if int(least) <= tiles)
+        return float((timeline + barrier).sum() * 1e-9)

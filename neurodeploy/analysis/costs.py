@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import isfinite
 from pathlib import Path
+from typing import Any
 
 from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.files import PathLike
@@ -14,7 +15,9 @@ BUILT_IN = ("45nm-fp32", "45nm-int32", "45nm-int8", "45nm-memory", "loihi")
 
 ANN_EVENTS = ("mac", "activation")
 SYNAPSE_EVENTS = ("accumulate", "dense_accumulate", "graded_mac")
-NEURON_EVENTS = ("neuron_update", "neuron_add", "neuron_multiply", "spike", "message")
+TRAFFIC_EVENTS = ("message", "hop_across", "hop_down")
+_UPDATE_EVENTS = ("neuron_update", "neuron_wait", "neuron_add", "neuron_multiply")
+NEURON_EVENTS = (*_UPDATE_EVENTS, "spike", *TRAFFIC_EVENTS)
 HOST_EVENTS = ("host_mac", "host_add")
 _EVENTS = ANN_EVENTS + SYNAPSE_EVENTS + NEURON_EVENTS + HOST_EVENTS
 _PRICED_LIKE = {
@@ -31,7 +34,7 @@ class CostModel:
     description: str
     source: str
     picojoules: dict[str, float]
-    nanoseconds: dict[str, float] = field(default_factory=dict)
+    nanoseconds: dict[str, Any] = field(default_factory=dict)
 
     def joules(self, events: Mapping[str, float]) -> float:
         """An event that the model does not list costs what its nearest kin does, or nothing."""

@@ -1,7 +1,7 @@
 """Energy: events counted on real inputs, times the prices of cost models."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,16 @@ from ..backends import Backend, Simulator
 from ..cluster import map_batches
 from ..data.chunks import Chunk, chunks
 from ..tables import Cell, Column, Report, Table, plain
-from .costs import BUILT_IN, HOST_EVENTS, NEURON_EVENTS, SYNAPSE_EVENTS, CostModel, load_cost_model
+from .chip import OnLoihi
+from .costs import (
+    BUILT_IN,
+    HOST_EVENTS,
+    NEURON_EVENTS,
+    SYNAPSE_EVENTS,
+    TRAFFIC_EVENTS,
+    CostModel,
+    load_cost_model,
+)
 from .reference import open_reference, require_still
 from .snn_counts import Part, count_parts, spike_totals
 from .totals import Totals, add_up
@@ -97,6 +106,7 @@ class Energy(Report):
     estimates: dict[str, Estimate]
     parts: list[Part]
     ann_layers: list["AnnLayer"]
+    placement: str | None
 
     def to_dict(self) -> dict[str, Any]:
         result = plain(self)
@@ -183,6 +193,7 @@ class Energy(Report):
         for cost in (each.cost_model for each in estimates):
             about = f"{cost.description}. " if cost.description else ""
             notes.append(f"{cost.name}: {about}Source: {cost.source}.")
+        notes += [self.placement] if self.placement else []
         title = (
             f"Estimated energy for a sample, at {self.steps:.4g} steps "
             f"(latency {self.latency_steps} steps)"
@@ -225,11 +236,18 @@ def energy(
         from .ann_counts import MacCounter
 
         counter = MacCounter(open_reference(model, snn).graph)
-    pieces = chunks(snn, inputs, layers=counter is not None)
+    on_cores = any(event in cost.picojoules for cost in costs for event in TRAFFIC_EVENTS)
+    recording = on_cores and early_exit is None  # Messages depend on which neurons fire.
+    simulator = replace(simulator, record=recording)
+    pieces = chunks(snn, inputs, layers=recording or counter is not None)
     totals = add_up(map_batches(_count, (simulator, counter), pieces, scheduler))
     samples = totals["samples"]
     mean_steps = float(totals["steps"] / samples)
     parts = count_parts(snn, totals)
+    loihi = OnLoihi.of(snn, totals) if on_cores else None
+    for part in parts:
+        if loihi and not part.on_host:
+            part.running |= loihi.messages(part.name)
     ann = counter.layers(totals["effective"] / samples) if counter else []
     return Energy(
         samples=samples,
@@ -244,4 +262,5 @@ def energy(
         estimates={cost.name: _estimate(cost, parts, ann, mean_steps) for cost in costs},
         parts=parts,
         ann_layers=ann,
+        placement=loihi.note if loihi else None,
     )

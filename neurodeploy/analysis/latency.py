@@ -14,12 +14,11 @@ from neurodeploy_sim.network import Network
 from neurodeploy_sim.samples import Batch
 
 from ..backends import Simulator, simulate
-from ..data.chunks import Chunk, first_samples
+from ..data.chunks import first_samples
 from ..progress import track
 from ..tables import Column, Report, Table
-from .chip import TIME_METHOD, cores, estimate_seconds
+from .chip import TIME_METHOD, OnLoihi, record_totals
 from .reference import open_reference, require_still
-from .snn_counts import count_parts, spike_totals
 from .timing import Timing
 
 DISTINCT_SAMPLES = 16
@@ -49,20 +48,13 @@ class Latency(Report):
         ]
 
 
-def _on_chip(simulator: Simulator, batches: Sequence[Batch]) -> tuple[Timing, int]:
-    """The estimate, and the steps that the inputs ran for."""
-    network = simulator.network
+def _on_chip(simulator: Simulator, batches: Sequence[Batch]) -> tuple[Timing, OnLoihi]:
     inputs = tuple(np.concatenate(parts)[:DISTINCT_SAMPLES] for parts in zip(*batches, strict=True))
-    chunk = Chunk(inputs, None, 0, len(inputs[0]))
-    run = simulator.run(chunk)
-    parts = count_parts(network, spike_totals(network, chunk, run))
-    events = {part.name: part.running for part in parts if not part.on_host}
-    steps = int(run.steps[0])
-    seconds = estimate_seconds(network, events, steps)
-    hardware = f"{sum(map(cores, network.layers)):,} cores"
+    loihi = OnLoihi.of(simulator.network, record_totals(simulator, inputs))
+    seconds, hardware = loihi.seconds(), f"{loihi.placement.cores:,} cores"
     whole = seconds * len(batches[0][0])
     timing = Timing("SNN", "Loihi 1", "chip", hardware, whole, None, 1 / seconds, None, "estimate")
-    return timing, steps
+    return timing, loihi
 
 
 def _timed_batches(network: Network, inputs: Any, size: int) -> list[Batch]:
@@ -91,7 +83,8 @@ def latency(
         raise NeuroDeployError("batch_size must be at least 1, and seconds at least 0.")
     batches = _timed_batches(snn, inputs, batch_size)
     source = None if model is None else open_reference(model, snn)
-    chip, steps = _on_chip(simulator, batches)
+    chip, loihi = _on_chip(simulator, batches)
+    steps = round(loihi.activity.steps)
     hardware = {
         "CPU": torch.cpu.get_capabilities()["cpu_name"],
         "GPU": torch.cuda.get_device_name() if torch.cuda.is_available() else None,
@@ -109,4 +102,5 @@ def latency(
         else:
             call = partial(simulate, snn, backend=backend, threads=threads, steps=steps)  # type: ignore[arg-type]
             timings.append(timing.measure(call, batches, seconds))
-    return Latency(steps, snn.latency_at(steps), batch_size, threads, [*timings, chip], TIME_METHOD)
+    method = f"{loihi.note} {TIME_METHOD}"
+    return Latency(steps, snn.latency_at(steps), batch_size, threads, [*timings, chip], method)

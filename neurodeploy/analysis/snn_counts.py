@@ -18,10 +18,9 @@ from neurodeploy_sim.neurons import (
     Readout,
 )
 from neurodeploy_sim.simulation import Run
-from neurodeploy_sim.synapses import wiring_shapes
+from neurodeploy_sim.synapses import Connection, wiring_shapes
 
 from ..data.chunks import Chunk
-from .chip import messages_per_spike
 from .totals import Totals
 
 Events = dict[str, float]
@@ -57,6 +56,7 @@ def spike_totals(network: Network, chunk: Chunk, run: Run) -> Totals:
         "events": run.events.sum(axis=0),
         "fired": run.fired.sum(axis=0),
         "timed": np.array(timed, np.int64),
+        **{("neurons", name): abs(n).sum(axis=0) for name, n in run.spike_counts.items()},
     }
 
 
@@ -81,17 +81,28 @@ def update_arithmetic(neuron: Neuron) -> tuple[int, int]:
     return len(neuron.variables) + 1, len(neuron.variables)
 
 
-def _neuron_events(network: Network, layer: Layer, steps: float, spikes: float) -> Events:
-    phases = 2 if network.schedule == "phased" and layer.spiking else 1
+def synapse_event(network: Network, connection: Connection) -> str:
+    """What cost models call the events of a connection that the host does not run."""
+    if network.multiplies(connection):
+        return "graded_mac"
+    seen = wiring_shapes(connection.wiring, network[connection.source].shape)[-1]
+    return "dense_accumulate" if connection.weights.is_dense(seen) else "accumulate"
+
+
+def _neurons(network: Network, layer: Layer, steps: float, latency: float, spikes: float) -> Part:
+    phased = network.schedule == "phased"
+    phases = 2 if phased and layer.spiking else 1
     updates = prod(layer.shape) * steps * phases
     adds, multiplies = update_arithmetic(layer.neuron)
-    return {
+    running = {
         "neuron_update": updates,
         "neuron_add": updates * adds + spikes,  # Each spike causes a reset.
         "neuron_multiply": updates * multiplies,
         "spike": spikes,
-        "message": spikes * messages_per_spike(network, layer),
     }
+    waits = {"neuron_wait": max(prod(layer.shape) * latency - updates, 0)}
+    once, running = ({}, running | waits) if phased else (waits, running)
+    return Part(layer.name, False, once, running)
 
 
 def _read_out(network: Network, steps: float) -> Part:
@@ -118,9 +129,10 @@ def count_parts(network: Network, totals: Totals) -> list[Part]:
     """The host's work before the network, each layer's, and the host's after it."""
     samples = totals["samples"]
     steps = float(totals["steps"] / samples)
+    latency = network.latency_at(round(steps)) + steps - round(steps)
     timed = {each.name: flag for each, flag in zip(network.inputs, totals["timed"], strict=True)}
     layers = {
-        layer.name: Part(layer.name, False, {}, _neuron_events(network, layer, steps, spikes))
+        layer.name: _neurons(network, layer, steps, latency, spikes)
         for layer, spikes in zip(network.layers, (totals["fired"] / samples).tolist(), strict=True)
     }
     first: dict[str, Part] = {}
@@ -130,10 +142,7 @@ def count_parts(network: Network, totals: Totals) -> list[Part]:
             part = first.setdefault(layer.name, Part(f"first layer ({layer.name})", True, {}, {}))
             group, event = part.running if timed[connection.source] else part.once, "host_mac"
         else:
-            seen = wiring_shapes(connection.wiring, network[connection.source].shape)[-1]
-            plain = "dense_accumulate" if connection.weights.is_dense(seen) else "accumulate"
-            group = layers[layer.name].running
-            event = "graded_mac" if network.multiplies(connection) else plain
+            group, event = layers[layer.name].running, synapse_event(network, connection)
         group[event] = group.get(event, 0) + count
     # Turning a value into spikes takes an addition in every step.
     encoded = sum(prod(each.shape) for each in network.inputs if each.encoding != "direct")

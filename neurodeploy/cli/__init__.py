@@ -10,7 +10,7 @@ import typer
 
 from neurodeploy_sim.errors import NeuroDeployError
 
-from . import building, detect, figures, running
+from . import building, cores, detect, figures, running
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(building.demo)
@@ -21,6 +21,7 @@ app.command()(running.simulate)
 app.command()(figures.parity)
 app.command()(figures.energy)
 app.command()(figures.latency)
+app.command("map")(cores.map_cores)
 app.command()(running.export)
 app.command()(figures.energy_table)
 app.add_typer(detect.app, name="detect")

@@ -50,7 +50,7 @@ def test_spiking_counts_by_hand():
         assert estimate.host * 1e12 == pytest.approx(host_macs * mac + host_adds * add)
         assert estimate.snn * 1e12 == pytest.approx((estimate.once + 4 * estimate.per_step) * 1e12)
     loihi = result.estimates["loihi"]
-    assert loihi.neurons * 1e12 == pytest.approx(52 * (51.2 + 21.6) + 12 * (69.3 + 111))
+    assert loihi.neurons * 1e12 == pytest.approx(13 * (5 * 51.2 + 4 * 21.6) + 12 * (69.3 + 111))
     assert loihi.synapses * 1e12 == pytest.approx(accumulates * 24)
 
 

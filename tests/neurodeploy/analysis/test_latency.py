@@ -36,8 +36,9 @@ def test_every_runtime_is_timed_or_says_why_not(monkeypatch):
 def test_the_chips_time_by_hand():
     result = nd.latency(tiny_network(), IMAGE, seconds=0)
     busiest = 9 * 9.7 + 3 * (30 + 5.1)  # The hidden layer: 9 neurons, and 3 spikes a step.
+    last = 3 * 16 + 22 / 4 * 3.1  # In the fifth step only the read-out is at work.
     assert result.latency_steps == 5
-    assert result.timings[-1].median * 1e9 == pytest.approx(5 * (busiest + 1800))
+    assert result.timings[-1].median * 1e9 == pytest.approx(4 * busiest + last + 5 * 600)
 
 
 def test_a_model_in_training_is_left_as_it_was():
