@@ -1,29 +1,33 @@
 """The conversion from end to end."""
 
-from collections.abc import Callable
 from dataclasses import asdict, replace
-from math import prod
+from math import ceil, prod
 from typing import Any, Literal
 
 import torch
 
 from neurodeploy.ann.source import open_model
 from neurodeploy.progress import track
-from neurodeploy_sim.engines import Engine
+from neurodeploy_sim.engines import gpu
+from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.network import Encoding, Network, Schedule
 
 from .codes import choose_codes
 from .data import Samples, calibrate_inputs, collect, peek
+from .fewest_steps import fewest_steps
 from .lowering import lower
 from .plan import Plan
 from .quantise import Quantiser
 from .rates import RateModel
-from .readout import fit_readout
-from .settings import LIF, Method, Reset, Settings, Spikes, find_neuron
+from .settings import LIF, MAX_STEPS, Method, Reset, Settings, Spikes, find_neuron
 from .statistics import gather_statistics
+from .tuning import Tuner
 
 BATCH_VALUES = 1 << 23
-"""Batches hold about this many activations."""
+"""A batch of the calibration pass holds about this many activations."""
+
+GPU_WORTHWHILE = 1 << 16
+"""A network with fewer neurons converts on the CPU before the GPU's kernels have compiled."""
 
 
 def convert(
@@ -45,55 +49,78 @@ def convert(
     device: str | None = None,
     preprocessing: dict[str, Any] | None = None,
 ) -> Network:
-    """Convert a trained model to a spiking network."""
+    """Convert a trained model to a spiking network. The model is left as it was.
+
+    Args:
+        model: A `torch.nn.Module`, or the path of an .onnx, .pt2 or Darknet .cfg file.
+        calibration: A few hundred typical inputs, as the model takes them. No labels are needed.
+        steps: Time steps, or "auto" for the fewest that reach `agreement` on held-out samples.
+        spikes: "auto" is binary where a layer is never negative, and signed elsewhere.
+        schedule: A "phased" layer takes in all its input before it fires.
+        reset: What a spike does to the potential: "subtract" the threshold, or go to "zero".
+        encoding: How the input enters: as "direct" current, or as "rate" or "poisson" spikes.
+        neuron: A `LIF`, or the name of a preset. By default neurons do not leak.
+        method: "tuned" takes minutes and "quick" seconds. The others are published baselines.
+        weight_bits: None keeps floating point, which no chip runs.
+        sparsity: The share of weights to remove. Each one removed saves its accumulates.
+        max_steps: The longest run to leave room for; by default twice `steps`.
+        device: "cpu" or "cuda"; by default a GPU if there is one and the model is not tiny.
+        preprocessing: How image files become inputs, to be kept with the network.
+    """
     lif = find_neuron(neuron)
-    reset = lif.reset if lif and lif.reset else reset
     settings = Settings(
-        steps,
-        max_steps or 2 * steps,
-        spikes,
-        schedule,
-        reset,
-        encoding,
-        lif,
-        method,
-        weight_bits,
-        sparsity,
-        seed,
+        steps=min(max_steps or MAX_STEPS, MAX_STEPS) if steps == "auto" else steps,
+        max_steps=max_steps,
+        spikes=spikes,
+        schedule=schedule,
+        reset=lif.reset if lif and lif.reset else reset,
+        encoding=encoding,
+        neuron=lif,
+        method=method,
+        weight_bits=weight_bits,
+        sparsity=sparsity,
+        seed=seed,
     )
     example, data = peek(calibration)
     source = open_model(model, example)
     plan = lower(source.graph)
     samples = collect(data, source.input_shapes, seed)
     source.verify(samples[:2].arrays)
-    quantiser = calibrate(plan, samples, settings, "cpu")
-    network = quantiser.build()
-    metadata = {"conversion": asdict(settings)}
-    if preprocessing:
-        metadata["preprocessing"] = preprocessing
-    return replace(network, metadata=metadata)
+    place = _device(device, plan)
+
+    def attempt(settings: Settings, samples: Samples) -> Network:
+        # The caller may have switched gradients off, and cuDNN's fastest kernels do not repeat.
+        repeatable = torch.backends.cudnn.flags(enabled=True, deterministic=True)
+        with torch.inference_mode(False), torch.enable_grad(), repeatable:
+            network = Tuner(calibrate(plan, samples, settings, place), samples).run()
+        return replace(network, metadata={"conversion": asdict(settings)})
+
+    if steps == "auto":
+        network = fewest_steps(attempt, source, settings, samples, agreement, place)
+    else:
+        network = attempt(settings, samples)
+    if preprocessing := preprocessing or source.preprocessing:
+        network.metadata["preprocessing"] = preprocessing
+    return network
 
 
-def engine_for(network):
-    try:
-        from neurodeploy_sim.engines.cpu import CpuEngine
-    except ImportError:
-        from neurodeploy_sim.engines.reference import ReferenceEngine as CpuEngine
-    return CpuEngine(network)
+def _neurons(plan: Plan) -> int:
+    return sum(map(prod, plan.shapes.values()))
 
 
-def calibrate(plan: Plan, samples: Samples, settings: Settings, device: str) -> Quantiser:
-    codes = choose_codes(plan, settings)
-    inputs = tuple(calibrate_inputs(plan, samples, settings))
-    model = RateModel(plan, device)
-    size = max(BATCH_VALUES // sum(map(prod, plan.shapes.values())), 1)
-    statistics = gather_statistics(
-        model, track(samples.batches(size), "Calibrating", -(-len(samples) // size))
-    )
-    quantiser = Quantiser(model, inputs, statistics, codes, settings)
-    if settings.schedule == "streaming" and settings.method != "spiking-yolo":
-        network = quantiser.build()
-        quantiser.readout = fit_readout(
-            network, engine_for(network), model, samples[:size].batches(size)
-        )
-    return quantiser
+def _device(name: str | None, plan: Plan) -> torch.device:
+    if name is None:
+        name = "cuda" if _neurons(plan) >= GPU_WORTHWHILE and gpu.available() else "cpu"
+    if str(name).partition(":")[0] not in ("cpu", "cuda"):
+        raise NeuroDeployError(f'device is {name!r}. Choose "cpu" or "cuda".')
+    if name != "cpu":
+        gpu.require_gpu()
+    return torch.device(name)
+
+
+def calibrate(plan: Plan, samples: Samples, settings: Settings, device: torch.device) -> Quantiser:
+    codes, inputs = choose_codes(plan, settings), tuple(calibrate_inputs(plan, samples, settings))
+    model, size = RateModel(plan, device), max(BATCH_VALUES // _neurons(plan), 1)
+    batches = track(samples.batches(size), "Calibrating", ceil(len(samples) / size))
+    statistics = gather_statistics(model, batches)
+    return Quantiser(model, inputs, statistics, codes, settings)

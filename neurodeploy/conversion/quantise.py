@@ -46,7 +46,7 @@ MIN_THRESHOLD, MAX_THRESHOLD = 4, 1 << 14
 
 
 def _column(values: torch.Tensor | np.ndarray) -> np.ndarray:
-    array = values.cpu().numpy() if isinstance(values, torch.Tensor) else values
+    array = values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else values
     return array[..., None, None]
 
 
@@ -99,7 +99,7 @@ class Quantiser:
             layers,
             plan.tail,
             settings.steps,
-            settings.max_steps,
+            settings.longest_run,
             settings.schedule,
             self.readout,
         )
@@ -119,7 +119,7 @@ class Quantiser:
                 self._whole(bias),
                 _column(self.scales[name]),
             )
-        weights = {each: self._per_spike(each) for each in population.connections}
+        weights = {each: self.per_spike(each) for each in population.connections}
         rows = {each: weight.flatten(1).abs().amax(dim=1) for each, weight in weights.items()}
         threshold = 0
         if code.rule in ("if", "imbalanced"):
@@ -142,7 +142,7 @@ class Quantiser:
         neuron = self._neuron(population, threshold, units.double().cpu().numpy())
         return Layer(name, population.shape, neuron, connections, currents, _column(scale))
 
-    def _per_spike(self, connection: Connection) -> torch.Tensor:
+    def per_spike(self, connection: Connection) -> torch.Tensor:
         """The weights with their source's scales folded in."""
         weight = self.model.weights[connection]
         for source in self.inputs:
@@ -160,9 +160,9 @@ class Quantiser:
         if code.rule == "read-out":
             return peak * READOUT_HEADROOM / self._limit
         if code.rule != "if":
-            return peak * settings.max_steps * HEADROOM / self._limit
+            return peak * settings.longest_run * HEADROOM / self._limit
         remembered = min(
-            settings.max_steps, 2 * DECAY_UNIT / settings.decay if settings.decay else inf
+            settings.longest_run, 2 * DECAY_UNIT / settings.decay if settings.decay else inf
         )
         return peak * remembered * HEADROOM * INPUT_GAIN / self._limit
 
@@ -203,7 +203,7 @@ class Quantiser:
         )
         if best < MIN_THRESHOLD:
             raise NeuroDeployError(
-                f"Layer '{name}' cannot run for {self.settings.max_steps} steps within the chip's "
+                f"Layer '{name}' cannot run for {self.settings.longest_run} steps within the chip's "
                 "range. Take fewer steps, or weight_bits=None."
             )
         # The reset is a weight too: a mantissa and an exponent.
@@ -229,7 +229,7 @@ class Quantiser:
         )
 
     def _whole(self, values: torch.Tensor | np.ndarray) -> np.ndarray:
-        array = values.cpu().numpy() if isinstance(values, torch.Tensor) else values
+        array = values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else values
         if self.settings.weight_bits:
             return np.rint(array).clip(-(1 << 30), 1 << 30).astype(np.int32)
         return array.astype(np.float32)

@@ -16,7 +16,7 @@ from .settings import Settings
 from .statistics import LayerStatistics
 
 PERCENTILE = 0.999
-STREAMING_NOISE = 3.0
+STREAMING_NOISE = 6.0
 """How many times the error of plain rounding a streaming layer makes, in variance."""
 SPREAD_FLOOR = 1.0
 """The least range of a channel, in deviations of its input: a rare channel may yet fire hard."""

@@ -73,7 +73,7 @@ def find_neuron(neuron: LIF | str | None) -> LIF | None:
 @dataclass(frozen=True)
 class Settings:
     steps: int
-    max_steps: int
+    max_steps: int | None = None
     spikes: Spikes = "auto"
     schedule: Schedule = "streaming"
     reset: Reset = "subtract"
@@ -91,7 +91,7 @@ class Settings:
         _choose("weight_bits", self.weight_bits, (*range(2, WEIGHT_BITS + 1), None))
         if not isinstance(self.steps, Integral) or not 1 <= self.steps <= MAX_STEPS:
             raise NeuroDeployError(f'steps is {self.steps!r}. Give 1 to {MAX_STEPS}, or "auto".')
-        if not self.steps <= self.max_steps <= 2 * MAX_STEPS:
+        if not self.steps <= self.longest_run <= 2 * MAX_STEPS:
             raise NeuroDeployError(f"max_steps must lie between steps and {2 * MAX_STEPS}.")
         if not 0 <= self.sparsity < 1:
             raise NeuroDeployError(f"sparsity is {self.sparsity}. Give at least 0 and less than 1.")
@@ -105,6 +105,10 @@ class Settings:
                 f"The refractory period is {self.refractory} steps, so a neuron could fire only "
                 f"once in {self.steps}. Give about {40 * self.refractory} steps."
             )
+
+    @property
+    def longest_run(self) -> int:
+        return self.max_steps or 2 * self.steps
 
     @property
     def decay(self) -> int:

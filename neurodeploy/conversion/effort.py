@@ -1,0 +1,41 @@
+"""How long tuning runs. It follows from the network's size, never the clock, so that it repeats."""
+
+from dataclasses import dataclass
+from math import prod, sqrt
+
+from .plan import Plan
+from .settings import Settings
+
+TIMING_STEPS = 64
+"""Up to this many steps, early spikes matter enough to look at three checkpoints, not one."""
+BATCH_NEURONS = 1 << 23
+MAX_BATCH = 8
+SECONDS = {"tuned": (190.0, 700.0), "quick": (8.0, 25.0)}
+"""The work allowed, in seconds of one core: at 40 million MACs, and at most."""
+
+
+@dataclass(frozen=True)
+class Effort:
+    rounds: int
+    batch: int
+    timing: bool
+
+
+def plan_effort(plan: Plan, settings: Settings, ratchets: bool) -> Effort:
+    streaming = settings.schedule == "streaming"
+    timing = ratchets and streaming and settings.exact and 4 <= settings.steps <= TIMING_STEPS
+    pairs = [(p, each.weights.weight.size) for p in plan.populations for each in p.connections]
+    weights = sum(size for _, size in pairs)
+    macs = sum(size * prod(population.shape[1:]) for population, size in pairs)
+    neurons = sum(prod(population.shape) for population in plan.populations)
+    batch = min(max(BATCH_NEURONS // neurons, 2), MAX_BATCH)
+    if settings.method not in SECONDS:
+        return Effort(0, batch, timing)
+    # Nanoseconds on a recent x86 core, measured roughly.
+    passes, steps = 10 if timing else 4, settings.steps if streaming else 4
+    sample = passes * (0.02 * macs + 2.5 * neurons) + steps * (0.001 * macs + 0.6 * neurons)
+    cost = 1e-9 * (batch * sample + 25 * weights + 7e5 * len(plan.populations))
+    usual, most = SECONDS[settings.method]
+    affordable = min(usual * (macs / 4e7) ** (1 / 3), most) / cost
+    useful = sqrt(macs) / (4 if settings.method == "tuned" else 40)
+    return Effort(max(int(min(affordable, useful)), 8), batch, timing)

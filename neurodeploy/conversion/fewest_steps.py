@@ -1,0 +1,79 @@
+"""Searches for the fewest steps at which a conversion agrees well enough with its source."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import torch
+
+from neurodeploy.ann.source import SourceModel
+from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.network import Network
+from neurodeploy_sim.simulation import join_runs, run_batches
+
+from .data import Samples
+from .settings import MAX_STEPS, Settings
+from .tuning import start_engine
+
+LADDER = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
+"""Steps, in units of the shortest time between two spikes."""
+FIRST_RUNG = LADDER.index(16)
+HELD_OUT_SHARE = 0.25
+MIN_SAMPLES = 16
+
+
+def _agreement(actual: tuple[np.ndarray, ...], wanted: list[np.ndarray]) -> float:
+    """Top-1 agreement for class scores. For other outputs, one less the relative RMS error."""
+    if len(wanted) == 1 and wanted[0].ndim == 2 and wanted[0].shape[1] > 1:
+        return float(np.mean(actual[0].argmax(axis=1) == wanted[0].argmax(axis=1)))
+    pairs = zip(actual, wanted, strict=True)
+    return min(1 - float(np.sqrt(np.mean((a - b) ** 2)) / (b.std() + 1e-30)) for a, b in pairs)
+
+
+def fewest_steps(
+    attempt: Callable[[Settings, Samples], Network],
+    source: SourceModel,
+    settings: Settings,
+    samples: Samples,
+    goal: float,
+    device: torch.device,
+) -> Network:
+    """Quick conversions find the place on the ladder, and the method asked for goes down from it."""
+    if not 0 < goal <= 1:
+        raise NeuroDeployError(f"agreement is {goal}. Give a share above 0 and at most 1.")
+    if len(samples) < MIN_SAMPLES:
+        raise NeuroDeployError(f'steps="auto" needs at least {MIN_SAMPLES} calibration samples.')
+    order = np.random.default_rng(settings.seed).permutation(len(samples))
+    held, kept = (samples[part] for part in np.split(order, [int(HELD_OUT_SHARE * len(order))]))
+    wanted = [np.concatenate(each) for each in zip(*map(source.run, held.batches(16)), strict=True)]
+    most = min(settings.max_steps or MAX_STEPS, MAX_STEPS)
+    ladder = [steps for rung in LADDER if (steps := rung * (1 + settings.refractory)) <= most]
+
+    @cache
+    def trial(rung: int, method: str) -> tuple[float, Network]:
+        network = attempt(replace(settings, steps=ladder[rung], method=method), kept)  # type: ignore[arg-type]
+        run = join_runs(run_batches(network, start_engine(network, device), held.arrays))
+        return _agreement(run.outputs, wanted), network
+
+    def passes(rung: int, method: str = settings.method) -> bool:
+        return trial(rung, method)[0] >= goal
+
+    scout = "quick" if settings.method == "tuned" else settings.method
+    top = len(ladder) - 1
+    rungs = range(min(FIRST_RUNG, top), top, 2)
+    above = next((rung for rung in rungs if passes(rung, scout)), top)
+    rung = bisect_left(range(above), True, key=lambda rung: passes(rung, scout))
+    while not passes(rung):
+        if rung == top:
+            raise NeuroDeployError(
+                f"Even at {ladder[top]} steps the agreement is {trial(top, settings.method)[0]:.1%}, "
+                f'not {goal:.1%}. Ask for less, or give more samples, or try spikes="signed".'
+            )
+        rung += 1
+    while rung and passes(rung - 1):
+        rung -= 1
+    reached, network = trial(rung, settings.method)
+    network.metadata["conversion"] |= {"held_out_agreement": reached, "held_out_samples": len(held)}
+    return network
