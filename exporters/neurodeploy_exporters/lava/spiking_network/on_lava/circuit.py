@@ -135,6 +135,7 @@ class Circuit:
         if not lines:
             return {}
         clock, currents = self.add(RingBuffer(data=np.stack(lines))), {}
+        self.unproven.append("RingBuffer: the clock has only a CPU model, so it runs on the host")
         every_line = sparse.identity(len(lines), np.int8, "csr")
         for name, by_line in columns.items():
             weights = sparse.csr_matrix(np.stack(list(by_line.values()), axis=1))

@@ -21,9 +21,16 @@ EXACT_IN_FLOAT32 = 1 << 24
 class CheckedLif(PyLifResetModelBitAcc):
     """Lava's LIF, which would wrap `u` and saturate `v` without a word, with a range check."""
 
+    def scale_bias(self) -> None:
+        if not self.isbiasscaled:
+            super().scale_bias()
+
     def subthr_dynamics(self, activation_in: np.ndarray) -> None:
         timer = self.proc_params["timer"]
         step = timer.step(self.time_step)
+        terms = activation_in, self.u, self.v, self.effective_bias
+        if step is None and not any(each.any() for each in terms):
+            return
         if step is not None:
             in_v = self.proc_params["resets_to_zero"]
             kept, decay = (self.v, self.dv) if in_v else (self.u, self.du + self.ds_offset)
