@@ -1,0 +1,192 @@
+"""The training runs, and what is measured on each."""
+
+import json
+import time
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+
+import numpy as np
+import torch
+
+import neurodeploy as nd
+from benchmarks.models import DATA
+from neurodeploy.detection.boxes import decode
+from neurodeploy.detection.detectors import OVERLAP
+from neurodeploy.detection.evaluation import LOWEST_SCORE
+from neurodeploy.detection.metrics import Precision, kept_interval
+from neurodeploy.medical import open_cases
+from neurodeploy.medical.scans import Scans
+from neurodeploy.training import Recipe, open_run
+from neurodeploy.training.detector import NETWORK, WEIGHTS, preprocessing_of
+from neurodeploy.training.scoring import score, truth_of
+from neurodeploy.training.train import parts_of, train_on
+
+STEPS = (16, 32, 64)
+CALIBRATION_IMAGES = 128
+ABLATION = {
+    "backbone": {"pyramid": False, "saliency": False},
+    "pyramid": {"saliency": False},
+    "saliency": {"pyramid": False},
+    "both": {},
+}
+SHORT = {
+    **{f"csp-{size}": {"model": f"csp-{size}"} for size in "nsml"},
+    "transformer": {"model": "csp-s-transformer"},
+    "yolo-v3": {"model": "yolo-v3"},
+    "low": {"augment": "low"},
+    "medium": {"augment": "medium"},
+}
+SEARCH = {
+    "default": {},
+    "rate-3e-4": {"learning_rate": 3e-4},
+    "rate-2e-3": {"learning_rate": 2e-3},
+    "high": {"augment": "high"},
+    "size-160": {"size": 160, "epochs": 70},
+}
+SMALL = Recipe(backbone="small", size=160, epochs=120, learning_rate=3e-3, validate=False)
+
+
+@dataclass(frozen=True)
+class Job:
+    """`protocol` is "clean", "paper" or "leaky" for BUSI, or "mias"."""
+
+    name: str
+    protocol: str
+    recipe: Recipe
+    spiking: bool = False
+    transfer: str | None = None
+
+
+def all_jobs(backbone):
+    """By part. Only the search has validation images, and it never scores the held-out ones."""
+    base = Recipe(backbone=backbone, validate=False)
+    short = Recipe("csp-s", augment="high", epochs=25, validate=False)
+    mias = replace(short, size=320, clahe=True, one_class=True, epochs=100, batch_size=16)
+    folds = [replace(mias, fold=fold) for fold in range(1, 6)]
+    return {
+        "search": [
+            Job(f"search-{name}", "clean", replace(base, validate=True, **changes))
+            for name, changes in SEARCH.items()
+        ],
+        "small": [Job("busi-small", "clean", SMALL, True)],
+        "tiny": [Job("tiny-yolo", "clean", Recipe("tiny-yolo", epochs=70, validate=False), True)],
+        "busi": [
+            Job(f"{protocol}-{name}", protocol, replace(base, **changes), True)
+            for protocol in ("clean", "paper")
+            for name, changes in ABLATION.items()
+        ]
+        + [Job("leaky-both", "leaky", base)],
+        "mias": [Job("source", "clean", replace(short, epochs=50))]
+        + [Job(f"mias-scratch-{each.fold}", "mias", each) for each in folds]
+        + [Job(f"mias-transfer-{each.fold}", "mias", each, transfer="source") for each in folds],
+        "short": [Job(f"short-{k}", "clean", replace(short, **v)) for k, v in SHORT.items()],
+    }
+
+
+@cache
+def _cases(name):
+    return open_cases(DATA / name).annotated()
+
+
+@cache
+def _scans(name, size, clahe, every):
+    found = _cases(name)
+    if name == "mias":  # As in the paper: only films with lesions, and those as one class.
+        found = found.take(n for n, case in enumerate(found.cases) if case.objects).as_one_class()
+    found = found.take(range(0, len(found), every))
+    return Scans.read(found, size, preprocessing_of(Recipe(clahe=clahe)))
+
+
+def scans_for(job, quick):
+    name = "mias" if job.protocol == "mias" else "busi"
+    return _scans(name, job.recipe.size, job.recipe.clahe, 12 if quick else 1)
+
+
+def _as_in_the_paper(scans):
+    """No normal images, and each malignant one again, turned by 90 degrees."""
+    cases = scans.collection.cases
+    kept = [row for row, case in enumerate(cases) if case.objects]
+    twins = [row for row in kept if "malignant" in cases[row].labels]
+
+    def turned(case):
+        boxes = [(x, *x.corners) for x in case.objects]
+        objects = [x._replace(corners=(y0, 1 - x1, y1, 1 - x0)) for x, x0, y0, x1, y1 in boxes]
+        return replace(case, objects=objects)
+
+    doubled = [cases[row] for row in kept] + [turned(cases[row]) for row in twins]
+    pixels = np.concatenate([scans.pixels[kept], np.rot90(scans.pixels[twins], axes=(2, 3))])
+    return Scans(replace(scans.collection, cases=doubled), pixels, scans.signatures[kept + twins])
+
+
+def parts_for(job, quick):
+    scans = scans_for(job, quick)
+    if job.protocol == "leaky":
+        doubled = _as_in_the_paper(scans)
+        test, *rest = np.array_split(np.random.default_rng(0).permutation(len(doubled)), 5)
+        rows = {"train": np.concatenate(rest), "validation": test[:0], "test": test}
+        return {part: doubled.take(each) for part, each in rows.items()}
+    parts = parts_of(scans, job.recipe)
+    if job.protocol == "paper":
+        parts |= {part: _as_in_the_paper(parts[part]) for part in ("train", "test")}
+    return parts
+
+
+def _spiking(detector, parts, boxes, method):
+    train, test = parts["train"], parts["test"]
+    chosen = train.take(np.random.default_rng(0).permutation(len(train))[:CALIBRATION_IMAGES])
+    source, backend = detector.source, "cuda" if torch.cuda.is_available() else "cpu"
+    if not (path := detector.folder / NETWORK).exists():
+        how = {"steps": STEPS[-1], "spikes": "signed", "preprocessing": source.preprocessing}
+        nd.save(nd.convert(source, list(chosen.batches()), method=method, **how), path)
+    network, images = nd.load(path), np.concatenate(list(test.batches()))
+    truth, sweep = truth_of(test.collection, detector.classes), {}
+    for steps in STEPS:
+        run = nd.simulate(network, images, backend, threads=1, steps=steps)
+        found = decode(run.outputs, LOWEST_SCORE, OVERLAP)
+        sweep[steps] = score(found, test.collection, detector.classes).to_dict() | {
+            "kept_interval": kept_interval(Precision(boxes, truth), Precision(found, truth)),
+            "accumulates": run.accumulates.mean(),
+            "macs": run.macs.mean(),
+        }
+    yield {"snn": sweep, "method": method, "latency_steps": network.latency_steps}
+    if detector.recipe.pyramid and detector.recipe.saliency:
+        energy = nd.energy(network, images, source, backend=backend, threads=1).to_dict()
+        yield {"energy": {k: v for k, v in energy.items() if k not in ("parts", "ann_layers")}}
+
+
+def run(job, out, quick, method):
+    """Write the job's figures into NAME.json as they come. A stopped training resumes."""
+    start, parts, folder = time.monotonic(), parts_for(job, quick), out / job.name
+    if (folder / WEIGHTS).exists():
+        detector = open_run(folder)
+    else:
+        earlier = job.transfer and open_run(out / job.transfer)
+        detector = train_on(parts, folder, job.recipe, earlier)
+    scored = parts["validation" if job.recipe.validate else "test"]
+    boxes = detector.find(scored.batches(), LOWEST_SCORE)
+    result = {
+        "recipe": asdict(job.recipe),
+        "device": torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU",
+        "parameters": sum(each.numel() for each in detector.model.parameters()),
+        "training_images": len(parts["train"]),
+        "history": detector.history,
+        "ann": score(boxes, scored.collection, detector.classes).to_dict(),
+    }
+
+    def write(**more):
+        result.update(more)
+        (out / f"{job.name}.json").write_text(json.dumps(result))
+
+    write(complete=not job.spiking)
+    for figures in _spiking(detector, parts, boxes, method) if job.spiking else ():
+        write(**figures)
+    write(complete=True)
+    return f"{job.name}: mAP {result['ann']['map50']:.3f} after {time.monotonic() - start:.0f} s"
+
+
+def time_on_this_machine(job, out, quick):
+    detector, network = open_run(out / job.name), nd.load(out / job.name / NETWORK)
+    images = next(parts_for(job, quick)["test"].batches(8))
+    result = nd.latency(network, images, detector.source, threads=1, seconds=0.1 if quick else 1)
+    (out / f"latency-{job.name}.json").write_text(result.render("json"))
+    return f"{job.name}: timed"

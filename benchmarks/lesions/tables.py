@@ -1,0 +1,121 @@
+"""The benchmark's figures as tables, with the papers' beside them."""
+
+import numpy as np
+
+from neurodeploy.analysis.costs import load_cost_model
+from neurodeploy.analysis.published import ARITHMETIC
+from neurodeploy.tables import Column, Table
+
+from .jobs import ABLATION, SEARCH, SHORT, STEPS
+
+PAPER_ABLATION = dict(zip(ABLATION, (0.8225, 0.8569, 0.8462, 0.9067), strict=True))
+PAPER_SHORT = {"csp-n": 0.368, "csp-s": 0.387, "csp-m": 0.397, "csp-l": 0.364}
+PAPER_SHORT |= {"low": 0.366, "medium": 0.433}
+PAPER_TRANSFER = {"scratch": 0.561, "transfer": 0.621}
+DETECTORS = {"clean-both": "Saliency, ResNet-18", "busi-small": "busi-small"}
+DETECTORS |= {"tiny-yolo": "Tiny-YOLO"}
+LAST = str(STEPS[-1])
+
+
+def _shares(*titles):
+    return [Column(title, ".3f") for title in titles]
+
+
+def _interval(low, high, style=".3f"):
+    return f"{low:{style}} to {high:{style}}"
+
+
+def _accuracy(result):
+    ann, snn = result["ann"], result.get("snn", {}).get(LAST)
+    row = [ann["images"], ann["map50"], _interval(ann["map50_low"], ann["map50_high"])]
+    row += [ann["classes"].get(name, {}).get("ap50") for name in ("benign", "malignant")]
+    if not (snn and ann["map50"] and snn["kept_interval"]):
+        return [*row, None, None, None]
+    return [
+        *row,
+        snn["map50"],
+        snn["map50"] / ann["map50"],
+        _interval(*snn["kept_interval"], ".1%"),
+    ]
+
+
+def _busi(results):
+    columns = [Column("Model"), Column("Images", "d"), *_shares("ANN mAP"), Column("95%")]
+    columns += _shares("Benign AP", "Malignant AP", "SNN mAP")
+    columns += [Column("Kept", ".1%"), Column("Kept, 95%"), Column("Paper", ".4f")]
+    protocols = {
+        "clean": "BUSI, clean split with normal images",
+        "paper": "BUSI, the paper's protocol, doubled after the split",
+        "leaky": "BUSI, the paper's protocol, doubled and then split at random",
+    }
+    for protocol, title in protocols.items():
+        rows = [
+            [name, *_accuracy(results[key]), None if protocol == "clean" else paper]
+            for name, paper in PAPER_ABLATION.items()
+            if (key := f"{protocol}-{name}") in results
+        ]
+        yield Table(title, columns, rows)
+    others = {"busi-small": None, "tiny-yolo": 0.7569}
+    rows = [[DETECTORS[k], *_accuracy(results[k]), v] for k, v in others.items() if k in results]
+    yield Table("BUSI, clean split, trained from scratch", columns, rows)
+
+
+def _energy(results):
+    costs = {form: load_cost_model(name) for form, name in ARITHMETIC.items()}
+    rows = []
+    for key, name in DETECTORS.items():
+        if energy := results.get(key, {}).get("energy"):
+            counts = {"ANN": (results[key]["ann"]["map50"], 0, energy["ann_dense_macs"])}
+            for steps, snn in results[key]["snn"].items():
+                counts[f"SNN, {steps} steps"] = snn["map50"], snn["accumulates"], snn["macs"]
+            for form, (map50, adds, macs) in counts.items():
+                joules = [c.joules({"accumulate": adds, "mac": macs}) for c in costs.values()]
+                rows.append([name, form, map50, macs / 1e6, adds / 1e6, *joules])
+    columns = [Column("Model"), Column("Form"), *_shares("mAP")]
+    columns += [Column("Million MACs", ",.0f"), Column("Million ACs", ",.0f")]
+    columns += [Column(form, "J") for form in costs]
+    return Table("Energy of one held-out image's synaptic operations", columns, rows)
+
+
+def _latency(results):
+    rows = [
+        [name, *list(timing.values())[:2], timing["hardware"], list(timing.values())[4]]
+        for key, name in DETECTORS.items()
+        for timing in results.get(f"latency-{key}", {}).get("timings", ())
+        if timing["status"] == "measured"
+    ]
+    columns = [Column(title) for title in ("Model", "Form", "Runtime", "Hardware")]
+    return Table("Time for one image, on one thread", [*columns, Column("Median", "s")], rows)
+
+
+def _mias(results):
+    rows = []
+    for name, paper in PAPER_TRANSFER.items():
+        folds = [v["ann"]["map50"] for k, v in results.items() if k.startswith(f"mias-{name}")]
+        if folds:
+            spread = np.std(folds, ddof=len(folds) > 1)
+            rows.append([name, " ".join(f"{x:.3f}" for x in folds), np.mean(folds), spread, paper])
+    columns = [Column("Start"), Column("mAP by fold"), *_shares("Mean", "Deviation", "Paper")]
+    return Table("MIAS, which stands in for the paper's mammograms", columns, rows)
+
+
+def _runs(results, part, names, title, paper):
+    rows = [
+        [name, results[key]["parameters"] / 1e6, *_accuracy(results[key])[1:3], paper.get(name)]
+        for name in names
+        if (key := f"{part}-{name}") in results
+    ]
+    columns = [Column("Run"), Column("Million parameters", ".1f"), *_shares("mAP"), Column("95%")]
+    return Table(title, [*columns, *_shares("Paper")], rows)
+
+
+def tables(results):
+    found = [
+        _runs(results, "search", SEARCH, "Settings, on BUSI's validation images", {}),
+        *_busi(results),
+        _energy(results),
+        _latency(results),
+        _mias(results),
+        _runs(results, "short", SHORT, "Short runs on BUSI", PAPER_SHORT),
+    ]
+    return [table.without_empty_columns() for table in found if table.rows]
