@@ -16,22 +16,18 @@ class Tiling(NamedTuple):
     warps: int
 
 
-NARROW = Tiling(64, 4, 64, 4, 4)
-NARROW_FEW = Tiling(64, 4, 64, 4, 4)
-WIDE = Tiling(128, 8, 128, 3, 8)
-WIDE_FEW = Tiling(64, 4, 128, 3, 4)
+SMALL = Tiling(TILE, 4, TILE, 4, 4)
+LARGE = Tiling(2 * TILE, 8, 2 * TILE, 3, 8)
 
 FEW = 1 << 18
 """With fewer neurons in a batch, large tiles would leave much of the GPU idle."""
 
 
 def greatest_tile(layer: Layer) -> int:
-    """What the layer's weights are padded to. Wide tiles would waste work on grouped ones."""
+    """What the layer's weights are padded to. Large tiles would waste work on grouped ones."""
     dense = layer.connections[0].weights.groups == 1
-    return 2 * TILE if dense and layer.shape[0] % (2 * TILE) == 0 else TILE
+    return LARGE.channels if dense and layer.shape[0] % LARGE.channels == 0 else SMALL.channels
 
 
 def tiling_for(layer: Layer, neurons: int) -> Tiling:
-    if greatest_tile(layer) == TILE:
-        return NARROW_FEW if neurons < FEW else NARROW
-    return WIDE_FEW if neurons < FEW else WIDE
+    return LARGE if greatest_tile(layer) == LARGE.channels and neurons >= FEW else SMALL
