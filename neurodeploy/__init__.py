@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from neurodeploy_sim.errors import NeuroDeployError as NeuroDeployError
+    from neurodeploy_sim.foreign.events import bin_events as bin_events
+    from neurodeploy_sim.foreign.quantisation import quantise as quantise
     from neurodeploy_sim.network import Network as Network
     from neurodeploy_sim.nir_io import load as load
     from neurodeploy_sim.nir_io import save as save
@@ -34,6 +36,7 @@ _HOMES = {
     "NeuroDeployError": "neurodeploy_sim.errors",
     "Preprocessing": ".data.preprocessing",
     "Run": "neurodeploy_sim.simulation",
+    "bin_events": "neurodeploy_sim.foreign.events",
     "convert": ".conversion",
     "deploy": ".deployment",
     "energy": ".analysis.energy",
@@ -45,6 +48,7 @@ _HOMES = {
     "map_cores": ".analysis.cores",
     "open_data": ".data.dataset",
     "parity": ".analysis.parity",
+    "quantise": "neurodeploy_sim.foreign.quantisation",
     "save": "neurodeploy_sim.nir_io",
     "simulate": ".backends",
 }

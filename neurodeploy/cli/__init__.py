@@ -10,7 +10,7 @@ import typer
 
 from neurodeploy_sim.errors import NeuroDeployError
 
-from . import building, cores, detect, figures, running
+from . import building, cores, detect, figures, importing, running
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(building.demo)
@@ -23,6 +23,7 @@ app.command()(figures.energy)
 app.command()(figures.latency)
 app.command("map")(cores.map_cores)
 app.command()(running.export)
+app.command("import")(importing.import_network)
 app.command()(figures.energy_table)
 app.add_typer(detect.app, name="detect")
 

@@ -177,7 +177,7 @@ class Curve(Tracker):
     bends: np.ndarray
 
     def target(self, state: State, elapsed: int) -> np.ndarray:
-        total, steps = state["potential"], np.int64(elapsed)
+        total, steps = state["potential"], np.int64(1) * elapsed
         value = self.offset + self.level * steps + self.slope * total
         for knot, bend in zip(self.knots, self.bends, strict=True):
             value += bend * np.maximum(total - knot * steps, 0)

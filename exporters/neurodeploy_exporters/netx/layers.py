@@ -60,8 +60,8 @@ class _Chain:
         self.is_flat = False
 
     def add(self, layer: Layer) -> None:
-        neuron = self.neuron(layer)
         self.require_chain(layer)
+        neuron = self.neuron(layer)
         if self.network.on_host(layer.connections[0]):
             if not layer.spiking:
                 raise _Inexpressible('the host would run it alone. Convert with encoding="rate".')

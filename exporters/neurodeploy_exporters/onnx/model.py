@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import fields
 from functools import partial
 from typing import Any
 
@@ -11,7 +10,6 @@ from onnx import ModelProto, TensorProto, helper
 
 from neurodeploy_sim.encoding import arrange
 from neurodeploy_sim.network import Input, Layer, Network
-from neurodeploy_sim.neurons import Curve, Neuron, State
 from neurodeploy_sim.simulation import decode
 from neurodeploy_sim.synapses import Connection
 
@@ -21,22 +19,6 @@ from .synapses import current
 OPSET, IR_VERSION = 18, 8
 Reader = Callable[[Connection], Symbol]
 """What a connection gets from its source in the present step."""
-
-
-class _TraceableCurve(Curve):
-    def target(self, state: State, elapsed: Any) -> Any:
-        total = state["potential"]
-        pairs = zip(self.knots, self.bends, strict=True)
-        hinges = sum(bend * np.maximum(total - knot * elapsed, 0) for knot, bend in pairs)
-        line = self.offset + self.level * elapsed + self.slope * total
-        return (line + hinges) // (1 << self.shift)
-
-
-def _rule(layer: Layer) -> Neuron:
-    neuron = layer.neuron
-    if type(neuron) is Curve:
-        return _TraceableCurve(*(getattr(neuron, each.name) for each in fields(neuron)))
-    return neuron
 
 
 def build_model(network: Network, timed: bool) -> ModelProto:
@@ -147,7 +129,7 @@ class _Run:
                 value[step == 0] = at_first[key]
 
     def fire(self, layer: Layer, variables: Variables, step: Any, elapsed: Any) -> Any:
-        spikes = _rule(layer).fire(self.own(layer, variables), elapsed).astype(self.dtype)
+        spikes = layer.neuron.fire(self.own(layer, variables), elapsed).astype(self.dtype)
         if layer.name in variables:
             weight = 1
             if self.network.readout and not self.timed:

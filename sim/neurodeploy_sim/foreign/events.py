@@ -43,9 +43,10 @@ def bin_events(
     for index, (sample, time) in enumerate(zip(samples, times, strict=True)):
         place = tuple(sample[key].astype(np.int64) for key in "pyx")
         if any((axis >= size).any() for axis, size in zip(place, shape, strict=True)):
+            reached = tuple(int(axis.max()) for axis in place)
             raise NeuroDeployError(
-                f"Sample {index} has events up to (p, y, x) = {tuple(int(a.max()) for a in place)}, "
-                f"but the input has the shape {shape}."
+                f"Sample {index} has events up to (p, y, x) = {reached}, but the input has the "
+                f"shape {shape}."
             )
         kept = time < steps
         where = time[kept].astype(np.int64), np.ravel_multi_index(place, shape)[kept]
