@@ -51,5 +51,5 @@ def recorder(network: Network) -> Engine:
     return CpuEngine(network)
 
 
-def record(network: Network, batch: Batch, steps: int | None = None) -> Run:
-    return join_runs(run_batches(network, recorder(network), batch, steps))
+def record(network: Network, batch: Batch) -> Run:
+    return join_runs(run_batches(network, recorder(network), batch))

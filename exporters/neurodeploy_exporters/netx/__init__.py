@@ -9,7 +9,7 @@ from neurodeploy_sim.encoding import encode
 from neurodeploy_sim.files import PathLike
 from neurodeploy_sim.network import Network
 from neurodeploy_sim.samples import batches
-from neurodeploy_sim.simulation import decode
+from neurodeploy_sim.simulation import decode, steps_for
 
 from ..outputs import first_samples, new_output, record
 from .layers import describe_layers
@@ -32,7 +32,8 @@ def export(network: Network, path: PathLike, inputs: Any = None, overwrite: bool
         if inputs is not None:
             batch = first_samples(network, inputs)
             host["feed"] = feed(network, batch)
-            host["output"] = record(network, batch, network.steps).outputs[0]
+            host["reset_interval"] = host["feed"].shape[-1] // len(batch[0])
+            host["output"] = record(network, batch).outputs[0]
         _store(file, {"layer": dict(enumerate(layers)), "neurodeploy": host})
 
 
@@ -59,7 +60,8 @@ def feed(network: Network, inputs: Any) -> np.ndarray:
     source, first = network.inputs[0], network.layers[0]
     trains = []
     for (samples,) in batches(inputs, [source.source_shape], 1, timed=True):
-        train = encode(source, samples).block(0, network.steps)[0]
+        drive = encode(source, samples)
+        train = drive.block(0, steps_for(network, [drive], None))[0]
         if source.on_host:
             train = sum(each.apply(train) for each in first.connections) + first.bias[0]
         trains.append(train.astype(np.int32))
@@ -69,12 +71,13 @@ def feed(network: Network, inputs: Any) -> np.ndarray:
     return joined.reshape(len(joined), -1).T if is_flat else joined.T
 
 
-def output(network: Network, received: np.ndarray) -> Any:
+def output(network: Network, received: np.ndarray, steps: int | None = None) -> Any:
     """The source model's output, from a recording that starts with the first step of `feed`.
 
     `received` is what the last layer's synapse sent if it is a read-out, and else its spikes.
+    Give `steps` if the inputs had a time axis.
     """
-    last, steps = network.layers[-1], network.steps
+    last, steps = network.layers[-1], steps or network.steps
     delay = _delay(network)
     samples = (received.shape[-1] - delay) // steps
     trains = received.T[delay : delay + samples * steps].reshape(samples, steps, *last.shape)

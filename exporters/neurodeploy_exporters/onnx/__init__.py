@@ -51,6 +51,11 @@ def _check(network: Network, model: onnx.ModelProto, batch: tuple[np.ndarray, ..
         model.SerializeToString(), options, providers=["CPUExecutionProvider"]
     )
     feed = {source.name: x for source, x in zip(network.inputs, batch, strict=True)}
+    for each in session.get_inputs():
+        if feed[each.name].ndim < len(each.shape):
+            raise NeuroDeployError(
+                "An imported network's ONNX model takes inputs with a time axis."
+            )
     # In floating point, the order of a sum can move a spike.
     tolerance = 1e-5 if network.is_integer else 0.05
     for found, wanted in zip(session.run(None, feed), record(network, batch).outputs, strict=True):
