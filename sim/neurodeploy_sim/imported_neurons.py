@@ -46,6 +46,12 @@ class CubaLIF(TwoStage):
     threshold: np.ndarray
     reset: np.ndarray
 
+    @property
+    def is_uniform(self) -> bool:
+        """Whether all neurons share their leaks and threshold, and reset to 0, as in Lava's LIF."""
+        shared = self.current_decay, self.decay, self.threshold
+        return not (any(map(np.ptp, shared)) or self.reset.any() or self.threshold.min() < 0)
+
     def charge(self, state: State, currents: Sequence[np.ndarray], first: bool) -> None:
         super().charge(state, currents, first)
         if state["potential"].dtype.kind == "i":

@@ -112,7 +112,7 @@ class _Chain:
             parameters = neuron.current_decay, neuron.decay, neuron.threshold
             on_host = self.network.on_host(layer.connections[0])
             driven = on_host and neuron.drive.any()
-            if driven or neuron.reset.any() or any(np.ptp(each) for each in parameters):
+            if driven or not neuron.is_uniform:
                 raise _Inexpressible(f"its neurons differ, or do not rest at zero. {USE_LAVA}")
             return _cuba(*(each.flat[0] for each in parameters))
         if isinstance(neuron, MaxPool):

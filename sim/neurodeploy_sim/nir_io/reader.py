@@ -111,6 +111,8 @@ class _Reader:
         def feedback(suffix: str) -> float:
             return number(self.nodes[f"{entry.node}_{suffix}"]["scale"].flat[0])
 
+        if NAMESPACE in node.get("metadata", {}):
+            return part_from(node["metadata"][NAMESPACE])
         if node["type"] == "Output":
             return Readout()
         if node["type"] == "I" and entry.initial is None:

@@ -6,10 +6,12 @@ from math import prod
 import nir
 import numpy as np
 
+from ..foreign import is_imported
 from ..network import Layer, Network
 from ..neurons import ImbalancedIF, IntegrateAndFire
 from ..synapses import Connection, Conv, Route, SumPool, wiring_shapes
 from ..window import Shape, Window
+from .continuous import continuous_node
 from .extensions import Extension, Floor, Port
 from .geometry import exact_floats, flat_parts, per_neuron, symmetric_form
 from .manifest import FORMAT_VERSION, LayerEntry, Layout, Manifest, pack
@@ -88,7 +90,9 @@ class _Writer:
         elif not phased and isinstance(neuron, ImbalancedIF):
             self.spikes[layer.name] = self.add_imbalanced(key, neuron, axes)
         else:
-            self.add(key, Extension(neuron, phased))
+            came_as_nir = is_imported(self.network) and not self.network.is_integer
+            standard = continuous_node(neuron, axes) if came_as_nir else None
+            self.add(key, standard or Extension(neuron, phased))
         spikes, bias = self.spikes[layer.name], Layout.of(layer.bias)
         return LayerEntry(layer.name, layer.shape, key, spikes, layer.scale, bias, initial)
 

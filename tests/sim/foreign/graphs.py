@@ -74,6 +74,7 @@ def netx_dense(seed, outputs, inputs, **neuron):
 def netx_cuba(folder, **changes):
     neuron = {"type": "CUBA", "iDecay": 1500, "vDecay": 400, "vThMant": 150}
     layers = netx_dense(0, 8, 6, **neuron), netx_dense(1, 3, 8, **neuron) | changes
+    del layers[0]["bias"]  # So that it is stock in Lava.
     return write_netx(folder / "cuba.net", *layers)
 
 

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 import neurodeploy as nd
 from neurodeploy.cli import main
+from neurodeploy_sim.synapses import Route
 from tests.networks import assert_same_run
 from tests.sim.foreign import graphs
 from tests.sim.foreign.graphs import DT, affine, ends, spikes, write_nir
@@ -74,7 +75,13 @@ def check(nodes, folder, edges=None, order=None):
     nd.save(network, folder / "again.nir")
     again = nd.load(folder / "again.nir")
     assert_same_run(nd.simulate(again, inputs, backend="reference", record="spikes"), run)
-    return network
+    if any(isinstance(s, Route) for _, each in network.connections for s in each.wiring):
+        return  # NIR cannot unflatten.
+    # What was saved is standard NIR that says the same, at a step of 1.
+    saved = nir.read(folder / "again.nir", type_check=False)
+    plain = nd.load(write_nir(folder / "plain.nir", saved.nodes, saved.edges), dt=1)
+    found = nd.simulate(plain, inputs, backend="reference").output
+    np.testing.assert_allclose(found.reshape(expected.shape), expected, rtol=1e-4, atol=1e-5)
 
 
 def lif(rng, *shape):

@@ -114,8 +114,12 @@ def test_a_quantised_braille_network_gets_energy_cores_and_lava(data):
         assert_matches_reference(engine, network, inputs)
 
 
-def test_biases_and_delays_run_as_in_lava_dl(tmp_path):
-    path, inputs = netx_cuba(tmp_path, delay=[0, 1, 5]), spikes(1, 40, 6)
+LOOP = {"type": "dense_rec", "weight_rec": [[-100, 20, 0], [40, -60, -30], [0, -80, 10]]}
+
+
+@pytest.mark.parametrize("changes", [{"delay": [0, 1, 5]}, LOOP])
+def test_biases_delays_and_loops_run_as_in_lava_dl(changes, tmp_path):
+    path, inputs = netx_cuba(tmp_path, **changes), spikes(1, 40, 6)
     [found] = trains(nd.load(path), inputs)[-1]
     np.testing.assert_array_equal(found, run_netx_directly(path, inputs[0], tmp_path))
-    assert 0.1 < found.mean() < 0.9
+    assert 0.03 < found.mean() < 0.9

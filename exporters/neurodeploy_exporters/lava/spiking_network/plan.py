@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from neurodeploy_sim.errors import NeuroDeployError, UnsupportedError
+from neurodeploy_sim.imported_neurons import CubaLIF
 from neurodeploy_sim.network import Layer, Network
 from neurodeploy_sim.neurons import INPUT_GAIN, STATE_LIMIT, IntegrateAndFire
 from neurodeploy_sim.synapses import Connection
@@ -127,8 +128,9 @@ class Plan:
 
     def pulses(self, layer: Layer) -> list[tuple[np.ndarray, range]]:
         """The constant currents of a layer of stock neurons, each with the steps it acts in."""
-        assert isinstance(layer.neuron, IntegrateAndFire)
-        pulses = [(layer.bias[0], range(self.steps)), (layer.neuron.initial, range(1))]
+        pulses = [(layer.bias[0], range(self.steps))]
+        if isinstance(layer.neuron, IntegrateAndFire):
+            pulses.append((layer.neuron.initial, range(1)))
         if self.wait:
             release = range(self.wait, self.wait + 1)
             pulses += [(np.array([-HOLD]), range(1)), (np.array([HOLD]), release)]
@@ -141,12 +143,14 @@ def needs_microcode(network: Network) -> dict[str, str]:
     reasons = {}
     for layer in network.layers:
         neuron = layer.neuron
-        if not isinstance(neuron, IntegrateAndFire):
+        if not isinstance(neuron, IntegrateAndFire | CubaLIF):
             if layer.spiking:
                 reasons[layer.name] = f"its neuron is {type(neuron).__name__}"
-        elif neuron.refractory:
+        elif isinstance(neuron, CubaLIF) and (neuron.drive.any() or not neuron.is_uniform):
+            reasons[layer.name] = "its neurons differ, or do not rest at zero"
+        elif isinstance(neuron, IntegrateAndFire) and neuron.refractory:
             reasons[layer.name] = "it has a refractory period"
-        elif INPUT_GAIN * neuron.threshold >= STATE_LIMIT:
+        elif np.max(neuron.threshold) >= STATE_LIMIT // INPUT_GAIN:
             reasons[layer.name] = "its threshold exceeds 17 bits"
         elif layer.name in delayed:
             reasons[layer.name] = "its delayed spikes must not reach the next sample"

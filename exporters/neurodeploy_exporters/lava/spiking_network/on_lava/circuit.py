@@ -16,6 +16,7 @@ from lava.proc.sparse.process import DelaySparse, Sparse
 from lava.utils.weightutils import SignMode
 from scipy import sparse
 
+from neurodeploy_sim.imported_neurons import CubaLIF
 from neurodeploy_sim.network import Layer
 from neurodeploy_sim.neurons import DECAY_UNIT, IntegrateAndFire
 from neurodeploy_sim.nir_io.geometry import symmetric_form
@@ -92,10 +93,12 @@ class Circuit:
     def add_lif(self, layer: Layer) -> LIFReset:
         """Lava's LIF resets `v` to zero. To subtract, it integrates in `u` and inhibits itself."""
         neuron, timer = layer.neuron, self.plan.timer(layer)
-        assert isinstance(neuron, IntegrateAndFire)
-        subtracts = neuron.reset == "subtract"
-        du, dv = MAX_DECAY, int(neuron.decay)  # Lava adds 1 to du.
-        if subtracts:
+        assert isinstance(neuron, IntegrateAndFire | CubaLIF)
+        threshold, subtracts = int(np.max(neuron.threshold)), False
+        du, dv = MAX_DECAY, int(np.max(neuron.decay))  # Lava adds 1 to du.
+        if isinstance(neuron, CubaLIF):
+            du = int(neuron.current_decay.max()) - 1
+        elif subtracts := neuron.reset == "subtract":
             du, dv = dv - 1, MAX_DECAY if neuron.has_residue else DECAY_UNIT
         if du < 0 or dv > MAX_DECAY:
             self.beyond_range.append(layer.name)
@@ -105,13 +108,15 @@ class Circuit:
             shape=layer.shape[::-1],
             du=du,
             dv=dv,
-            vth=int(neuron.threshold),
+            vth=threshold,
             reset_interval=self.plan.half_period,
             reset_offset=timer.start + 1,
         )
-        lif.proc_params["timer"], lif.proc_params["resets_to_zero"] = timer, not subtracts
+        # The range check watches `v` for a plain reset to zero. A CubaLIF's `v` may saturate.
+        in_v = isinstance(neuron, IntegrateAndFire) and not subtracts
+        lif.proc_params["timer"], lif.proc_params["resets_to_zero"] = timer, in_v
         if subtracts:
-            reset = Synapses(diagonal(-int(neuron.threshold), layer.shape), 0, layer.shape)
+            reset = Synapses(diagonal(-threshold, layer.shape), 0, layer.shape)
             for weights, exponent in reset.pieces():
                 feedback = self.add_sparse(weights, exponent, graded=False)
                 connect(lif.s_out, feedback.s_in)
