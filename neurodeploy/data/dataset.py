@@ -68,6 +68,17 @@ class Dataset:
         """For all stored samples, as numbers or names."""
         raise NotImplementedError
 
+    def stated_labels(self, file: PathLike | None = None) -> np.ndarray | None:
+        """For all stored samples, the numbers or names in `file` or in the data itself."""
+        table = None if file is None else Path(file)
+        array = table is not None and table.suffix.lower() == ".npy"
+        found = StoredArray(table).read() if table and array else self._labels(table)
+        if found is not None and len(found) != self.stored:
+            raise NeuroDeployError(
+                f"{file or self.path} has {len(found)} labels for {self.stored} samples."
+            )
+        return found
+
     def labels(
         self, outputs: int, file: PathLike | None = None, classes: PathLike | None = None
     ) -> np.ndarray | None:
@@ -77,15 +88,9 @@ class Dataset:
         """
         from .labels import class_numbers, read_lines
 
-        table = None if file is None else Path(file)
-        array = table is not None and table.suffix.lower() == ".npy"
-        found = StoredArray(table).read() if table and array else self._labels(table)
+        found = self.stated_labels(file)
         if found is None:
             return None
-        if len(found) != self.stored:
-            raise NeuroDeployError(
-                f"{file or self.path} has {len(found)} labels for {self.stored} samples."
-            )
         if found.dtype.kind == "U":
             names = [line.strip() for line in read_lines(Path(classes))] if classes else None
             found = class_numbers(found.ravel().tolist(), names, outputs)
