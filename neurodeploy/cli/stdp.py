@@ -1,0 +1,128 @@
+"""The commands for networks that learn by STDP."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from .options import DATA_HELP, Backend, Output, Overwrite, grouped, output_file
+
+app = typer.Typer(
+    no_args_is_help=True,
+    help="Classify images with a network that learns by STDP. A research tool, not for diagnosis.",
+)
+
+Run = Annotated[Path, typer.Argument(help="The folder that `stdp train` wrote.", metavar="RUN")]
+Data = Annotated[Path, typer.Option(help=DATA_HELP)]
+Labels = Annotated[
+    Path | None, typer.Option(help="A CSV of file and label, if subfolders are not the classes.")
+]
+
+
+@app.command()
+@grouped
+def train(
+    data: Data,
+    out: Annotated[Path, typer.Option(help="The folder for the run.", metavar="RUN")],
+    output: Output,
+    labels: Labels = None,
+    test: Annotated[Path | None, typer.Option(help="Held-out images, instead of a split.")] = None,
+    test_share: Annotated[float, typer.Option(help="The share of --data to hold out.")] = 0.25,
+    groups: Annotated[
+        Path | None, typer.Option(help="A CSV of file and patient, to split by patient.")
+    ] = None,
+    preset: Annotated[
+        Literal["paper", "shallow"],
+        typer.Option(help="The paper's three layers, or two that keep position and score higher."),
+    ] = "paper",
+    features: Annotated[
+        Literal["potentials", "spikes"], typer.Option(help="What the forest reads.")
+    ] = "potentials",
+    filters: Annotated[
+        Literal["gabor", "dog"] | None,
+        typer.Option(help="Gabor (the default) or difference of Gaussians."),
+    ] = None,
+    code: Annotated[
+        Literal["latency", "poisson"] | None, typer.Option(help="The spike code. Default: latency.")
+    ] = None,
+    size: Annotated[int | None, typer.Option(help="The images' side. Default: 32.")] = None,
+    steps: Annotated[int | None, typer.Option(help="Time steps. Default: 15.")] = None,
+    learn: Annotated[
+        bool, typer.Option("--learn/--untrained", help="Random weights are the control.")
+    ] = True,
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For split and weights.")] = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Train the layers without labels and a forest with them, and score on held-out images."""
+    from .. import stdp
+
+    stated: dict[str, Any] = {"filters": filters, "code": code, "size": size, "steps": steps}
+    chosen = stdp.PRESETS[preset]
+    coding = replace(chosen.coding, **{k: v for k, v in stated.items() if v is not None})
+    scores = stdp.train(
+        data,
+        out,
+        labels=labels,
+        test=test,
+        test_share=test_share,
+        groups=groups,
+        preset=replace(chosen, coding=coding),
+        features=features,
+        learn=learn,
+        seed=seed,
+        overwrite=overwrite,
+    )
+    output.show(scores)
+
+
+@app.command()
+@grouped
+def evaluate(
+    run: Run,
+    data: Data,
+    output: Output,
+    labels: Labels = None,
+    backend: Backend = "auto",
+    include_seen: Annotated[
+        bool, typer.Option("--include-seen", help="Score images that were used in training too.")
+    ] = False,
+) -> None:
+    """Give accuracy, F1 and the diagnostic figures, with 95% intervals."""
+    from .. import stdp
+
+    output.show(stdp.evaluate(run, data, labels, backend, include_seen))
+
+
+@app.command()
+@grouped
+def predict(run: Run, data: Data, output: Output, backend: Backend = "auto") -> None:
+    """Give each image's class, and the forest's probabilities."""
+    from .. import stdp
+
+    output.show(stdp.predict(run, data, backend))
+
+
+@app.command()
+def encode(
+    run: Run,
+    data: Data,
+    out: Annotated[Path, typer.Option(help="The .npz file to write.")],
+    overwrite: Overwrite = False,
+) -> None:
+    """Turn images into input for RUN/network.nir, for simulate, energy, latency and export."""
+    import numpy as np
+
+    from neurodeploy_sim.files import staged
+
+    from .. import NeuroDeployError, stdp
+    from ..stdp.images import read_images
+
+    if out.suffix != ".npz":
+        raise NeuroDeployError(f"{out} must end in .npz.")
+    output_file(out, overwrite)
+    classifier = stdp.load(run)
+    inputs = stdp.encode(classifier.network, read_images(data, classifier.size)[0])
+    with staged(out, overwrite) as fresh:
+        np.savez_compressed(fresh, inputs=inputs)
+    typer.echo(f"Wrote {out}", err=True)

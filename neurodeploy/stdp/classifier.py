@@ -1,0 +1,126 @@
+"""A saved run: the spiking network, and the forest that reads its output."""
+
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from neurodeploy_sim import nir_io
+from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.files import PathLike
+from neurodeploy_sim.network import Network
+
+from ..analysis.decisions import output_shapes
+from ..backends import Backend
+from ..data.arrays import StoredArray
+from ..tables import Column, Report, Table
+from .features import coding_of, simulated_features
+from .forest import Forest
+from .images import Images, read_images, read_labelled
+from .metrics import NOTICE, Scores
+
+NETWORK, FOREST, SEEN = "network.nir", "forest.npz", "seen.npy"
+
+
+@dataclass(frozen=True, eq=False)
+class Classifier:
+    """`seen` holds the fingerprints of the training images."""
+
+    network: Network
+    forest: Forest
+    seen: np.ndarray
+
+    @property
+    def classes(self) -> list[str]:
+        return self.forest.classes.tolist()
+
+    @property
+    def size(self) -> int:
+        return coding_of(self.network).size
+
+    def probabilities(self, images: Any, backend: Backend = "auto") -> np.ndarray:
+        """For each of `classes`, from the network's output on that back end."""
+        return self.forest.probabilities(simulated_features(self.network, images, backend))
+
+    def score(self, images: Images, backend: Backend, include_seen: bool = False) -> Scores:
+        """Training images flatter a forest, so they are left out unless `include_seen`."""
+        require_known(images, self.classes)
+        seen = np.isin(images.fingerprints(), self.seen)
+        if seen.all() and not include_seen:
+            raise NeuroDeployError(
+                "Every one of these images was used in training. Pass others, or evaluate with "
+                "--include-seen."
+            )
+        scored = images if include_seen else images.take(~seen)
+        truth = [self.classes.index(label) for label in scored.labels]
+        confusion = np.zeros((len(self.classes),) * 2, np.int64)
+        np.add.at(confusion, (truth, self.probabilities(scored.pixels, backend).argmax(axis=1)), 1)
+        scores = Scores.of(confusion, self.classes)
+        if seen.any():
+            fate = "inflate these figures" if include_seen else "are left out"
+            scores.notes.append(f"Images that were used in training {fate}: {seen.sum()}.")
+        return scores
+
+    def write(self, folder: Path) -> None:
+        nir_io.save(self.network, folder / NETWORK)
+        self.forest.save(folder / FOREST)
+        np.save(folder / SEEN, self.seen)
+
+
+def require_known(images: Images, classes: list[str]) -> None:
+    for row in np.flatnonzero(~np.isin(images.labels, classes))[:1]:
+        raise NeuroDeployError(
+            f"Image {images.names[row]} has the label {str(images.labels[row])!r}, but the "
+            f"training images' classes are {', '.join(classes)}."
+        )
+
+
+def load(run: PathLike) -> Classifier:
+    """Read the folder that `train` wrote. Nothing in it is run as code."""
+    folder = Path(run)
+    for name in (NETWORK, FOREST, SEEN):
+        if not (folder / name).is_file():
+            raise NeuroDeployError(f"{folder} has no {name}. Name the folder that training wrote.")
+    network = nir_io.load(folder / NETWORK)
+    forest = Forest.load(folder / FOREST, prod(output_shapes(network.tail)[0]))
+    return Classifier(network, forest, StoredArray(folder / SEEN).read())
+
+
+def evaluate(
+    run: PathLike,
+    data: PathLike,
+    labels: PathLike | None = None,
+    backend: Backend = "auto",
+    include_seen: bool = False,
+) -> Scores:
+    """Score a saved run on labelled images, leaving out those that it was trained on."""
+    classifier = load(run)
+    return classifier.score(read_labelled(data, classifier.size, labels), backend, include_seen)
+
+
+@dataclass(repr=False)
+class Predictions(Report):
+    """`probabilities` has a row for each of `images`, and a column for each of `classes`."""
+
+    images: list[str]
+    predictions: list[str]
+    classes: list[str]
+    probabilities: np.ndarray
+    notes: list[str]
+
+    def tables(self) -> list[Table]:
+        shares = [Column(f"Probability of {name}", ".3f") for name in self.classes]
+        parts = zip(self.images, self.predictions, self.probabilities.tolist(), strict=True)
+        rows = [[image, label, *row] for image, label, row in parts]
+        return [Table("Predictions", [Column("Image"), Column("Class"), *shares], rows, self.notes)]
+
+
+def predict(run: PathLike, data: PathLike, backend: Backend = "auto") -> Predictions:
+    """The class of an image, or of each in a folder or an array file."""
+    classifier = load(run)
+    pixels, names = read_images(data, classifier.size)
+    shares = classifier.probabilities(pixels, backend)
+    labels = classifier.forest.classes[shares.argmax(axis=1)].tolist()
+    return Predictions(names, labels, classifier.classes, shares, [NOTICE])

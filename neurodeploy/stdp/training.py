@@ -1,0 +1,85 @@
+"""From labelled images to a saved run, scored on images that it has not seen."""
+
+from pathlib import Path
+
+import numpy as np
+
+from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.files import PathLike, refuse_existing, staged
+
+from ..tables import Column, Table
+from . import pictures
+from .classifier import Classifier, load, require_known
+from .features import StdpFeatures
+from .forest import Forest, forest_for
+from .images import Images, hold_out, read_labelled
+from .metrics import Scores
+from .presets import Features, Preset, preset_named
+
+MAX_CLASSES = 256
+BY_IMAGE = (
+    "The split is by image. If a patient has several images, that flatters the result: pass "
+    "--groups."
+)
+
+
+def _split_table(parts: dict[str, Images]) -> Table:
+    rows = [
+        [str(name), str(label), part]
+        for part, images in parts.items()
+        for name, label in zip(images.names, images.labels, strict=True)
+    ]
+    return Table("Split", [Column("file"), Column("label"), Column("split")], rows)
+
+
+def train(
+    data: PathLike,
+    out: PathLike,
+    *,
+    labels: PathLike | None = None,
+    test: PathLike | None = None,
+    test_share: float = 0.25,
+    groups: PathLike | None = None,
+    preset: str | Preset = "paper",
+    features: Features = "potentials",
+    learn: bool = True,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> Scores:
+    """Train the network and the forest, write them to the folder `out`, and score what was written.
+
+    The held-out images are `test`, or else `test_share` of `data`. `groups` is a table that gives
+    each file's patient, and keeps a patient's images on one side.
+    """
+    if Path(out).is_file():
+        raise NeuroDeployError(f"{out} is a file, and a run is a folder.")
+    refuse_existing(out, overwrite)
+    if test is not None and groups is not None:
+        raise NeuroDeployError("--groups guides the split, so it excludes --test.")
+    chosen = preset_named(preset)
+    known = read_labelled(data, chosen.coding.size, labels)
+    classes = np.unique(known.labels).tolist()
+    if not 2 <= len(classes) <= MAX_CLASSES:
+        raise NeuroDeployError(f"{data} needs 2 to {MAX_CLASSES} classes, but has {len(classes)}.")
+    if test is None:
+        held = hold_out(known, test_share, groups, seed)
+        known, unseen = known.take(~held), known.take(held)
+    else:
+        unseen = read_labelled(test, chosen.coding.size)
+        require_known(unseen, classes)
+
+    with staged(out, overwrite) as folder:
+        folder.mkdir()
+        extractor = StdpFeatures(chosen, features, learn, seed)
+        forest = forest_for(chosen).fit(extractor.fit_transform(known.pixels), known.labels)
+        Classifier(extractor.network_, Forest.of(forest), known.fingerprints()).write(folder)
+        scores = load(folder).score(unseen, "cpu")
+        scores.notes.append(f"Trained on {len(known.names)} other images, with {features}.")
+        scores.notes += [BY_IMAGE] * (test is None and groups is None)
+        (folder / "report.json").write_text(scores.render("json"), "utf-8")
+        split = _split_table({"train": known, "test": unseen})
+        (folder / "split.csv").write_text(split.as_csv() + "\n", "utf-8")
+        pictures.kernels(chosen, extractor.weights_).savefig(folder / "kernels.png")
+        pictures.convergence(extractor.convergence_).savefig(folder / "convergence.png")
+        pictures.confusion(scores).savefig(folder / "confusion.png")
+    return scores
