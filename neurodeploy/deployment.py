@@ -24,7 +24,10 @@ from .backends import simulate
 from .conversion import convert
 from .conversion.data import peek
 from .data.chunks import first_samples, label_array, scale_problem
+from .detection import Evaluation, evaluate
+from .detection.annotations import AnnotatedImages
 from .progress import console
+from .runs import CONVERSION, is_run
 from .tables import Column, Report, Table, quantity
 from .targets import export
 
@@ -63,6 +66,7 @@ class Deployment(Report):
     """What `report.json` holds. `lava` is None if the check was left out.
 
     `needs_microcode` has the layers that no stock process runs on a chip, each with the reason.
+    `detection` has a trained run's mAP.
     """
 
     version: int
@@ -72,10 +76,12 @@ class Deployment(Report):
     latency: Latency
     needs_microcode: dict[str, str]
     lava: LavaCheck | None
+    detection: Evaluation | None = None
 
     def tables(self) -> list[Table]:
         return [
             self.parity.summary(),
+            *([self.detection.summary()] if self.detection else []),
             self.energy.summary(),
             *self.latency.tables(),
             self.verdict(),
@@ -118,6 +124,18 @@ def _check_test_data(source: SourceModel, calibration: Batch, test: Any, labels:
             raise NeuroDeployError(f"There are {len(labels)} labels for {samples} test samples.")
 
 
+def _opened_run(run: PathLike, calibration: Any, test: Any) -> tuple[SourceModel, Any, Any]:
+    """Of a folder, the images that the training saw calibrate, and the others test."""
+    from .training import open_run
+
+    detector = open_run(run)
+    if isinstance(calibration, str | Path):
+        calibration = detector.images(calibration, "fitted")
+    if isinstance(test, str | Path):
+        test = detector.images(test, "unseen")
+    return detector.source, calibration, test
+
+
 def deploy(
     model: Any,
     calibration: Any,
@@ -131,12 +149,16 @@ def deploy(
     """Write the .nir file, the Lava bundle and the report into `out`, whole or not at all.
 
     The figures are those of the saved file, on `test`. Its first `lava_samples` samples also run
-    in real Lava. Further keywords go to `convert`.
+    in real Lava. Further keywords go to `convert`. If the model is a run's folder, the data may
+    be folders of images.
     """
     if Path(out).is_file():
         raise NeuroDeployError(f"{out} is a file. Name a folder for the results.")
     if conversion.get("weight_bits", 8) is None:
         raise NeuroDeployError("Lava runs integers. Use `convert` for a floating-point network.")
+    if is_run(model):
+        model, calibration, test = _opened_run(model, calibration, test)
+        conversion = CONVERSION | conversion
     with staged(out, overwrite) as folder:
         folder.mkdir()
         example, calibration = peek(calibration)
@@ -161,6 +183,8 @@ def deploy(
             needs_microcode(network),
             None,
         )
+        if isinstance(test, AnnotatedImages):
+            result.detection = evaluate(source, network, test)
         if lava_samples:
             with console.status("Checking the spikes in Lava"):
                 result.lava = check_in_lava(network, samples)

@@ -48,8 +48,8 @@ def _run_all(waiting, out, options):
     running, outcomes = {}, []
     with _pool(options.workers) as pool:
         while waiting or running:
-            busy = {job.name for job in (*waiting, *running.values())}
-            for job in [job for job in waiting if job.transfer not in busy]:
+            busy = [*waiting, *running.values()]
+            for job in [job for job in waiting if not any(map(job.needs, busy))]:
                 waiting.remove(job)
                 running[pool.submit(jobs.run, job, out, options.quick, options.method)] = job
             for future in wait(running, return_when=FIRST_COMPLETED).done:

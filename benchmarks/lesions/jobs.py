@@ -16,10 +16,11 @@ from neurodeploy.detection.evaluation import LOWEST_SCORE
 from neurodeploy.detection.metrics import Precision, kept_interval
 from neurodeploy.medical import open_cases
 from neurodeploy.medical.scans import Scans
+from neurodeploy.runs import CONVERSION
 from neurodeploy.training import Recipe, open_run
 from neurodeploy.training.detector import NETWORK, WEIGHTS, preprocessing_of
 from neurodeploy.training.scoring import score, truth_of
-from neurodeploy.training.train import parts_of, train_on
+from neurodeploy.training.trainer import parts_of, train_on
 
 STEPS = (16, 32, 64)
 CALIBRATION_IMAGES = 128
@@ -55,6 +56,20 @@ class Job:
     recipe: Recipe
     spiking: bool = False
     transfer: str | None = None
+    searched: bool = False
+
+    def needs(self, other):
+        return other.name == self.transfer or (self.searched and other.name.startswith("search"))
+
+    def settled(self, out):
+        """With the settings that did best on the validation images, if it takes those."""
+        tried = {k: out / f"search-{k}.json" for k in SEARCH}
+        scores = {
+            k: json.loads(v.read_text())["ann"]["map50"] for k, v in tried.items() if v.exists()
+        }
+        if not self.searched or len(scores) < len(SEARCH):
+            return self
+        return replace(self, recipe=replace(self.recipe, **SEARCH[max(scores, key=scores.get)]))
 
 
 def all_jobs(backbone):
@@ -71,11 +86,11 @@ def all_jobs(backbone):
         "small": [Job("busi-small", "clean", SMALL, True)],
         "tiny": [Job("tiny-yolo", "clean", Recipe("tiny-yolo", epochs=70, validate=False), True)],
         "busi": [
-            Job(f"{protocol}-{name}", protocol, replace(base, **changes), True)
+            Job(f"{protocol}-{name}", protocol, replace(base, **changes), True, searched=True)
             for protocol in ("clean", "paper")
             for name, changes in ABLATION.items()
         ]
-        + [Job("leaky-both", "leaky", base)],
+        + [Job("leaky-both", "leaky", base, searched=True)],
         "mias": [Job("source", "clean", replace(short, epochs=50))]
         + [Job(f"mias-scratch-{each.fold}", "mias", each) for each in folds]
         + [Job(f"mias-transfer-{each.fold}", "mias", each, transfer="source") for each in folds],
@@ -136,8 +151,8 @@ def _spiking(detector, parts, boxes, method):
     chosen = train.take(np.random.default_rng(0).permutation(len(train))[:CALIBRATION_IMAGES])
     source, backend = detector.source, "cuda" if torch.cuda.is_available() else "cpu"
     if not (path := detector.folder / NETWORK).exists():
-        how = {"steps": STEPS[-1], "spikes": "signed", "preprocessing": source.preprocessing}
-        nd.save(nd.convert(source, list(chosen.batches()), method=method, **how), path)
+        how = CONVERSION | {"method": method, "device": "cpu"}  # The GPU is busy training.
+        nd.save(nd.convert(source, list(chosen.batches()), **how), path)
     network, images = nd.load(path), np.concatenate(list(test.batches()))
     truth, sweep = truth_of(test.collection, detector.classes), {}
     for steps in STEPS:
@@ -156,6 +171,7 @@ def _spiking(detector, parts, boxes, method):
 
 def run(job, out, quick, method):
     """Write the job's figures into NAME.json as they come. A stopped training resumes."""
+    job = job.settled(out)
     start, parts, folder = time.monotonic(), parts_for(job, quick), out / job.name
     if (folder / WEIGHTS).exists():
         detector = open_run(folder)
@@ -186,7 +202,7 @@ def run(job, out, quick, method):
 
 def time_on_this_machine(job, out, quick):
     detector, network = open_run(out / job.name), nd.load(out / job.name / NETWORK)
-    images = next(parts_for(job, quick)["test"].batches(8))
+    images = next(parts_for(replace(job, recipe=detector.recipe), quick)["test"].batches(8))
     result = nd.latency(network, images, detector.source, threads=1, seconds=0.1 if quick else 1)
     (out / f"latency-{job.name}.json").write_text(result.render("json"))
     return f"{job.name}: timed"

@@ -10,7 +10,7 @@ import typer
 
 from neurodeploy_sim.errors import NeuroDeployError
 
-from . import building, cores, detect, figures, importing, running
+from . import building, cores, detect, figures, lesions, importing, running, stdp
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(building.demo)
@@ -25,7 +25,9 @@ app.command("map")(cores.map_cores)
 app.command()(running.export)
 app.command("import")(importing.import_network)
 app.command()(figures.energy_table)
+app.command()(lesions.explain)
 app.add_typer(detect.app, name="detect")
+app.add_typer(stdp.app, name="stdp")
 
 
 def _print_version(asked: bool) -> None:

@@ -8,6 +8,7 @@ import typer
 
 from neurodeploy_sim.errors import NeuroDeployError
 
+from ..runs import CONVERSION
 from .options import (
     DATA_HELP,
     Calibration,
@@ -21,6 +22,8 @@ from .options import (
     fail_check,
     grouped,
     output_file,
+    readable,
+    trained_run,
     whole_numbers,
 )
 
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
     from ..ann.source import SourceModel
     from ..data.dataset import Dataset
     from ..deployment import Deployment
+    from ..training import Detector
 
 Shape = Annotated[
     str | None,
@@ -41,12 +45,15 @@ def _converting(text: str, **settings: Any) -> Any:
 
 @dataclass(frozen=True)
 class Conversion(Group):
-    steps: Annotated[str, _converting("Time steps, or auto.")] = "32"
+    steps: Annotated[str | None, _converting("Time steps, or auto. Default: 32; 64 for a run.")] = (
+        None
+    )
     agreement: Annotated[float, _converting("What --steps auto aims at.", min=0, max=1)] = 0.95
     max_steps: Annotated[int | None, _converting("The longest run to leave room for.")] = None
     spikes: Annotated[
-        Literal["auto", "binary", "signed", "graded"], _converting("What a spike carries.")
-    ] = "auto"
+        Literal["auto", "binary", "signed", "graded"] | None,
+        _converting("What a spike carries. Default: auto; signed for a run."),
+    ] = None
     schedule: Annotated[
         Literal["streaming", "phased"], _converting("Whether layers run together or in turn.")
     ] = "streaming"
@@ -64,21 +71,31 @@ class Conversion(Group):
     calibration_samples: Annotated[int, _converting("Use at most this many.", min=1)] = 2048
 
     def prepare(
-        self, source: "SourceModel", calibration: Path, preparation: Preparation
+        self,
+        source: "SourceModel",
+        calibration: Path,
+        preparation: Preparation,
+        run: "Detector | None" = None,
     ) -> tuple["Dataset", dict[str, Any]]:
         """The calibration data, and the keywords for `convert`."""
         from ..data.dataset import open_data
         from ..data.preprocessing import Preprocessing
 
-        if self.steps != "auto" and not self.steps.isdecimal():
+        if self.steps not in (None, "auto") and not str(self.steps).isdecimal():
             raise NeuroDeployError(f"--steps takes a whole number or auto, not '{self.steps}'.")
         steps = preparation.over(Preprocessing.from_dict(source.preprocessing))
-        keywords = dict(vars(self))
-        data = open_data(
-            calibration, source.graph.inputs, steps, keywords.pop("calibration_samples")
-        )
-        return data, keywords | {
-            "steps": self.steps if self.steps == "auto" else int(self.steps),
+        keywords = {key: value for key, value in vars(self).items() if value is not None}
+        limit = keywords.pop("calibration_samples")
+        if self.steps and self.steps != "auto":
+            keywords["steps"] = int(self.steps)
+        if run and preparation != Preparation():
+            raise NeuroDeployError("A run prepares images as its training did. Drop those options.")
+        data: Dataset
+        if run and calibration.is_dir():
+            data = run.images(calibration, "fitted", limit)
+        else:
+            data = open_data(calibration, source.graph.inputs, steps, limit)
+        return data, (CONVERSION if run else {}) | keywords | {
             "weight_bits": self.weight_bits or None,
             "preprocessing": data.preprocessing.to_dict(),
         }
@@ -90,7 +107,7 @@ def open_source(model: Path, shape: str | None) -> "SourceModel":
     from ..ann.source import open_model
 
     sizes = shape and whole_numbers(shape, "--shape")
-    return open_model(model, np.zeros((1, *sizes), np.float32) if sizes else None)
+    return open_model(readable(model), np.zeros((1, *sizes), np.float32) if sizes else None)
 
 
 @grouped
@@ -111,7 +128,7 @@ def convert(
     from ..analysis.structure import describe
 
     source = open_source(model, shape)
-    data, keywords = conversion.prepare(source, calibration, preparation)
+    data, keywords = conversion.prepare(source, calibration, preparation, trained_run(model))
     network = nd.convert(source, data, **keywords)
     nd.save(network, out, overwrite)
     output.show(describe(network))
@@ -168,8 +185,10 @@ def deploy(
     import neurodeploy as nd
 
     source = open_source(model, shape)
-    data, keywords = conversion.prepare(source, calibration, preparation)
-    unseen = nd.open_data(test, source.graph.inputs, data.preprocessing, limit)
+    run = trained_run(model)
+    data, keywords = conversion.prepare(source, calibration, preparation, run)
+    unseen = run.images(test, "unseen", limit) if run and test.is_dir() else None
+    unseen = unseen or nd.open_data(test, source.graph.inputs, data.preprocessing, limit)
     if data.head[0].min() < 0:
         preparation.require_centred(unseen)
     labels = labelling.of(unseen, source.graph)

@@ -7,6 +7,8 @@ import typer
 
 import neurodeploy as nd
 
+from ..runs import is_run
+from .lesions import Confidence, one_of, train
 from .options import (
     Backend,
     Limit,
@@ -15,19 +17,26 @@ from .options import (
     Overwrite,
     Preparation,
     Scheduler,
-    Snn,
     Steps,
     Threads,
     grouped,
+    trained_run,
     whole_numbers,
 )
 
 if TYPE_CHECKING:
     from ..data.dataset import Dataset
 
-app = typer.Typer(no_args_is_help=True, help="Draw and evaluate a spiking object detector.")
+app = typer.Typer(no_args_is_help=True, help="Train, draw and evaluate object detectors.")
+app.command()(train)
 
-Images = Annotated[Path, typer.Argument(help="An image, or a folder of them.", metavar="IMAGES")]
+Snn = Annotated[
+    Path | None, typer.Argument(help="Its .nir file. A run needs none.", metavar="[SNN]")
+]
+Images = Annotated[
+    Path | None, typer.Argument(help="An image, or a folder of them.", metavar="IMAGES")
+]
+Data = Annotated[Path | None, typer.Option(help="The same as IMAGES.")]
 Classes = Annotated[
     Path | None,
     typer.Option(help="The model's classes, one a line. Default: a .names file beside it."),
@@ -42,17 +51,36 @@ def open_images(
     return preparation.open(images_within(path), network, limit)
 
 
+def _inputs(
+    model: Path, snn: Path | None, images: Path | None, data: Path | None
+) -> tuple["nd.Network | None", Path]:
+    if snn and not images and not data and snn.suffix.lower() != ".nir":
+        snn, images = None, snn
+    found = one_of(images, data)
+    if not snn and not is_run(model):
+        raise nd.NeuroDeployError(
+            f"{model} is no run's folder, so it needs its .nir file after it."
+        )
+    return nd.load(snn) if snn else None, found
+
+
+def _refuse(what: str, **options: object) -> None:
+    for name in (name for name, value in options.items() if value is not None):
+        raise nd.NeuroDeployError(f"--{name} does not apply to {what}.")
+
+
 @app.command()
 @grouped
 def predict(
     model: Model,
-    snn: Snn,
-    images: Images,
     out: Annotated[Path, typer.Option(help="The folder for the pictures.")],
     preparation: Preparation,
     output: Output,
+    snn: Snn = None,
+    images: Images = None,
+    data: Data = None,
     classes: Classes = None,
-    confidence: Annotated[float, typer.Option(min=0, max=1, help="The least score.")] = 0.25,
+    confidence: Confidence = 0.25,
     steps: Steps = None,
     limit: Limit = None,
     backend: Backend = "auto",
@@ -62,23 +90,27 @@ def predict(
     """Draw the ANN's boxes and the spiking network's side by side, and list them."""
     from .. import detection
 
-    network = nd.load(snn)
-    folder = open_images(images, network, preparation, limit)
-    output.show(
-        detection.predict(
-            model, network, folder, out, classes, confidence, steps, backend, threads, overwrite
-        )
-    )
+    network, found = _inputs(model, snn, images, data)
+    how = steps, backend, threads, overwrite
+    if network and not is_run(model):
+        folder = open_images(found, network, preparation, limit)
+        output.show(detection.predict(model, network, folder, out, classes, confidence, *how))
+        return
+    from .. import training
+
+    _refuse("a run", classes=classes, **vars(preparation))
+    output.show(training.predict(model, found, out, network, confidence, limit, *how))
 
 
 @app.command()
 @grouped
 def evaluate(
     model: Model,
-    snn: Snn,
-    images: Images,
     preparation: Preparation,
     output: Output,
+    snn: Snn = None,
+    images: Images = None,
+    data: Data = None,
     annotations: Annotated[
         Path | None,
         typer.Option(
@@ -90,20 +122,32 @@ def evaluate(
         str | None,
         typer.Option(help="As in 32,64,128. Default: a quarter, half and all of the network's."),
     ] = None,
+    include_seen: Annotated[
+        bool, typer.Option("--include-seen", help="Score a run's own training images too.")
+    ] = False,
     limit: Limit = None,
     backend: Backend = "auto",
     threads: Threads = None,
     scheduler: Scheduler = None,
 ) -> None:
-    """Give mAP@0.5 for the ANN and the spiking network, against time steps."""
+    """Give mAP@0.5 for the ANN and the spiking network, against time steps.
+
+    A run alone gets mAP@0.5, precision and recall, on the images that it was not trained on.
+    """
     from .. import detection
 
-    network = nd.load(snn)
+    network, found = _inputs(model, snn, images, data)
+    if is_run(model):
+        _refuse("a run", classes=classes, annotations=annotations, **vars(preparation))
+    if not network:
+        from .. import training
+
+        _refuse("a run without a .nir file", steps=steps, scheduler=scheduler)
+        output.show(training.evaluate(model, found, include_seen=include_seen, limit=limit))
+        return
     shares = [max(network.steps // part, 1) for part in (4, 2, 1)]
     sweep = shares if steps is None else whole_numbers(steps, "--steps")
-    folder = open_images(images, network, preparation, limit)
-    output.show(
-        detection.evaluate(
-            model, network, folder, annotations, classes, sweep, backend, threads, scheduler
-        )
-    )
+    run, how = trained_run(model), (annotations, classes, sweep, backend, threads, scheduler)
+    folder = run.images(found, "all" if include_seen else "unseen", limit) if run else None
+    folder = folder or open_images(found, network, preparation, limit)
+    output.show(detection.evaluate(run.source if run else model, network, folder, *how))

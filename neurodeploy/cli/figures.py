@@ -25,6 +25,8 @@ from .options import (
     Threads,
     fail_check,
     grouped,
+    readable,
+    trained_run,
     whole_numbers,
 )
 
@@ -58,19 +60,24 @@ def parity(
     if min_agreement is not None and not classifier_for(network.tail):
         raise nd.NeuroDeployError("--min-agreement needs a model whose output is class scores.")
     if finds_objects(network, data):
-        images, running = (
-            open_images(data, network, preparation, limit),
-            (backend, threads, scheduler),
-        )
+        run, running = trained_run(model), (backend, threads, scheduler)
+        images = run.images(data, "unseen", limit) if run else None
+        images = images or open_images(data, network, preparation, limit)
         output.show(
             detector_parity(
-                model, network, images, labelling.labels, labelling.classes, sweep, *running
+                run.source if run else model,
+                network,
+                images,
+                labelling.labels,
+                labelling.classes,
+                sweep,
+                *running,
             )
         )
         return
     inputs = preparation.open(data, network, limit)
     labels = labelling.of(inputs, network.tail)
-    result = nd.parity(model, network, inputs, labels, sweep, backend, threads, scheduler)
+    result = nd.parity(readable(model), network, inputs, labels, sweep, backend, threads, scheduler)
     output.show(result)
     if min_agreement and (result.agreement or 0) < min_agreement:
         fail_check(f"agreement is {result.agreement:.2%}, below {min_agreement:.2%}.")
@@ -99,7 +106,9 @@ def energy(
     inputs = preparation.open(data, network, limit)
     costs = cost_model or ()
     output.show(
-        nd.energy(network, inputs, model, costs, steps, early_exit, backend, threads, scheduler)
+        nd.energy(
+            network, inputs, readable(model), costs, steps, early_exit, backend, threads, scheduler
+        )
     )
 
 
@@ -118,7 +127,7 @@ def latency(
     """Time the spiking network and the ANN on CPU and GPU, and estimate the time on a chip."""
     network = nd.load(snn)
     inputs = preparation.open(data, network)
-    output.show(nd.latency(network, inputs, model, batch_size, steps, threads, seconds))
+    output.show(nd.latency(network, inputs, readable(model), batch_size, steps, threads, seconds))
 
 
 @grouped

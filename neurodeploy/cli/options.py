@@ -14,6 +14,8 @@ import typer
 
 from neurodeploy_sim.errors import NeuroDeployError
 
+from ..runs import is_run
+
 if TYPE_CHECKING:
     import numpy as np
 
@@ -23,9 +25,10 @@ if TYPE_CHECKING:
     from ..data.dataset import Dataset
     from ..data.preprocessing import Preprocessing
     from ..tables import Report
+    from ..training import Detector
 
 DATA_HELP = "A .npy or .npz file, an image, or a folder of images."
-MODEL_HELP = "The trained model: .onnx, .pt2, or a Darknet .cfg with its .weights beside it."
+MODEL_HELP = "The trained model: .onnx, .pt2, a Darknet .cfg beside its .weights, or a run folder."
 
 Model = Annotated[Path, typer.Argument(help=MODEL_HELP, metavar="MODEL")]
 OptionalModel = Annotated[Path | None, typer.Option("--model", help=MODEL_HELP)]
@@ -142,7 +145,13 @@ class Preparation(Group):
         from ..data.chunks import range_problem
         from ..data.dataset import open_data, stored_preprocessing
 
-        data = open_data(path, network, self.over(stored_preprocessing(network)), limit)
+        steps = self.over(stored_preprocessing(network))
+        if steps.scan and path.is_dir():  # Such a folder holds masks and other files too.
+            from ..medical import open_cases
+            from ..medical.scans import CaseImages
+
+            return CaseImages(open_cases(path), [], network.inputs[0].source_shape, steps, limit)
+        data = open_data(path, network, steps, limit)
         if self.scale is None and (problem := range_problem(network, data.head)):
             raise NeuroDeployError(f"{path}: {problem} To go on as it is, state --scale.")
         if network.inputs[0].signed and network.inputs[0].full_rate > 1:
@@ -182,6 +191,21 @@ class Labelling(Group):
                 raise
             warnings.warn(f"Accuracy is left out. {error}", stacklevel=1)  # Nobody asked for it.
             return None
+
+
+def trained_run(model: Path | None) -> "Detector | None":
+    """The detector, if the model is what `detect train` wrote."""
+    if not (model and is_run(model)):
+        return None
+    from ..training import open_run
+
+    return open_run(model)
+
+
+def readable(model: Path | None) -> Any:
+    """The model as the API takes it."""
+    run = trained_run(model)
+    return run.source if run else model
 
 
 def fail_check(message: str) -> NoReturn:

@@ -7,6 +7,7 @@ from pathlib import Path, PureWindowsPath
 
 from neurodeploy_sim.errors import NeuroDeployError
 
+from ..data.dataset import ImageFolder
 from .classes import read_names
 from .formats import Object, read_coco, read_voc, read_yolo
 
@@ -23,6 +24,13 @@ class Annotations:
 
     objects: list[list[Object] | None]
     classes: list[str] | None = None
+
+
+class AnnotatedImages(ImageFolder):
+    """Images that bring their own annotations, and the classes of the model that they are for."""
+
+    annotations: Annotations | None
+    model_classes: list[str]
 
 
 def _list(folder: Path) -> dict[str, Path]:

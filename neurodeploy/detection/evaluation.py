@@ -14,7 +14,7 @@ from neurodeploy_sim.simulation import request_for
 
 from ..backends import Backend, Simulator
 from ..tables import Column, Report, Table
-from .annotations import Annotations, find_annotations
+from .annotations import AnnotatedImages, Annotations, find_annotations
 from .boxes import Boxes, count_shared
 from .classes import Names, match_classes
 from .detectors import CONFIDENCE, Detectors, open_images
@@ -126,7 +126,11 @@ def evaluate(
     asked = list(steps) if isinstance(steps, Iterable) else [] if steps is None else [steps]
     sweep = sorted({request_for(snn, each).steps for each in asked or [snn.steps]})
     folder = open_images(images, snn)
-    found = find_annotations(folder.path, folder.paths, Path(annotations) if annotations else None)
+    if isinstance(folder, AnnotatedImages) and not annotations:
+        found, classes = folder.annotations, classes or folder.model_classes
+    else:
+        stated = Path(annotations) if annotations else None
+        found = find_annotations(folder.path, folder.paths, stated)
     if annotations and not found:
         raise NeuroDeployError(f"{annotations} has no annotation for any image in {folder.path}.")
     detectors = Detectors.open(model, simulator, sweep, classes, LOWEST_SCORE)

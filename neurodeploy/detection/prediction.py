@@ -1,6 +1,6 @@
 """Draws a detector's boxes beside those of its spiking network."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ from neurodeploy_sim.network import Network
 from neurodeploy_sim.simulation import request_for
 
 from ..backends import Backend, Simulator
-from ..data.images import open_image
+from ..data.dataset import ImageFolder
+from ..data.images import as_scan, open_image
 from ..tables import Cell, Column, Table, printable
 from .boxes import Boxes
 from .classes import Names
@@ -25,12 +26,12 @@ def _pixels(boxes: Boxes, image: Image.Image) -> list[list[float]]:
     return (boxes.corners.clip(0, 1).astype(float) * (image.size * 2)).tolist()
 
 
-def _panel(image: Image.Image, title: str, boxes: Boxes, names: Sequence[str]) -> Image.Image:
+def panel(image: Image.Image, title: str, boxes: Boxes, names: Sequence[str]) -> Image.Image:
     size = max(12, max(image.size) // 36)
     font, bar = ImageFont.load_default(size), size * 3 // 2
-    panel = Image.new("RGB", (image.width, image.height + bar), "white")
-    panel.paste(image.convert("RGB"), (0, bar))
-    pen = ImageDraw.Draw(panel)
+    drawn = Image.new("RGB", (image.width, image.height + bar), "white")
+    drawn.paste(image.convert("RGB"), (0, bar))
+    pen = ImageDraw.Draw(drawn)
     pen.text((size // 4, bar // 2), title, "black", font, anchor="lm")
     worst_first = list(zip(_pixels(boxes, image), boxes.classes, boxes.scores, strict=True))[::-1]
     for corners, label, score in worst_first:
@@ -41,14 +42,14 @@ def _panel(image: Image.Image, title: str, boxes: Boxes, names: Sequence[str]) -
         x0, y0, x1, y1 = pen.textbbox(corner, text, font)
         pen.rectangle((x0 - 2, min(y0, corner[1]), x1 + 2, y1 + 2), fill=colour)
         pen.text(corner, text, "black", font)
-    return panel
+    return drawn
 
 
 def side_by_side(image: Image.Image, found: dict[str, Boxes], names: Sequence[str]) -> Image.Image:
     """The image once for each title in `found`, with its boxes."""
-    panels = [np.asarray(_panel(image, title, boxes, names)) for title, boxes in found.items()]
+    panels = [np.asarray(panel(image, title, boxes, names)) for title, boxes in found.items()]
     gap = np.full((len(panels[0]), 6, 3), 255, np.uint8)
-    return Image.fromarray(np.hstack([part for panel in panels for part in (gap, panel)][1:]))
+    return Image.fromarray(np.hstack([part for each in panels for part in (gap, each)][1:]))
 
 
 def predict(
@@ -70,16 +71,30 @@ def predict(
     folder = open_images(images, snn)
     detectors = Detectors.open(model, simulator, [steps], classes, confidence)
     names = detectors.names or list(map(str, range(detectors.classes)))
+    titles = "ANN", f"SNN, {steps} steps"
+    found = (dict(zip(titles, each, strict=True)) for each in detectors.detect(folder))
+    return draw(folder, found, names, confidence, out, overwrite)
+
+
+def draw(
+    folder: ImageFolder,
+    found: Iterable[dict[str, Boxes]],
+    names: Sequence[str],
+    confidence: float,
+    out: PathLike,
+    overwrite: bool,
+) -> Table:
+    """`found` has each image's boxes by title. A title starts with its network's three letters."""
     rows: list[list[Cell]] = []
     with staged(out, overwrite) as fresh:
-        results = zip(folder.paths, folder.names, detectors.detect(folder), strict=True)
-        for path, name, (ann, spiking) in results:
+        for path, name, panels in zip(folder.paths, folder.names, found, strict=True):
             image, picture = open_image(path), fresh / f"{name}.png"
             picture.parent.mkdir(parents=True, exist_ok=True)
-            side_by_side(image, {"ANN": ann, f"SNN, {steps} steps": spiking}, names).save(picture)
-            for network, boxes in (("ANN", ann), ("SNN", spiking)):
+            shown = as_scan(image) if image.mode == "F" else image
+            side_by_side(shown, panels, names).save(picture)
+            for title, boxes in panels.items():
                 listed = zip(boxes.classes, boxes.scores, _pixels(boxes, image), strict=True)
-                rows += [[name, network, names[n], float(score), *at] for n, score, at in listed]
+                rows += [[name, title[:3], names[n], float(score), *at] for n, score, at in listed]
     columns = [Column("Image"), Column("Network"), Column("Class"), Column("Score", ".2f")]
     columns += [Column(side, ".0f") for side in ("Left", "Top", "Right", "Bottom")]
     return Table(f"Boxes that score {confidence:g} or more", columns, rows, [f"Drawn in {out}."])

@@ -1,14 +1,14 @@
 """A collection's images as a model's input."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from ..data.dataset import Dataset, ImageFolder
+from ..data.dataset import Dataset
 from ..data.images import open_image
 from ..data.preprocessing import Preprocessing, Shape
-from ..detection.annotations import Annotations
+from ..detection.annotations import AnnotatedImages, Annotations
 from ..progress import track
 from .cases import Collection
 from .splits import signature
@@ -42,20 +42,21 @@ class Scans:
             yield self.pixels[start : start + size] / np.float32(255)
 
 
-class CaseImages(ImageFolder):
+class CaseImages(AnnotatedImages):
     """A collection as the data of `convert`, `deploy`, `parity` and the detection commands."""
 
     def __init__(
-        self, found: Collection, shape: Shape, steps: Preprocessing, limit: int | None = None
+        self,
+        found: Collection,
+        classes: list[str],
+        shape: Shape,
+        steps: Preprocessing,
+        limit: int | None,
     ) -> None:
-        steps = replace(steps, for_pixels=True)
+        self.model_classes = classes
         Dataset.__init__(self, found.root, len(found), [shape], steps, limit)
         self._all_names, self.collection = found.names, found.take(self.rows)
         self.paths = [case.path for case in self.collection.cases]
-
-    @property
-    def annotations(self) -> Annotations | None:
         objects = [case.objects for case in self.collection.cases]
-        if None in objects or not any(objects):
-            return None
-        return Annotations([list(each or ()) for each in objects])
+        known = None not in objects and any(objects)
+        self.annotations = Annotations([list(each or ()) for each in objects]) if known else None

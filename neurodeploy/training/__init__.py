@@ -1,8 +1,9 @@
 """Trains lesion detectors on a folder of images, and scores them. For research only."""
 
+from ..runs import Recipe
 from .detector import Detector, open_run
-from .recipe import Recipe
+from .prediction import predict
 from .scoring import evaluate
-from .train import train
+from .trainer import cross_validate, train
 
-__all__ = ["Detector", "Recipe", "evaluate", "open_run", "train"]
+__all__ = ["Detector", "Recipe", "cross_validate", "evaluate", "open_run", "predict", "train"]

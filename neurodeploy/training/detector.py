@@ -16,6 +16,8 @@ from torch import nn
 
 from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.files import PathLike, staged
+from neurodeploy_sim.network import Network
+from neurodeploy_sim.nir_io import load
 
 from ..ann.pytorch.module import trace
 from ..ann.source import SourceModel
@@ -30,12 +32,11 @@ from ..detection.models.saliency import SaliencyDetector
 from ..medical import Collection, open_cases
 from ..medical.scans import CaseImages
 from ..medical.splits import SAME_IMAGE, distances, signature
-from .recipe import Recipe
+from ..runs import Recipe, run_folder
 
 RECORD, WEIGHTS, SPLIT = "run.json", "model.safetensors", "split.json"
 CHECKPOINT, NETWORK = "checkpoint.safetensors", "network.nir"
 VERSION = 1
-SHIPPED = Path(__file__).with_name("shipped")
 
 Part = Literal["unseen", "fitted", "all"]
 
@@ -76,6 +77,14 @@ class Detector:
         traced = trace(self.model.cpu().eval(), [self.shape])
         return replace(traced, preprocessing=preprocessing_of(self.recipe).to_dict())
 
+    def network(self) -> Network | None:
+        """The spiking network that was saved in the run's folder, if one was."""
+        return (
+            load(self.folder / NETWORK)
+            if self.folder and (self.folder / NETWORK).is_file()
+            else None
+        )
+
     @torch.no_grad()
     def outputs(self, images: np.ndarray) -> list[np.ndarray]:
         device = next(self.model.parameters()).device
@@ -84,7 +93,7 @@ class Detector:
     def find(self, batches: Iterable[Any], confidence: float) -> list[Boxes]:
         return [x for batch in batches for x in decode(self.outputs(batch), confidence, OVERLAP)]
 
-    def _fitted(self, found: Collection) -> np.ndarray:
+    def fitted(self, found: Collection) -> np.ndarray:
         """Whether each image, under any name and at any size, had a part in the training."""
         rows = [(part, text) for part, images in self.split.items() for text in images.values()]
         stored = np.array([np.unpackbits(np.frombuffer(bytes.fromhex(x), "u1")) for _, x in rows])
@@ -97,7 +106,7 @@ class Detector:
         """The images in `data`. "fitted" takes those that the training saw, if there are any."""
         found = data if isinstance(data, Collection) else open_cases(data)
         found = found.as_one_class() if self.recipe.one_class else found
-        if part == "all" or not (fitted := self._fitted(found)).any():
+        if part == "all" or not (fitted := self.fitted(found)).any():
             return found
         if part == "fitted":
             return found.take(np.flatnonzero(fitted))
@@ -114,7 +123,7 @@ class Detector:
         """`cases`, prepared as for training. Unseen images without marks give way to the marked."""
         found = self.cases(data, part)
         found = found.annotated() if part == "unseen" and found.classes else found
-        return CaseImages(found, self.shape, preprocessing_of(self.recipe), limit)
+        return CaseImages(found, self.classes, self.shape, preprocessing_of(self.recipe), limit)
 
     def record(self) -> dict[str, Any]:
         return {"version": VERSION, "classes": self.classes, "recipe": asdict(self.recipe)}
@@ -146,12 +155,6 @@ def reading(folder: Path) -> Iterator[None]:
         raise NeuroDeployError(f"The run {folder} is damaged: {str(error)[:200]}") from None
     except SafetensorError as error:
         raise NeuroDeployError(f"The weights in {folder} are damaged: {error}") from None
-
-
-def run_folder(run: PathLike) -> Path:
-    """The folder itself, or else that of the shipped detector with this name."""
-    path, shipped = Path(run), SHIPPED / Path(run).name
-    return shipped if len(path.parts) == 1 and not path.exists() and shipped.is_dir() else path
 
 
 def open_run(run: PathLike | Detector) -> Detector:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.files import PathLike
 
 from ..detection.boxes import Boxes
@@ -14,10 +15,10 @@ from ..detection.detectors import CONFIDENCE
 from ..detection.evaluation import LOWEST_SCORE
 from ..detection.formats import Object
 from ..detection.metrics import Precision
-from ..medical import Collection
+from ..medical import Collection, open_cases
+from ..runs import RESEARCH_ONLY
 from ..tables import Column, Report, Table
 from .detector import RECORD, Detector, open_run
-from .recipe import RESEARCH_ONLY
 
 
 @dataclass
@@ -107,22 +108,26 @@ def score(
     return Scores(len(found), *figures, by_class, confidence, len(normal), marked, notes)
 
 
+def _folds_in(run: PathLike | Detector) -> list[Detector]:
+    if isinstance(run, Detector) or Path(run, RECORD).exists():
+        return []
+    return sorted(map(open_run, Path(run).glob("fold-*")), key=lambda each: each.recipe.fold)
+
+
 def evaluate(
     run: PathLike | Detector,
-    data: PathLike | Collection,
+    data: PathLike,
     confidence: float = CONFIDENCE,
     include_seen: bool = False,
+    limit: int | None = None,
 ) -> Scores | CrossValidation:
     """Score a run, or each fold of a cross-validation, on the images that it was not trained on."""
-    if not isinstance(run, Detector) and (folds := list(Path(run).glob(f"fold-*/{RECORD}"))):
-        runs = sorted((open_run(each.parent) for each in folds), key=lambda x: x.recipe.fold)
-        return CrossValidation.of([_evaluate(x, data, confidence, include_seen) for x in runs])
-    return _evaluate(open_run(run), data, confidence, include_seen)
-
-
-def _evaluate(
-    detector: Detector, data: PathLike | Collection, confidence: float, include_seen: bool
-) -> Scores:
-    found = detector.cases(detector.cases(data).annotated(), "all" if include_seen else "unseen")
-    boxes = detector.find(detector.images(found.annotated()), min(confidence, LOWEST_SCORE))
-    return score(boxes, found, detector.classes, confidence)
+    folds = _folds_in(run)
+    detectors, found, scores = folds or [open_run(run)], open_cases(data).annotated(), []
+    for detector in detectors:
+        images = detector.images(found, "all" if include_seen else "unseen", limit)
+        if not images.collection.classes:
+            raise NeuroDeployError(f"The {images.samples} images to score hold no lesion.")
+        boxes = detector.find(images, min(confidence, LOWEST_SCORE))
+        scores.append(score(boxes, images.collection, detector.classes, confidence))
+    return CrossValidation.of(scores) if folds else scores[0]

@@ -1,9 +1,12 @@
-"""Everything that decides a training run, checked once. This module stays light, for `--help`."""
+"""What decides a training run, and where one lies. This module stays light, for `--help`."""
 
+import os
 from dataclasses import dataclass, fields
-from typing import Literal, get_args, get_origin
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
 
 from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.files import PathLike
 
 Architecture = Literal[
     "saliency", "csp-n", "csp-s", "csp-m", "csp-l", "csp-s-transformer", "yolo-v3", "tiny-yolo"
@@ -11,7 +14,21 @@ Architecture = Literal[
 Preset = Literal["none", "low", "medium", "high", "upright"]
 
 MAX_SIZE = 2048
+SHIPPED = Path(__file__).with_name("training") / "shipped"
+CONVERSION = {"steps": 64, "spikes": "signed"}
+"""How a run is converted, unless told otherwise. Signed spikes take early errors back."""
 RESEARCH_ONLY = "For research only. This is not a medical device, and must not guide diagnosis."
+
+
+def run_folder(run: PathLike) -> Path:
+    """The folder itself, or else that of the shipped detector with this name."""
+    path, shipped = Path(run), SHIPPED / Path(run).name
+    return shipped if len(path.parts) == 1 and not path.exists() and shipped.is_dir() else path
+
+
+def is_run(model: Any) -> bool:
+    """Every other model is a file."""
+    return isinstance(model, str | os.PathLike) and run_folder(model).is_dir()
 
 
 @dataclass(frozen=True)

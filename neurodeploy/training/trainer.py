@@ -18,6 +18,7 @@ from neurodeploy_sim.files import PathLike, refuse_existing, staged
 from ..medical import open_cases
 from ..medical.scans import Scans
 from ..medical.splits import split
+from ..runs import Recipe
 from .detector import (
     CHECKPOINT,
     NETWORK,
@@ -32,7 +33,6 @@ from .detector import (
     write_description,
 )
 from .fitting import Fitting
-from .recipe import Recipe
 
 PARTS = ("train", "validation", "test")
 
@@ -173,3 +173,30 @@ def train(
     earlier = None if transfer is None else open_run(transfer)
     parts = parts_of(read_scans(data, recipe), recipe)
     return train_on(parts, Path(out), recipe, earlier, device, overwrite, report)
+
+
+def cross_validate(
+    data: PathLike,
+    out: PathLike,
+    recipe: Recipe | None = None,
+    transfer: PathLike | Detector | None = None,
+    device: str | None = None,
+    overwrite: bool = False,
+    report: Callable[[dict[str, Any]], None] = lambda row: None,
+) -> None:
+    """`train` with each fold held out in turn, into `out`/fold-N. Finished folds are kept."""
+    recipe, out = recipe or Recipe(), Path(out)
+    folders = {fold: out / f"fold-{fold}" for fold in range(1, recipe.folds + 1)}
+    present = set(out.glob("fold-*"))
+    check_place(out, overwrite or bool(present))
+    if others := present - set(folders.values()):
+        raise NeuroDeployError(f"{min(others)} is of another number of folds. Move it away.")
+    earlier = None if transfer is None else open_run(transfer)
+    scans = read_scans(data, recipe)
+    for fold, folder in folders.items():
+        own = replace(recipe, fold=fold)
+        parts = parts_of(scans, own)
+        finished = (folder / WEIGHTS).is_file() and not overwrite
+        if not (finished and _is_same_run(folder, _start(own, parts, earlier))):
+            check_place(folder, overwrite)
+            train_on(parts, folder, own, earlier, device, overwrite, report)

@@ -1,0 +1,38 @@
+"""Draws a trained detector's boxes, and those of its spiking network if it has one."""
+
+from dataclasses import replace
+
+from neurodeploy_sim.files import PathLike, refuse_existing
+from neurodeploy_sim.network import Network
+
+from ..backends import Backend
+from ..detection import prediction
+from ..detection.detectors import CONFIDENCE
+from ..runs import RESEARCH_ONLY
+from ..tables import Table
+from .detector import Detector, open_run
+
+
+def predict(
+    run: PathLike | Detector,
+    data: PathLike,
+    out: PathLike,
+    snn: Network | None = None,
+    confidence: float = CONFIDENCE,
+    limit: int | None = None,
+    steps: int | None = None,
+    backend: Backend = "auto",
+    threads: int | None = None,
+    overwrite: bool = False,
+) -> Table:
+    """As `detection.predict`. `snn` is by default the run's own network."""
+    refuse_existing(out, overwrite)
+    detector = open_run(run)
+    images, names = detector.images(data, limit=limit), detector.classes
+    if snn := snn or detector.network():
+        how = confidence, steps, backend, threads, overwrite
+        table = prediction.predict(detector.source, snn, images, out, names, *how)
+    else:
+        found = ({"ANN": boxes} for boxes in detector.find(images, confidence))
+        table = prediction.draw(images, found, names, confidence, out, overwrite)
+    return replace(table, notes=[*table.notes, RESEARCH_ONLY])
