@@ -19,12 +19,15 @@ from .lowering import lower
 from .plan import Plan
 from .quantise import Quantiser
 from .rates import RateModel
+from .rounding import find_substitutes
 from .settings import LIF, MAX_STEPS, Method, Reset, Settings, Spikes, find_neuron
 from .statistics import gather_statistics
 from .tuning import Tuner
 
 BATCH_VALUES = 1 << 23
 """A batch of the calibration pass holds about this many activations."""
+
+ROUNDING_SAMPLES = 48
 
 GPU_WORTHWHILE = 1 << 16
 """A network with fewer neurons converts on the CPU before the GPU's kernels have compiled."""
@@ -123,4 +126,6 @@ def calibrate(plan: Plan, samples: Samples, settings: Settings, device: torch.de
     model, size = RateModel(plan, device), max(BATCH_VALUES // _neurons(plan), 1)
     batches = track(samples.batches(size), "Calibrating", ceil(len(samples) / size))
     statistics = gather_statistics(model, batches)
-    return Quantiser(model, inputs, statistics, codes, settings)
+    spread_out = samples[:: ceil(len(samples) / max(ROUNDING_SAMPLES, size))]
+    substitutes = find_substitutes(model, spread_out.batches(size))
+    return Quantiser(model, inputs, statistics, substitutes, codes, settings)

@@ -7,7 +7,7 @@ An IF layer's units are its scales over its one threshold. Other neurons rescale
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import ceil, floor, inf, log2
+from math import ceil, floor, inf, log2, prod
 
 import numpy as np
 import torch
@@ -26,12 +26,13 @@ from neurodeploy_sim.neurons import (
     Product,
     Readout,
 )
-from neurodeploy_sim.synapses import WEIGHT_BITS, Connection
+from neurodeploy_sim.synapses import WEIGHT_BITS, Connection, SumPool
 
 from .codes import Code, negative_slope
 from .curves import fit_pieces
 from .plan import Population
 from .rates import RateModel
+from .rounding import round_weights
 from .scales import Scales, source_channels
 from .settings import Settings
 from .statistics import LayerStatistics
@@ -58,11 +59,12 @@ class Quantiser:
         model: RateModel,
         inputs: Sequence[Input],
         statistics: dict[str, LayerStatistics],
+        substitutes: dict[Connection, np.ndarray],
         codes: dict[str, Code],
         settings: Settings,
     ) -> None:
         self.model, self.inputs, self.statistics = model, tuple(inputs), statistics
-        self.codes, self.settings = codes, settings
+        self.codes, self.settings, self._substitutes = codes, settings, substitutes
         plan, shapes = model.plan, model.plan.shapes
         self.scales = Scales(plan, statistics, codes, settings)
         self.readout: tuple[int, ...] = ()
@@ -73,6 +75,13 @@ class Quantiser:
         }
         self._top = (1 << (settings.weight_bits or WEIGHT_BITS) - 1) - 1
         self._host = {source.name for source in inputs if source.on_host}
+        self._input_scales = {
+            each.name: model.tensor(
+                np.full(each.shape[0], each.scale * (1 if each.on_host else each.full_rate))
+            )
+            for each in inputs
+        }
+        self._integer = settings.weight_bits is not None
         self._limit = STATE_LIMIT // (2 if settings.schedule == "phased" else 1)
         self._channels = {
             each: torch.tensor(
@@ -129,29 +138,51 @@ class Quantiser:
             units = torch.stack(
                 [self._free_unit(population, rows, port) for port in range(len(bias))]
             )
-        connections = tuple(
-            self._connection(
-                each,
-                weight / units[each.port].view(-1, 1, 1, 1),
-                self._exponent(each, rows[each] / units[each.port]),
-            )
-            for each, weight in weights.items()
-        )
-        currents = self._whole(bias / units[..., None, None] + code.lift * threshold)
+        connections, currents = [], bias / units[..., None, None] + code.lift * threshold
+        for each, weight in weights.items():
+            unit = units[each.port]
+            exponent = self._exponent(each, rows[each] / unit)
+            mantissas = weight.div_((unit * 2.0**exponent).view(-1, 1, 1, 1))
+            rounded = self._round(each, mantissas)
+            connections.append(self._connection(each, rounded, exponent))
+            lost = self._mean_current(each, mantissas - rounded) * 2.0**exponent
+            currents[each.port] += lost.view(-1, 1, 1)
         scale = units[0] if code.rule == "read-out" else self.scales[name]
         neuron = self._neuron(population, threshold, units.double().cpu().numpy())
-        return Layer(name, population.shape, neuron, connections, currents, _column(scale))
+        return Layer(
+            name,
+            population.shape,
+            neuron,
+            tuple(connections),
+            self._whole(currents),
+            _column(scale),
+        )
+
+    def _source_scales(self, name: str) -> torch.Tensor:
+        return self._input_scales[name] if name in self._input_scales else self.scales[name]
 
     def per_spike(self, connection: Connection) -> torch.Tensor:
         """The weights with their source's scales folded in."""
-        weight = self.model.weights[connection]
-        for source in self.inputs:
-            if source.name == connection.source:
-                return weight * source.scale * (1 if source.on_host else source.full_rate)
-        groups = connection.weights.groups
-        scales = self.scales[connection.source][self._channels[connection]]
+        weight, groups = self.model.weights[connection], connection.weights.groups
+        scales = self._source_scales(connection.source)[self._channels[connection]]
         grouped = weight.reshape(groups, -1, *weight.shape[1:])
         return (grouped * scales.view(groups, 1, -1, 1, 1)).reshape(weight.shape)
+
+    def _round(self, connection: Connection, mantissas: torch.Tensor) -> torch.Tensor:
+        if not self._integer:
+            return mantissas
+        scales = self._source_scales(connection.source)[self._channels[connection]]
+        return round_weights(mantissas, self._top, self._substitutes.get(connection), scales)
+
+    def _mean_current(self, connection: Connection, weight: torch.Tensor) -> torch.Tensor:
+        """What weights deliver on average. Rounding errors add up there, and a bias can undo it."""
+        source, groups = connection.source, connection.weights.groups
+        rates = self.statistics[source].mean / self._source_scales(source)
+        pooled = prod(
+            prod(each.window.kernel) for each in connection.wiring if isinstance(each, SumPool)
+        )
+        sums = weight.sum((2, 3)).view(groups, -1, weight.shape[1])
+        return pooled * (sums @ rates[self._channels[connection]].view(groups, -1, 1)).flatten()
 
     def _range_unit(self, population: Population, port: int) -> torch.Tensor:
         """The least unit that keeps the potential within its range."""
@@ -178,8 +209,8 @@ class Quantiser:
         main, least = self._main(rows, port), self._range_unit(population, port)
         unit = rows[main] / self._top
         if main.source in self._host:
-            slack = (unit / least).quantile(OUTLIER_SHARE).clamp(min=1e-9)
-            unit = unit / 2 ** floor(log2(slack)) if slack < 1 else unit
+            # The host's exponent may be negative, so its weights keep their bits in any range.
+            unit = unit * 2 ** ceil(log2(float((least / unit).median().clamp(0.5, 2**23)) * 2))
         # A shortcut shares one exponent among its channels, so none may be far finer than the rest.
         for each in rows:
             if each is not main and each.port == port:
@@ -191,9 +222,14 @@ class Quantiser:
         """The largest threshold that suits nearly all channels. The others' scales give way."""
         name, code = population.name, self.codes[population.name]
         main, least = self._main(rows, 0), self._range_unit(population, 0)
-        if main.source not in self._host:
-            least = least.maximum(rows[main] / self._top)
-        least = least * code.gain
+        needed = rows[main] / self._top
+        if main.source in self._host:
+            # The host's exponent may be negative, so the range alone decides the threshold.
+            scales = self.scales[name]
+            finest = scales / (scales / least).quantile(OUTLIER_SHARE)
+            excess = float((needed / finest).quantile(1 - 2 * OUTLIER_SHARE).clamp(2**-24, 1))
+            needed = needed / 2 ** ceil(log2(excess))
+        least = least.maximum(needed) * code.gain
         most = (population.ceiling or inf) / code.limit
         self.scales.bound(name, self.scales[name], most)
         best = min(
@@ -213,24 +249,22 @@ class Quantiser:
         return threshold
 
     def _exponent(self, connection: Connection, rows: torch.Tensor) -> int:
+        if not self._integer:
+            return 0
         exponent = ceil(log2(max(float(rows.max()) / (self._top + 0.5), 2.0**-24)))
         return exponent if connection.source in self._host else max(exponent, 0)
 
     def _connection(
         self, connection: Connection, weight: torch.Tensor, exponent: int
     ) -> Connection:
-        if self.settings.weight_bits:
-            weight = (weight * 2.0**-exponent).round_().clamp_(-self._top, self._top).to(torch.int8)
-        else:
-            exponent = 0
-        array = weight.contiguous().cpu().numpy()
+        array = (weight.to(torch.int8) if self._integer else weight).contiguous().cpu().numpy()
         return replace(
             connection, weights=replace(connection.weights, weight=array, exponent=exponent)
         )
 
     def _whole(self, values: torch.Tensor | np.ndarray) -> np.ndarray:
         array = values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else values
-        if self.settings.weight_bits:
+        if self._integer:
             return np.rint(array).clip(-(1 << 30), 1 << 30).astype(np.int32)
         return array.astype(np.float32)
 

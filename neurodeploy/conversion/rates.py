@@ -59,12 +59,15 @@ class RateModel:
     def tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.tensor(array, dtype=torch.float32, device=self.device)
 
-    def __call__(self, batch: Sequence[np.ndarray], hook: Hook | None = None) -> Values:
-        """Every population's value, for a batch in the source model's layout."""
-        values = {
+    def arranged(self, batch: Sequence[np.ndarray]) -> Values:
+        return {
             source.name: channels_last(self.tensor(arrange(source, samples)))
             for source, samples in zip(self.plan.inputs, batch, strict=True)
         }
+
+    def __call__(self, batch: Sequence[np.ndarray], hook: Hook | None = None) -> Values:
+        """Every population's value, for a batch in the source model's layout."""
+        values = self.arranged(batch)
         for population in self.plan.populations:
             currents = self._currents(population, values)
             value = activate(population, currents)

@@ -13,11 +13,13 @@ from neurodeploy_sim.synapses import Route, Wiring
 from .codes import Code
 from .plan import Plan, Population
 from .settings import Settings
-from .statistics import LayerStatistics
+from .statistics import BINS, BINS_PER_OCTAVE, LayerStatistics
 
 PERCENTILE = 0.999
-STREAMING_NOISE = 6.0
+STREAMING_NOISE = 12.0
 """How many times the error of plain rounding a streaming layer makes, in variance."""
+REVERSIBLE_NOISE = 0.7
+PRIOR = 0.3
 SPREAD_FLOOR = 1.0
 """The least range of a channel, in deviations of its input: a rare channel may yet fire hard."""
 
@@ -41,12 +43,31 @@ def source_channels(wiring: Wiring, shape: tuple[int, int, int]) -> tuple[np.nda
     return channels, np.concatenate(pairs, axis=1)
 
 
+def _with_prior(statistics: LayerStatistics) -> torch.Tensor:
+    """Each channel's histogram, plus some of the whole layer's, rescaled to that channel's input.
+
+    A channel that was rare or dead on the calibration data may yet fire as hard as the others did.
+    """
+    histogram = statistics.histogram
+    sizes = statistics.spread.maximum(statistics.mean.abs()).clamp(min=1e-30)
+    shifts = ((sizes / sizes.median()).log2() * BINS_PER_OCTAVE).round().long()[:, None]
+    places = torch.arange(BINS, device=histogram.device)
+
+    def shifted(rows: torch.Tensor, by: torch.Tensor) -> torch.Tensor:
+        inside = (places + by > 0) & (places + by < BINS)
+        return rows.gather(1, (places + by).clamp(0, BINS - 1)) * inside
+
+    pooled = shifted(histogram, shifts).mean(dim=0)
+    rarity = (histogram[:, :1] / histogram.sum(dim=1, keepdim=True)) ** 4
+    return histogram + PRIOR * rarity * shifted(pooled.expand_as(histogram), -shifts)
+
+
 def _least_error(statistics: LayerStatistics, levels: float) -> torch.Tensor:
     """The range that balances clipping against rounding, by squared error."""
     values = statistics.centres
     # Blurring the histogram stands for the samples that we have not seen.
     blur = torch.exp(-0.5 * (torch.arange(-8, 9, device=values.device) / 3) ** 2)
-    counts = F.conv1d(statistics.histogram[:, None, 1:], blur.view(1, 1, -1), padding=8)[:, 0]
+    counts = F.conv1d(_with_prior(statistics)[:, None, 1:], blur.view(1, 1, -1), padding=8)[:, 0]
     value, top = values[1:, None], values[None, 1:]
     error = (value - top).clamp(min=0) ** 2 + torch.minimum(value**2, (top / levels) ** 2 / 12)
     return values[1:][(counts @ error).argmin(dim=1)] * counts.any(dim=1)
@@ -58,6 +79,12 @@ def _percentile(histogram: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     return values[1:][(below < PERCENTILE * below[:, -1:]).sum(dim=1)] * (below[:, -1] > 0)
 
 
+def _noise(code: Code, settings: Settings) -> float:
+    """The variance of a layer's error, as a multiple of that of rounding its count."""
+    ratchet = settings.schedule == "streaming" and code.low == 0
+    return STREAMING_NOISE if ratchet else REVERSIBLE_NOISE
+
+
 def _range(
     population: Population, found: LayerStatistics, code: Code, settings: Settings
 ) -> torch.Tensor:
@@ -67,8 +94,7 @@ def _range(
     elif settings.method in ("channel-percentile", "spiking-yolo"):
         chosen = _percentile(found.histogram, found.centres)
     else:
-        noise = STREAMING_NOISE if settings.schedule == "streaming" and code.low == 0 else 1
-        chosen = _least_error(found, settings.steps * code.rate / noise**0.5)
+        chosen = _least_error(found, settings.steps * code.rate / _noise(code, settings) ** 0.5)
         typical = chosen[chosen > 0].median() if chosen.any() else inf
         chosen = chosen.maximum((SPREAD_FLOOR * found.spread).clamp(max=typical))
     return torch.where(chosen > 0, chosen, chosen[chosen > 0].median() if chosen.any() else 1.0)

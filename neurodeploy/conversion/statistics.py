@@ -6,6 +6,7 @@ from math import inf, log2
 import torch
 
 from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.network import Input
 from neurodeploy_sim.samples import Batch
 
 from .plan import Population
@@ -28,7 +29,7 @@ class LayerStatistics:
         self.lowest = value.new_full((ports, channels), inf)
         self.highest = value.new_full((ports, channels), -inf)
         self.histogram = value.new_zeros((channels, BINS))
-        self._moments = value.new_zeros((3, channels), dtype=torch.float64)
+        self._moments = value.new_zeros((4, channels), dtype=torch.float64)
         self._origin = log2(float(value.abs().max()) or 1.0) - OCTAVES_BELOW
 
     def add(self, currents: list[torch.Tensor], value: torch.Tensor) -> None:
@@ -41,6 +42,7 @@ class LayerStatistics:
         self._moments[0] += current[:, 0].numel()
         self._moments[1] += current.sum(SAMPLE_AXES)
         self._moments[2] += current.square().sum(SAMPLE_AXES)
+        self._moments[3] += value.mean(SAMPLE_AXES) * current[:, 0].numel()
         octaves = value.abs().clamp_(min=1e-30).log2_().sub_(self._origin)
         bins = octaves.mul_(BINS_PER_OCTAVE).clamp_(0, BINS - 1).int()
         bins += BINS * torch.arange(value.shape[1], device=value.device).view(-1, 1, 1)
@@ -58,8 +60,13 @@ class LayerStatistics:
         return self.highest.maximum(-self.lowest)
 
     @property
+    def mean(self) -> torch.Tensor:
+        """Of the value, not the current."""
+        return (self._moments[3] / self._moments[0]).float()
+
+    @property
     def spread(self) -> torch.Tensor:
-        count, total, squares = self._moments
+        count, total, squares, _ = self._moments
         return (squares / count - (total / count) ** 2).clamp(min=0).sqrt().float()
 
 
@@ -68,7 +75,7 @@ def gather_statistics(model: RateModel, batches: Iterable[Batch]) -> dict[str, L
     found: dict[str, LayerStatistics] = {}
 
     def observe(
-        layer: Population, currents: list[torch.Tensor], value: torch.Tensor
+        layer: Population | Input, currents: list[torch.Tensor], value: torch.Tensor
     ) -> torch.Tensor:
         if not value.sum().isfinite():
             raise NeuroDeployError(
@@ -81,5 +88,7 @@ def gather_statistics(model: RateModel, batches: Iterable[Batch]) -> dict[str, L
         return value
 
     for batch in batches:
+        for source, value in zip(model.plan.inputs, model.arranged(batch).values(), strict=True):
+            observe(source, [value], value)
         model(batch, observe)
     return found
