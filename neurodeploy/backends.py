@@ -8,6 +8,7 @@ from math import prod
 from typing import Any, Literal, get_args
 from weakref import WeakKeyDictionary
 
+from neurodeploy_sim.early_exit import run_with_early_exit
 from neurodeploy_sim.encoding import encode
 from neurodeploy_sim.engines import Engine, gpu
 from neurodeploy_sim.errors import NeuroDeployError
@@ -115,8 +116,6 @@ class Simulator:
         network = self.network
         engine = engine_for(network, self.backend, self.threads, chunk.expected)
         if self.early_exit is not None:
-            from .conversion.early_exit import run_with_early_exit
-
             return join_runs(run_with_early_exit(network, engine, chunk.inputs, self.early_exit))
         pairs = zip(network.inputs, chunk.inputs, strict=True)
         quantise = getattr(engine, "encode", encode)  # The GPU does it faster itself.

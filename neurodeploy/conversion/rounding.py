@@ -62,7 +62,7 @@ def find_substitutes(model: RateModel, batches: Iterable[Batch]) -> dict[Connect
     return substitutes
 
 
-@numba.njit(cache=True)
+@numba.njit
 def _diffuse(mantissas: np.ndarray, substitutes: np.ndarray, top: int) -> None:
     """Round (groups, outputs, inputs) in place. A weight of zero stays zero."""
     for group in range(mantissas.shape[0]):

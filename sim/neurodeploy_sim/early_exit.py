@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy_sim.engines import Engine
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.graph import Reshape, Softmax
-from neurodeploy_sim.network import Network
-from neurodeploy_sim.simulation import Run, drive_batches, request_for, summarise
+from .engines import Engine
+from .errors import NeuroDeployError
+from .graph import Reshape, Softmax
+from .network import Network
+from .simulation import Run, drive_batches, request_for, summarise
 
 CHECKPOINTS = (1 / 4, 3 / 8, 1 / 2, 3 / 4, 1)
 """Shares of the network's steps. The first can only be confirmed by the second."""
