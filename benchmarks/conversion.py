@@ -1,0 +1,115 @@
+"""Top-1 agreement with the ANN, for each setting, beside SpikingJelly's best recipe.
+
+    python -m benchmarks.conversion [--quick] [--cache FOLDER] [ROW ...]
+
+Each row is converted in a process of its own, on the calibration set alone, and then evaluated on
+the test set. With --cache, networks (ROW.nir) and results (ROW.json) are kept, and not made again.
+"""
+
+import argparse
+import json
+import resource
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+import neurodeploy as nd
+from neurodeploy.ann.source import open_model
+from neurodeploy.tables import Column, Table
+
+from . import models
+
+ACCUMULATE, MAC = 0.9e-12, 4.6e-12
+PEER = "SpikingJelly"
+
+ROWS = {
+    "resnet20-16": {"steps": 16},
+    "resnet20-32": {"steps": 32},
+    "resnet20-frugal": {"steps": 11, "schedule": "phased", "sparsity": 0.35},
+    "resnet20-graded": {"steps": 8, "spikes": "graded"},
+    "resnet20-quick": {"steps": 32, "method": "quick"},
+    "resnet20-channel": {"steps": 32, "method": "channel-percentile"},
+    "resnet20-layer": {"steps": 32, "method": "layer-percentile"},
+    "resnet20-peer-16": {"steps": 16, "method": PEER},
+    "resnet20-peer-32": {"steps": 32, "method": PEER},
+    "resnet18-32": {"steps": 32},
+    "resnet18-signed": {"steps": 32, "spikes": "signed"},
+    "resnet18-peer-32": {"steps": 32, "method": PEER},
+    "mnist-zero": {"steps": 128, "reset": "zero"},
+    "mnist-lif": {"steps": 128, "neuron": nd.LIF(tau=10, dt=1)},
+}
+
+
+def task(name):
+    """The model, its calibration images and its test images."""
+    if name == "mnist":
+        model = models.DATA / "onnx_models" / "mnist-8.onnx"
+        return model, models.mnist("train")[0], models.mnist("test")[0]
+    images = models.cifar10 if name == "resnet20" else models.imagenet
+    return getattr(models, name)(), images("calibration")[0], images("test")[0]
+
+
+def measure(row, cache, quick):
+    settings = ROWS[row]
+    model, calibration, test = task(row.partition("-")[0])
+    if quick:
+        calibration, test = calibration[:32], test[:16]
+        settings = {"method": "quick"} | settings
+    start, peer = time.perf_counter(), settings.get("method") == PEER
+    if peer:
+        from .peers import spikingjelly_convert, spikingjelly_run
+
+        snn = spikingjelly_convert(model, calibration)
+    else:
+        snn = nd.convert(model, calibration, **settings)
+    seconds = time.perf_counter() - start
+    gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    source = open_model(model, (test[:2],))
+    if peer:
+        outputs, accumulates = spikingjelly_run(snn, calibration, test, settings["steps"])
+        macs = next(node.op.macs for node in source.graph.nodes if hasattr(node.op, "macs"))
+    else:
+        nd.save(snn, cache / f"{row}.nir", overwrite=True)
+        run = nd.simulate(snn, test)
+        outputs, accumulates, macs = run.output, run.accumulates, run.macs.mean()
+    wanted = np.concatenate(
+        [source.run((test[at : at + 16],))[0] for at in range(0, len(test), 16)]
+    )
+    agreement = float(np.mean(outputs.argmax(axis=1) == wanted.argmax(axis=1)))
+    joules = float(accumulates.mean() * ACCUMULATE + macs * MAC)
+    return [agreement, joules, None if peer else snn.latency_steps, seconds, gigabytes]
+
+
+def result(row, cache, quick):
+    path = cache / f"{row}{'-short' * quick}.json"
+    if not path.exists():
+        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+            path.write_text(json.dumps(fresh.submit(measure, row, cache, quick).result()))
+    setting = ", ".join(f"{name}={value}" for name, value in ROWS[row].items())
+    return [row.partition("-")[0], setting, *json.loads(path.read_text())]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("rows", nargs="*", help=f"any of: {', '.join(ROWS)}; default: all")
+    parser.add_argument("--quick", action="store_true", help="a few images, and little tuning")
+    parser.add_argument("--cache", type=Path, help="where networks and results are kept")
+    options = parser.parse_args()
+    if unknown := set(options.rows) - set(ROWS):
+        parser.error(f"there is no row {unknown.pop()}")
+    with TemporaryDirectory() as scratch:
+        cache = options.cache or Path(scratch)
+        cache.mkdir(parents=True, exist_ok=True)
+        rows = [result(row, cache, options.quick) for row in options.rows or ROWS]
+    columns = [Column("Network"), Column("Setting"), Column("Agreement", ".2%")]
+    columns += [Column("Energy an image", "J"), Column("Latency (steps)", "d")]
+    columns += [Column("Conversion (s)", ".0f"), Column("Peak memory (GB)", ".1f")]
+    print(Table("Top-1 agreement with the ANN", columns, rows).render("markdown"))
+
+
+if __name__ == "__main__":
+    main()
