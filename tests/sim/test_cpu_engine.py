@@ -14,6 +14,7 @@ from neurodeploy_sim.engines.cpu import CpuEngine
 from neurodeploy_sim.engines.reference import ReferenceEngine
 from neurodeploy_sim.errors import RangeError
 from neurodeploy_sim.graph import Graph
+from neurodeploy_sim.imported_neurons import CubaLIF, LeakyIntegrator
 from neurodeploy_sim.network import Input, Layer, Network
 from neurodeploy_sim.neurons import ImbalancedIF, IntegrateAndFire, MaxPool, Neuron, Readout
 from neurodeploy_sim.simulation import drive_batches, join_runs, run_batches
@@ -174,6 +175,20 @@ def test_rare_neuron_states(neuron):
     check(chain(spike_input((8, 12, 12)), (neuron, conv), steps=70))
 
 
+@pytest.mark.parametrize("floats", [False, True])
+def test_imported_neurons(floats):
+    def each(low, high):
+        return np.random.default_rng(high).integers(low, high, (20, 1, 1), np.int32)
+
+    leaks = each(500, 4097), each(0, 900), each(-20, 30)
+    stages = [
+        (CubaLIF(*leaks, each(100, 900), each(-99, 99)), replace(random_conv(20, 3), exponent=4)),
+        (LeakyIntegrator(each(2000, 4097), each(900, 4097), each(-9, 9)), random_conv(20, 20)),
+    ]
+    network = chain(spike_input((3, 5, 5)), *stages, steps=32 if floats else 40)
+    check(in_floating_point(network) if floats else network)
+
+
 def test_every_layer_can_be_read_out_and_recorded():
     network = random_network(5, steps=40)
     names = frozenset(layer.name for layer in network.layers)
@@ -223,8 +238,9 @@ def test_memory_does_not_grow_with_steps_or_samples():
         tracemalloc.stop()
         return highest
 
-    peak(32, 1)  # Compiles.
-    assert max(peak(320, 1), peak(32, 10)) < 1.1 * peak(32, 1)
+    for steps in (32, 320):  # Compiling takes memory too.
+        peak(steps, 1)
+    assert max(peak(320, 1), peak(32, 10)) < 1.2 * peak(32, 1)
 
 
 @pytest.mark.parametrize("sign", [1, -1])

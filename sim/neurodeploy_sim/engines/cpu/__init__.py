@@ -50,18 +50,21 @@ class CpuEngine:
         # Each thread takes whole samples, and then all work together on each of the rest.
         neurons = sum(prod(layer.shape) for layer in self.network.layers)
         shared = samples % self.threads if neurons * plan.stride >= _TEAM_UPDATES else 0
-        waiting = iter(range(shared, samples))
+        group = min(len(self._workspaces[0].arenas), max(samples // self.threads, 1))
+        rest = range(shared, samples)
+        groups = [rest[start : start + group] for start in range(0, len(rest), group)]
+        waiting = iter(groups)
 
         def take(workspace: Workspace) -> None:
-            for sample in waiting:
-                batch.run(sample, [workspace], helpers)
+            for each in waiting:
+                batch.run(each, [workspace], helpers)
 
         with ThreadPoolExecutor(self.threads) as helpers:
-            others = self._workspaces[1 : samples - shared]
+            others = self._workspaces[1 : len(groups)]
             helping = [helpers.submit(take, workspace) for workspace in others]
             take(self._workspaces[0])
             for each in helping:
                 each.result()
             for sample in range(shared):
-                batch.run(sample, self._workspaces, helpers)
+                batch.run(range(sample, sample + 1), self._workspaces, helpers)
         return batch.trace()

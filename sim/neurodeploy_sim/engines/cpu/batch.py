@@ -1,4 +1,4 @@
-"""Runs a batch through a plan, one sample at a time in each workspace."""
+"""Runs a batch through a plan, a few samples at a time in each workspace."""
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
@@ -13,13 +13,18 @@ from .native import CACHE_LINE, aligned, round_up
 from .plan import Plan, Record
 from .scheduler import Job, work
 
+_GROUP_SAMPLES, _GROUP_BYTES = 16, 1 << 25
+"""Small samples go through each layer together, while its weights are in the cache."""
+
 
 class Workspace:
-    """One thread's memory: an arena for the sample that it leads, and its scratch."""
+    """One thread's memory: an arena for each of the samples that it leads, and its scratch."""
 
     def __init__(self, plan: Plan) -> None:
         program = plan.program
-        self.arena = aligned((program.arena + program.slack,), np.uint8)
+        length = round_up(program.arena + program.slack, CACHE_LINE)
+        samples = min(max(_GROUP_BYTES // length, 1), _GROUP_SAMPLES)
+        self.arenas = aligned((samples, length), np.uint8)
         self.progress = aligned((1 + len(plan.tasks),), np.int64)
         self.job = aligned((len(Job._fields),), np.int64)
         self._scratch = aligned((program.zeros + program.scratch,), np.uint8)
@@ -44,57 +49,67 @@ class Batch:
         self.weighted, self.counts = sums(plan.weighted), sums(plan.counts)
         current = np.int64 if network.is_integer else np.float64
         self.spikes = {
-            layer.name: np.empty(
-                (samples, self.steps, *layer.shape), np.int8 if layer.spiking else current
+            name: np.empty(
+                (samples, self.steps, *network[name].shape),
+                np.int8 if network[name].spike_range[1] < 128 else current,
             )
-            for layer in network.layers
-            if layer.name in request.spikes
+            for name in request.spikes
         }
 
-    def run(self, sample: int, team: Sequence[Workspace], helpers: Executor) -> None:
-        """Run a sample on this thread and, for each further workspace, on one of `helpers`."""
-        plan, lead = self.plan, team[0]
-        arena, block, job = lead.arena, plan.program.block, lead.job.ctypes.data
-        drives = [drive[sample : sample + 1] for drive in self.drives]
-        counters = [row.ctypes.data for row in self.counters[sample, : len(team)]]
-        for drive in drives:
-            if drive.source.name in plan.totals:
-                total = np.zeros((1, *drive.source.shape))
-                for start in range(0, self.steps, block):
-                    total += drive.block(start, min(start + block, self.steps)).sum(1, float)
-                plan.totals[drive.source.name].write(arena, total)
+    def run(self, samples: range, team: Sequence[Workspace], helpers: Executor) -> None:
+        """Run samples on this thread and, for each further workspace, on one of `helpers`."""
+        plan, block = self.plan, self.plan.program.block
+        places = list(zip(samples, team[0].arenas, strict=False))
         for start in range(0, self.steps, block):
             stop = min(start + block, self.steps)
-            self._pass_on_history(arena, start)
-            for drive in drives:
-                self._send(drive, sample, arena, start, stop)
-            lead.progress[:] = 0
-            lead.job[:] = Job(
-                tasks=plan.tasks.ctypes.data,
-                task_count=len(plan.tasks),
-                stride=plan.stride,
-                steps=stop - start,
-                elapsed=start,
-                run_steps=self.steps,
-                progress=lead.progress.ctypes.data,
-                arena=arena.ctypes.data,
-                readout=self.readout.ctypes.data,
-            )
-            helping = [
-                helpers.submit(work, job, each.scratch, totals)
-                for each, totals in zip(team[1:], counters[1:], strict=True)
-            ]
-            work(job, lead.scratch, counters[0])
-            for each in helping:
-                each.result()
+            for sample, arena in places:
+                self._pass_on_history(arena, start)
+                for drive in self.drives:
+                    self._send(drive[sample : sample + 1], sample, arena, start, stop)
+            self._run_block(samples, start, stop, team, helpers)
             for name, trains in self.spikes.items():
-                trains[sample, start:stop] = plan.trains[name].read(arena, stop - start)
-            if self.counters[sample, :, plan.alarms :].any():
-                return
+                for sample, arena in places:
+                    trains[sample, start:stop] = plan.trains[name].read(arena, stop - start)
         for records, sums in ((plan.weighted, self.weighted), (plan.counts, self.counts)):
             for name, record in records.items():
-                kept = sums[name][sample].reshape(-1).view(np.uint8)
-                kept[:] = arena[record.start : record.start + len(kept)]
+                kept = sums[name][samples.start : samples.stop]
+                kept = kept.reshape(len(samples), -1).view(np.uint8)
+                kept[:] = team[0].arenas[: len(samples), record.start :][:, : kept.shape[1]]
+
+    def _run_block(
+        self, samples: range, start: int, stop: int, team: Sequence[Workspace], helpers: Executor
+    ) -> None:
+        plan, lead = self.plan, team[0]
+        lead.progress[:] = 0
+        lead.job[:] = Job(
+            tasks=plan.tasks.ctypes.data,
+            task_count=len(plan.tasks),
+            stride=plan.stride,
+            steps=stop - start,
+            elapsed=start,
+            run_steps=self.steps,
+            progress=lead.progress.ctypes.data,
+            arena=lead.arenas.ctypes.data,
+            readout=self.readout.ctypes.data,
+            samples=len(samples),
+            arena_bytes=lead.arenas[0].nbytes,
+            totals_bytes=self.counters[0].nbytes,
+        )
+        own, *others = (
+            (lead.job.ctypes.data, each.scratch, counters.ctypes.data)
+            for each, counters in zip(team, self.counters[samples.start], strict=False)
+        )
+        helping = [helpers.submit(work, *each) for each in others]
+        try:
+            work(*own)
+        except KeyboardInterrupt:
+            lead.progress[:] = 1 << 62  # Or the helpers would wait for this thread's task.
+            raise
+        for each in helping:
+            each.result()
+        alarms = np.argwhere(self.counters[samples, :, plan.alarms :].any(axis=1))
+        if len(alarms):
+            raise RangeError(plan.network.layers[alarms[0, 1]].name)
 
     def _pass_on_history(self, arena: np.ndarray, start: int) -> None:
         for buffer in self.plan.trains.values():
@@ -108,6 +123,11 @@ class Batch:
         buffer = self.plan.trains[name]
         if buffer.layout.still and start:
             return
+        if name in self.plan.totals and not start:
+            total = np.zeros((1, *drive.source.shape))
+            for first in range(0, self.steps, stop):
+                total += drive.block(first, min(first + stop, self.steps)).sum(1, float)
+            self.plan.totals[name].write(arena, total)
         values = drive.values[0] if buffer.layout.still else drive.block(start, stop)[0]
         buffer.write(arena, values)
         if not drive.still or not start:
@@ -117,9 +137,6 @@ class Batch:
 
     def trace(self) -> Trace:
         network, counters = self.plan.network, self.counters.sum(axis=1)
-        alarms = np.argwhere(counters[:, self.plan.alarms :])
-        if len(alarms):
-            raise RangeError(network.layers[alarms[0, 1]].name)
         weighted, counts = (
             {name: channels_first(rows, network[name].shape) for name, rows in sums.items()}
             for sums in (self.weighted, self.counts)

@@ -95,7 +95,7 @@ def sum_bytes(like: Vec, weights: int, nothing: int, spike: int, end: int) -> Ve
         highs[each % 2] = highs[each % 2] + (row >> 8)
     high = highs[0] + highs[1]
     low = words[0] + words[1] - high * 256
-    return cast(cast(join(low - bias, high - bias), np.int16), np.int32)
+    return cast(join(low - bias, high - bias), np.int16)
 
 
 @inline
@@ -108,7 +108,7 @@ def sum_floats(like: Vec, weights: int, nothing: int, spike: int, end: int) -> V
 
 
 @kernel
-def event_kernel(sum_rows: Any, stored: Any, lanes: int, word: Any) -> Any:
+def event_kernel(sum_rows: Any, stored: Any, lanes: int, word: Any, current: Any) -> Any:
     def events(arguments: int, place: int) -> None:
         op, tile = read(Events, arguments), read(Tile, place)
         like = zeros(stored, lanes)
@@ -129,7 +129,9 @@ def event_kernel(sum_rows: Any, stored: Any, lanes: int, word: Any) -> Any:
                     adds = op.adds
                     while True:
                         stop = min(end, spike + 4 * RUN)
-                        value = sum_rows(like, weights, nothing, spike, stop) * op.gain
+                        value = (
+                            cast(sum_rows(like, weights, nothing, spike, stop), current) * op.gain
+                        )
                         target = tile.scratch + op.target + part * size(value)
                         target += step * op.target_step + pixel * op.target_pixel
                         store(target, value + load(value, target) if adds else value)

@@ -135,7 +135,8 @@ def call(typer: Any, function: Any, arguments: Any, tile: Any) -> Any:
 @intrinsic
 def peek(typer: Any, dtype: Any, address: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_pointer(builder, values[1], context.get_value_type(dtype.dtype)))
+        pointer = _pointer(builder, values[1], context.get_value_type(dtype.dtype))
+        return builder.load(pointer, align=1)
 
     return dtype.dtype(dtype, types.int64), emit
 

@@ -4,6 +4,7 @@ A phased layer's spikes follow from their count, and that from the counts of its
 still stage works out the count, and a second one plays it out step by step.
 """
 
+from dataclasses import replace
 from math import prod
 from typing import Any, NamedTuple
 
@@ -15,13 +16,11 @@ from ...synapses import Connection, Conv, Route, SumPool
 from ...window import Shape, Window
 from .buffers import Buffer, Layout, Margin, row_neurons
 from .native import NoKernel
-from .program import Program, Stage
+from .program import Program
 from .rules import Rule, follower, relay, rule_for
+from .stages import Stage, add_stage
 from .weights import Feed
 from .wiring import route_calls
-
-BLOCK = 32
-"""Steps that a layer runs before the next one does. Memory grows with this, not with the run."""
 
 
 class Purpose(NamedTuple):
@@ -56,7 +55,7 @@ class Plan:
 
     def __init__(self, network: Network, purpose: Purpose) -> None:
         self.network, self.purpose = network, purpose
-        self.program = Program(min(BLOCK, purpose.steps))
+        self.program = Program(purpose.steps)
         self.trains: dict[str, Buffer] = {}
         self.totals: dict[str, Buffer] = {}
         self.weighted: dict[str, Record] = {}
@@ -142,7 +141,7 @@ class Plan:
         target = program.buffer(self._layout(shape, dtype, 1, margin, given.still), peak)
         feed = Feed(source, self._ones(shape[0], stage.window), delay)
         summed = np.int32 if self.network.is_integer and given.dtype is not np.float64 else dtype
-        program.add_stage(Stage(shape, summed, Rule(relay), [feed], target))
+        add_stage(program, Stage(shape, summed, Rule(relay), [feed], target))
         return target
 
     def _feed(self, connection: Connection, counting: bool, passing: list[Buffer]) -> Feed:
@@ -156,21 +155,22 @@ class Plan:
             passing.append(source)
         repeats = self.purpose.steps if counting and not summed else 1
         feed = Feed(source, conv, delay, connection.port, repeats)
-        if summed and source.layout.dtype is np.int16 and feed.reaches(1 << 31):
-            source = self._wire(SumPool(Window()), source, 0, conv.window.padding, wide=True)
-        return feed._replace(source=source)
+        if summed and source.layout.dtype is np.int16 and feed.bound >= 1 << 31:
+            wide = self._wire(SumPool(Window()), source, 0, conv.window.padding, wide=True)
+            return replace(feed, source=wide)
+        return feed
 
     def _pool(self, layer: Layer, feeds: list[Feed]) -> Window | None:
         """The window of a max-pool. Its kernel counts spikes, so they must arrive unweighted."""
         if not isinstance(layer.neuron, MaxPool):
             return None
-        (source, conv, delay, *_), *others = feeds
+        first, *others = feeds
+        source, conv = first.source, first.conv
         plain = conv.is_diagonal and (conv.weight == 1).all() and not conv.exponent
         peak = source.peak * (1 if source.layout.still else self.purpose.steps)
         spiking = not self.network.on_host(layer.connections[0])
-        if others or delay or layer.bias.any() or not (plain and spiking):
-            raise NoKernel
-        if peak >= self.network.state_limit:
+        in_range = peak < self.network.state_limit
+        if others or first.delay or layer.bias.any() or not (plain and spiking and in_range):
             raise NoKernel
         return layer.neuron.window
 
@@ -192,7 +192,7 @@ class Plan:
         )
         if counting:
             total = self.totals[name] = self._output(layer, True, steps)
-            self.program.add_stage(stage._replace(target=total))
+            add_stage(self.program, stage._replace(target=total))
             feed = Feed(total, self._ones(layer.shape[0], Window()))
             dtype = np.int32 if network.is_integer else np.float64
             stage = Stage(layer.shape, dtype, follower(*layer.spike_range), [feed], None)
@@ -200,7 +200,7 @@ class Plan:
             self.trains[name] = self._output(layer, still=False)
         tallies = {self._order[name]: int(layer.spiking), **self._reach(layer)}
         stage = stage._replace(target=self.trains.get(name), tallies=tallies)
-        self.program.add_stage(self._recording(layer, stage))
+        add_stage(self.program, self._recording(layer, stage))
         for buffer in passing:
             self.program.release(buffer)
 

@@ -16,7 +16,7 @@ class Population(NamedTuple):
     """A port's current is its bias, plus `steady`, plus this step's `currents`.
 
     `live` has a bit for each lane of a row that holds a neuron. `fields` has, for each row, the
-    addresses of the per-neuron values: each port's bias, the rule's `parameters`, and the
+    addresses of the per-neuron values: each port's bias, the rule's parameters, and the
     `tallies`. A tally gives what each spike adds to the counter that `counters` names. The counter
     `alarm` notes a neuron that reaches `limit`. `state`, `weighted` and `counts` lie in the arena.
     """
@@ -31,7 +31,6 @@ class Population(NamedTuple):
     row_neurons: int
     live: Address
     fields: Address
-    parameters: int
     tallies: int
     counters: Address
     limit: int
@@ -47,21 +46,33 @@ class Population(NamedTuple):
 
 @kernel
 def population_kernel(
-    rule: Any, variables: int, ports: int, dtype: Any, lanes: int, sent: Any, planes: int, kept: Any
+    rule: Any,
+    parameters: int,
+    variables: int,
+    ports: int,
+    lanes: int,
+    signed: bool,
+    dtype: Any,
+    arriving: Any,
+    sent: Any,
+    kept: Any,
 ) -> Any:
-    """Spikes are sent as the type `sent`, and summed for the record as `kept`, unless None."""
-    as_bits, signed, two_ports = sent is np.bool_, planes == 2, ports == 2
+    """The types are those of the state, each step's currents, the spikes, and the recorded sums.
+
+    Nothing is sent or recorded where the type is None.
+    """
+    as_bits, two_ports = sent is np.bool_, ports == 2
     sends, records = sent is not None, kept is not None
     sent, kept = sent or dtype, kept or dtype
 
     def population(arguments: int, place: int) -> None:
         op, tile = read(Population, arguments), read(Tile, place)
-        zero, none = zeros(dtype, lanes), zeros(np.int32, lanes)
-        fields = op.fields + 8 * tile.row * (ports + op.parameters + op.tallies)
+        zero, narrow, none = zeros(dtype, lanes), zeros(arriving, lanes), zeros(np.int32, lanes)
+        fields = op.fields + 8 * tile.row * (ports + parameters + op.tallies)
         first = tile.start * op.channels // lanes
         for chunk in range(first, (tile.stop * op.channels + lanes - 1) // lanes):
             common = Place(fields, 0, chunk)
-            own = Place(fields + 8 * ports, op.parameters, chunk)
+            own = Place(fields + 8 * ports, parameters, chunk)
             live = load(none != 0, op.live + chunk * size(none != 0))
             local = tile.scratch + (chunk - first) * size(zero)
             steady = steady_factor = parameter(zero, common, 0) + load(zero, local + op.steady)
@@ -79,13 +90,14 @@ def population_kernel(
 
             peak, active = magnitude(zero), cast(none, np.uint8)
             weighted = counts = cast(zero, kept)
+            local = tile.scratch + (chunk - first) * size(narrow)
             source, second = local + op.currents, local + op.factors
             target = tile.arena + op.target + tile.row * op.target_row
             target += tile.offset * op.target_step + chunk * size(zeros(sent, lanes))
             for step in range(tile.elapsed, tile.elapsed + tile.steps):
-                current = factor = steady + load(zero, source)
+                current = factor = steady + cast(load(narrow, source), zero)
                 if two_ports:
-                    factor = steady_factor + load(zero, second)
+                    factor = steady_factor + cast(load(narrow, second), zero)
                     second += op.factor_step
                 spikes, extent = rule(state, current, factor, step + 1, own)
                 peak = maximum(peak, extent)
@@ -108,7 +120,7 @@ def population_kernel(
             if op.limit and total(cast((peak >= op.limit) & live, np.int32)):
                 poke(tile.totals + 8 * op.alarm, 1)
             for each in range(op.tallies):
-                reach = cast(parameter(none, own, op.parameters + each), np.int64)
+                reach = cast(parameter(none, own, parameters + each), np.int64)
                 counter = tile.totals + 8 * entry(op.counters, each)
                 poke(counter, peek(np.int64, counter) + total(reach * cast(active, np.int64)))
             if records:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ... import neurons
+from ...imported_neurons import CubaLIF, LeakyIntegrator
 from ...neurons import DECAY_UNIT, INPUT_GAIN, STATE_LIMIT
 from .native import NoKernel, entry, inline
 from .vectors import (
@@ -25,7 +26,8 @@ from .vectors import (
     widen,
 )
 
-_DECAY_BITS = DECAY_UNIT.bit_length() - 1
+_CURRENT_CEILING = 3 * STATE_LIMIT
+"""Clipped to this, an integer current cannot wrap, but still takes a neuron out of range."""
 
 
 class Place(NamedTuple):
@@ -59,41 +61,55 @@ def integrate(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place)
 
 @inline
 def _decayed(value: Vec, share: Vec) -> Vec:
-    """`value * share / DECAY_UNIT`, towards zero. In two parts, as the product has 35 bits."""
-    held = cast(magnitude(value), value)
-    kept = (held >> _DECAY_BITS) * share + ((held & (DECAY_UNIT - 1)) * share >> _DECAY_BITS)
-    return select(value < 0, kept * -1, kept)
+    """`value * share / DECAY_UNIT`. The product is exact, and integers round towards zero."""
+    return cast(cast(value, np.float64) * (cast(share, np.float64) / DECAY_UNIT), value)
 
 
 @inline
-def _fire_leaky(state: Any, kept: Vec, current: Vec, elapsed: int, place: Place) -> Any:
-    """The state is the potential, the reset to come, the steps left asleep, and the residue."""
-    threshold, initial = parameter(current, place, 1), parameter(current, place, 3)
-    zeroes, refractory = parameter(current, place, 4) != 0, parameter(current, place, 5)
-    awake = state[2] == 0
-    current = current + initial if elapsed == 1 else current
-    potential = kept + select(awake, current * INPUT_GAIN, 0) - state[1]
-    fired = (potential + state[3] > threshold) & awake
-    state[0] = select(fired & zeroes, potential * 0, potential)
-    state[1] = select(fired, select(zeroes, threshold * 0, threshold), 0)
-    state[2] = select(fired, refractory, maximum(state[2] - 1, 0))
-    return cast(fired, current), magnitude(potential)
+def _clipped(value: Vec, bound: Vec) -> Vec:
+    return minimum(maximum(value, bound * -1), bound)
 
 
 @inline
 def leak(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> Any:
-    # Clipped, a current cannot wrap but still leaves the range.
-    current = minimum(maximum(current, -3 * STATE_LIMIT), 3 * STATE_LIMIT)
+    """The state is the potential, the reset to come, the steps left asleep, and the residue."""
+    threshold, zeroes = parameter(current, place, 1), parameter(current, place, 4) != 0
+    awake = state[2] == 0
+    current = _clipped(current, parameter(current, place, 7))
+    current = current + parameter(current, place, 3) if elapsed == 1 else current
     kept = _decayed(state[0], parameter(current, place, 2))
-    spikes, extent = _fire_leaky(state, kept, current, elapsed, place)
-    state[3] = select(spikes == 0, _decayed(state[0] + state[3], parameter(current, place, 6)), 0)
-    return spikes, extent
+    potential = kept + select(awake, current * INPUT_GAIN, 0) - state[1]
+    voltage = potential + state[3]
+    fired = (voltage > threshold) & awake
+    state[0] = select(fired & zeroes, potential * 0, potential)
+    state[1] = select(fired, select(zeroes, threshold * 0, threshold), 0)
+    state[2] = select(fired, parameter(current, place, 5), maximum(state[2] - 1, 0))
+    state[3] = _decayed(select(fired, voltage * 0, voltage), parameter(current, place, 6))
+    return cast(fired, current), magnitude(potential)
 
 
 @inline
-def leak_float(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> Any:
-    kept = state[0] * parameter(current, place, 2)
-    return _fire_leaky(state, kept, current, elapsed, place)
+def _charge_two_stages(state: Any, current: Vec, place: Place) -> None:
+    current = _clipped(current, parameter(current, place, 4))
+    state[1] = _decayed(state[1], parameter(current, place, 1)) + current * INPUT_GAIN
+    driven = state[1] + parameter(current, place, 3)
+    state[0] = _decayed(state[0], parameter(current, place, 2)) + driven
+
+
+@inline
+def leaky_integrator(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> Any:
+    _charge_two_stages(state, current, place)
+    sent = cast(cast(state[0], np.float64) / INPUT_GAIN, current)
+    return sent, maximum(magnitude(state[0]), magnitude(state[1]))
+
+
+@inline
+def current_based(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> Any:
+    _charge_two_stages(state, current, place)
+    potential = _clipped(state[0], parameter(current, place, 5))
+    fired = potential > parameter(current, place, 6)
+    state[0] = select(fired, parameter(current, place, 7), potential)
+    return cast(fired, current), magnitude(state[1])
 
 
 @inline
@@ -167,6 +183,10 @@ def follower(low: int, high: int) -> Rule:
     return Rule(follow, (0, low, high), 2)
 
 
+def _kept(decay: Any) -> Any:
+    return (1 - decay / DECAY_UNIT) * DECAY_UNIT
+
+
 def _integrator(neuron: neurons.IntegrateAndFire, integer: bool, phased: bool, limit: int) -> Rule:
     threshold = neuron.threshold
     if integer:
@@ -180,11 +200,26 @@ def _integrator(neuron: neurons.IntegrateAndFire, integer: bool, phased: bool, l
         rest = np.int32(limit // INPUT_GAIN - 1)
         # A start above the threshold looks like a spike, so it gets that reset in advance.
         start = rest + neuron.initial + threshold * (neuron.initial > threshold)
-        return Rule(integrate, (start, rest + threshold, threshold), 1, 2 * rest + 1)
-    share = DECAY_UNIT - neuron.decay if integer else 1 - neuron.decay / DECAY_UNIT
-    options = neuron.initial, neuron.reset == "zero", neuron.refractory, neuron.has_residue
-    parameters = 0, INPUT_GAIN * threshold, share, *options
-    return Rule(leak, parameters, 4, limit) if integer else Rule(leak_float, parameters, 3)
+        return Rule(integrate, (start, rest + threshold, threshold), 1, 2 * int(rest) + 1)
+    options = neuron.initial, neuron.reset == "zero", neuron.refractory
+    residue, ceiling = (neuron.has_residue, _CURRENT_CEILING) if integer else (0, np.inf)
+    parameters = 0, INPUT_GAIN * threshold, _kept(neuron.decay), *options, residue, ceiling
+    return Rule(leak, parameters, 4, limit)
+
+
+def _two_stages(neuron: Any, integer: bool, limit: int) -> Rule:
+    shares = _kept(neuron.current_decay), _kept(neuron.decay)
+    fires = isinstance(neuron, CubaLIF)
+    levels = (neuron.drive, neuron.threshold, neuron.reset) if fires else (neuron.drive,)
+    if integer and (
+        any(each.min() < 0 or each.max() > DECAY_UNIT for each in shares)
+        or any(np.abs(each).max() > STATE_LIMIT // 4 for each in levels)
+    ):
+        raise NoKernel
+    drive, *firing = (INPUT_GAIN * each for each in levels)
+    ceiling, highest = (_CURRENT_CEILING, STATE_LIMIT - 1) if integer else (np.inf, np.inf)
+    parameters = 0, *shares, drive, ceiling, highest, *firing
+    return Rule(current_based if fires else leaky_integrator, parameters, 2, limit)
 
 
 def rule_for(neuron: Any, integer: bool, limit: int, phase: int = 0) -> Rule:
@@ -196,6 +231,8 @@ def rule_for(neuron: Any, integer: bool, limit: int, phase: int = 0) -> Rule:
         return _integrator(neuron, integer, phase > 0, limit)
     if kind is neurons.ImbalancedIF and not phase:
         return Rule(imbalanced, (0, neuron.threshold, -neuron.negative_threshold), 1, limit)
+    if kind in (CubaLIF, LeakyIntegrator) and not phase:
+        return _two_stages(neuron, integer, limit)
     low, high = (bound * max(phase, 1) for bound in neuron.spike_range)
     if kind is neurons.MaxPool:
         return follower(low, high)

@@ -36,7 +36,8 @@ class Task(NamedTuple):
 class Job(NamedTuple):
     """A block of `steps` steps, from step `elapsed` of `run_steps`, in rounds of `stride` steps.
 
-    `progress` holds the number of tasks taken, and then how often each task has finished.
+    `progress` holds the number of tasks taken, and then how often each task has finished. Each
+    task is done for all `samples` in turn, whose arenas and counters lie one after the other.
     """
 
     tasks: int
@@ -48,6 +49,9 @@ class Job(NamedTuple):
     progress: int
     arena: int
     readout: int
+    samples: int
+    arena_bytes: int
+    totals_bytes: int
 
 
 _TASK_BYTES = 8 * len(Task._fields)
@@ -76,14 +80,18 @@ def _work(address: int, scratch: int, totals: int, turn: int) -> int:
         is_first, is_last = int(elapsed == 0), int(elapsed + steps == job.run_steps)
         if task.still:
             steps, elapsed, is_last = 1, job.run_steps - 1, 1
-        start = task.start
-        while start < task.stop and (is_first or not task.still):
-            stop = min(start + task.pixels, task.stop)
-            when = offset, steps, elapsed, is_first, is_last
-            tile = Tile(task.row, start, stop, *when, job.arena, scratch, totals, job.readout)
-            for each in range(task.call_count):
-                call(entry(task.calls, 2 * each), entry(task.calls, 2 * each + 1), tile)
-            start = stop
+        when = offset, steps, elapsed, is_first, is_last
+        for sample in range(job.samples if is_first or not task.still else 0):
+            memory = (
+                job.arena + sample * job.arena_bytes,
+                scratch,
+                totals + sample * job.totals_bytes,
+            )
+            for start in range(task.start, task.stop, task.pixels):
+                stop = min(start + task.pixels, task.stop)
+                tile = Tile(task.row, start, stop, *when, *memory, job.readout)
+                for each in range(task.call_count):
+                    call(entry(task.calls, 2 * each), entry(task.calls, 2 * each + 1), tile)
         increment(job.progress + 8 * (1 + number))
         turn = -1
 

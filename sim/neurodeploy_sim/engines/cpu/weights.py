@@ -1,7 +1,9 @@
 """Picks the kernel for a set of weights, and lays the weights out for it."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -11,13 +13,14 @@ from . import events, windows
 from .buffers import GROUP, Buffer, Currents, Layout
 from .native import CACHE_LINE, WIDE, Call, NoKernel, aligned, round_up
 
-TABLE_WEIGHTS = 10_000
-"""A table takes 64 bytes a weight, and only pays while it fits the second-level cache."""
+TABLE_BYTES = 640_000
+"""A table has 32 entries for each weight, and only pays while it fits the second-level cache."""
 
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1, bitorder="little")
 
 
-class Feed(NamedTuple):
+@dataclass(frozen=True)
+class Feed:
     """Weights and what they read. Their current counts `repeats` times."""
 
     source: Buffer
@@ -30,35 +33,46 @@ class Feed(NamedTuple):
     def is_depthwise(self) -> bool:
         return self.conv.weight.shape[:2] == (self.conv.groups, 1)
 
-    def reaches(self, limit: int) -> bool:
-        """Whether a sum could reach `limit`, before the exponent is applied."""
-        weight = self.conv.weight
-        if weight[0].size * 128 * self.source.peak < limit:
-            return False
-        return np.abs(weight, dtype=np.int16).sum((1, 2, 3)).max() * self.source.peak >= limit
+    @cached_property
+    def bound(self) -> int:
+        """No sum of integer weights exceeds this in magnitude, before the exponent is applied."""
+        rows = self.conv.weight.reshape(len(self.conv.weight), -1)
+        if rows.shape[1] > 2048:  # Such rows are slow to sum, and will not fit 16 bits anyway.
+            return rows.shape[1] * 128 * self.source.peak
+        sums = np.abs(rows, dtype=np.float32).sum(1)
+        if self.source.layout.bits == self.source.layout.planes == 1:
+            sums = (sums + np.abs(rows.sum(1))) / 2  # The greater of the two signs' shares.
+        return int(sums.max()) * self.source.peak
+
+    @property
+    def has_many_weights(self) -> bool:
+        return self.is_event_driven or self.conv.weight.nbytes > TABLE_BYTES // 64
 
     @property
     def is_event_driven(self) -> bool:
         if self.source.layout.bits > 1 or self.is_depthwise:
             return False
         conv = self.conv
-        weights = round_up(len(conv.weight), GROUP) * conv.weight[0].size * conv.groups
-        return not conv.is_integer or weights > TABLE_WEIGHTS or self.reaches(1 << 15)
+        # Small groups share a vector, and the tables of groups are used one after the other.
+        sharing = min(-(-GROUP * conv.groups // len(conv.weight)), conv.groups)
+        weights = round_up(len(conv.weight), GROUP) * conv.weight[0].size * sharing
+        if 32 * weights * (2 if conv.is_integer else 8) > TABLE_BYTES * min(conv.groups, 16):
+            return True
+        return conv.is_integer and self.bound >= 1 << 15
 
 
 def synapse_calls(feed: Feed, target: Currents, lists: int, adds: bool) -> Iterator[Call]:
     """Calls that store a feed's current in `target`, or add it. Scratch is free from `lists`."""
-    if feed.is_event_driven:
-        calls = list(_event_calls(feed, target, lists))
-    else:
-        calls = list(_window_calls(feed, target))
-    gain = feed.repeats << max(feed.conv.exponent, 0)
-    layout = feed.source.layout
-    for plane, sign in enumerate((1, -1)[: layout.planes]):
-        for kernel, op, scratch in calls:
-            source = op.source + plane * layout.plane
-            changed = op._replace(source=source, gain=sign * gain, adds=op.adds or adds or plane)
-            yield Call(kernel, changed, scratch)
+    calls = (
+        _event_calls(feed, target, lists) if feed.is_event_driven else _window_calls(feed, target)
+    )
+    gain, layout = feed.repeats << max(feed.conv.exponent, 0), feed.source.layout
+    for kernel, op, scratch in calls:
+        op = op._replace(gain=gain, adds=op.adds or adds)
+        yield Call(kernel, op, scratch)
+        if layout.planes > 1:
+            negative = op._replace(source=op.source + layout.plane, gain=-gain, adds=True)
+            yield Call(kernel, negative, scratch)
 
 
 def _blocks(conv: Conv, lanes: int, unit: int) -> Iterator[tuple[int, int, np.ndarray]]:
@@ -112,11 +126,11 @@ def _copy(values: np.ndarray, dtype: Any) -> np.ndarray:
     return copy
 
 
-def _table(sliced: np.ndarray) -> np.ndarray:
+def _table(sliced: np.ndarray, dtype: Any) -> np.ndarray:
     """For each byte of input, the sum of the weights of each of its 256 values."""
-    table = aligned((*sliced.shape[:4], windows.TABLE_ROWS, sliced.shape[-1]), np.int16)
+    table = aligned((*sliced.shape[:4], windows.TABLE_ROWS, sliced.shape[-1]), dtype)
     for bit in range(8):
-        added = sliced[..., bit : bit + 1, :].astype(np.int16)
+        added = sliced[..., bit : bit + 1, :].astype(dtype)
         np.add(table[..., : 1 << bit, :], added, out=table[..., 1 << bit : 2 << bit, :])
     return table
 
@@ -135,13 +149,14 @@ def _window_calls(feed: Feed, target: Currents) -> Iterator[Call]:
     conv, layout, window = feed.conv, feed.source.layout, feed.conv.window
     whole = conv.is_integer and layout.dtype is not np.float64
     summed: Any = np.int32 if whole else np.float64
-    lanes, width = 32 if WIDE and whole else GROUP, 1
+    narrow = conv.groups > 1 and len(conv.weight) // conv.groups % 32 and not feed.is_depthwise
+    lanes, width = 32 if WIDE and whole and not narrow else GROUP, 1
     if feed.is_depthwise:
         tap, unit = windows.gate_each if layout.bits == 1 else windows.multiply_each, 1
-        summed = np.int16 if whole and not feed.reaches(1 << 15) else summed
+        summed = np.int16 if whole and feed.bound < 1 << 15 else summed
         width = 2 if target.channels % lanes and window.stride[1] == 1 else 1
     elif layout.bits == 1:
-        tap, unit, summed = windows.look_up, 8, np.int16
+        tap, unit, summed = windows.look_up, 8, np.int16 if whole else summed
         simple = conv.groups == window.stride[1] == window.dilation[1] == 1
         width = 2 if target.channels < lanes and simple and window.kernel[1] > 1 else 1
     else:
@@ -153,7 +168,7 @@ def _window_calls(feed: Feed, target: Currents) -> Iterator[Call]:
         sliced = _sliced(_side_by_side(feed, weight, width), lanes, unit)
         read_as, taps = layout.dtype, _taps(layout, window, sliced)
         if tap is windows.look_up:
-            packed, (read_as, taps) = _table(sliced), _words(taps)
+            packed, (read_as, taps) = _table(sliced, summed), _words(taps)
         else:
             packed = _copy(sliced.swapaxes(-1, -2), np.int16 if unit == 2 else summed)
         op = windows.Windows(
@@ -193,12 +208,12 @@ def _rows(sliced: np.ndarray) -> np.ndarray:
 
 def _event_calls(feed: Feed, target: Currents, lists: int) -> Iterator[Call]:
     conv, layout, window = feed.conv, feed.source.layout, feed.conv.window
+    outputs = len(conv.weight) // conv.groups
     if conv.is_integer:
-        doubled = WIDE and len(conv.weight) // conv.groups % 128 == 0
-        lanes = 128 if doubled else 64
+        lanes = 128 if WIDE and round_up(outputs, 64) % 128 == 0 else 64
         variant: Any = events.sum_bytes, np.uint16, lanes // 2
     else:
-        lanes = 64 if WIDE and target.channels > 32 else 32
+        lanes = 64 if WIDE and round_up(outputs, 32) % 64 == 0 else 32
         variant = events.sum_floats, np.float32, lanes
     row_bytes = lanes * conv.weight.itemsize
     members = _copy(np.argsort(1 - _BITS, axis=1, kind="stable") * row_bytes, np.int32)
@@ -235,4 +250,4 @@ def _event_calls(feed: Feed, target: Currents, lists: int) -> Iterator[Call]:
                 adds=column > 0,
             )
             scratch = layout.steps * columns * (8 + 32 * taps[0].size) + CACHE_LINE
-            yield Call(events.event_kernel(*variant, word), op, scratch)
+            yield Call(events.event_kernel(*variant, word, target.dtype), op, scratch)

@@ -1,6 +1,7 @@
 """Kernels without weights: routes, and the running maximum of a pooling window."""
 
 from collections.abc import Iterator
+from math import gcd
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from ...neurons import STATE_LIMIT
 from ...synapses import Route
 from ...window import Window
-from .buffers import GROUP, Buffer, Currents
+from .buffers import Buffer, Currents
 from .native import WIDE, Address, Call, Tile, entry, kernel, peek, poke, read
 from .vectors import cast, load, maximum, select, size, store, zeros
 
@@ -116,6 +117,7 @@ class Pool(NamedTuple):
 @kernel
 def _pool_kernel(source: Any, signed: bool, current: Any, lanes: int) -> Any:
     is_bits = source is np.bool_
+    lowest = -(1 << 15) if current is np.int16 else -STATE_LIMIT
 
     def pool(arguments: int, place: int) -> None:
         op, tile = read(Pool, arguments), read(Tile, place)
@@ -123,7 +125,7 @@ def _pool_kernel(source: Any, signed: bool, current: Any, lanes: int) -> Any:
         for unit in range(tile.start * op.slices, tile.stop * op.slices):
             target = tile.scratch + op.target + (unit - tile.start * op.slices) * size(zero)
             for step in range(tile.steps):
-                store(target + step * op.target_step, zero - STATE_LIMIT)
+                store(target + step * op.target_step, zero + lowest)
             for tap in range(op.tap_count):
                 row = tile.row * op.row_stride + entry(op.taps, 2 * tap)
                 column = unit // op.slices * op.column_stride + entry(op.taps, 2 * tap + 1)
@@ -157,7 +159,7 @@ def pool_state_row(window: Window, width: int, target: Currents) -> int:
 def pool_call(window: Window, source: Buffer, target: Currents, state: int) -> Call:
     """The current of a step becomes the greatest total of spikes so far in the window."""
     layout = source.layout
-    lanes = 64 if WIDE and target.channels % 64 == 0 else GROUP
+    lanes = gcd(target.channels, 64 if WIDE else 32)
     taps = np.array(list(np.ndindex(*window.kernel))) * window.dilation - window.padding[::2]
     op = Pool(
         source=source.origin(),
