@@ -20,11 +20,12 @@ from tempfile import TemporaryDirectory
 import torch
 
 from neurodeploy.training import Recipe
+from neurodeploy.training.detector import NETWORK
 
 from . import jobs
 from .tables import tables
 
-TIMED = ("clean-both", "busi-small", "tiny-yolo")
+QUICK = ("busi-small", "leaky-both", "source", "mias-transfer-1", "short-csp-n")
 
 
 def _pool(workers):
@@ -62,37 +63,45 @@ def _results(out):
     return {path.stem: json.loads(path.read_text()) for path in sorted(out.glob("*.json"))}
 
 
+def _chosen(options):
+    stated = {key: vars(options)[key] for key in ("size", "epochs") if vars(options)[key]}
+    changes = {"size": 64, "epochs": 1} if options.quick else stated
+    names = options.parts or (QUICK if options.quick else jobs.all_jobs(options.backbone))
+    return [
+        replace(job, recipe=replace(job.recipe, **changes))
+        for part, listed in jobs.all_jobs(options.backbone).items()
+        for job in listed
+        if part in names or job.name in names
+    ]
+
+
 def _measure(out, options):
-    by_part = jobs.all_jobs(options.backbone)
-    if options.quick:
-        tiny = {"size": 64, "epochs": 1, "batch_size": 16}
-        for part, listed in by_part.items():
-            listed = [listed[0], listed[-1]] if part in ("busi", "mias") else listed[:1]
-            by_part[part] = [replace(job, recipe=replace(job.recipe, **tiny)) for job in listed]
-    parts = options.parts or [*by_part, "latency"]
     done = {name for name, result in _results(out).items() if result.get("complete")}
-    wanted = [job for part in parts for job in by_part.get(part, ()) if job.name not in done]
-    outcomes = _run_all(wanted, out, options)
-    if "latency" in parts:
+    outcomes = _run_all([job for job in _chosen(options) if job.name not in done], out, options)
+    if "latency" in options.parts or not options.parts:
         with _pool(1) as pool:
-            for job in (job for listed in by_part.values() for job in listed):
-                if job.name in TIMED and (out / job.name).is_dir():
-                    timing = pool.submit(jobs.time_on_this_machine, job, out, options.quick)
+            for name in jobs.DETECTORS:
+                if (out / name / NETWORK).exists():
+                    timing = pool.submit(jobs.time_on_this_machine, name, out, options.quick)
                     outcomes.append(_succeeded(timing))
     return all(outcomes)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", help="default: all")
+    parser.add_argument("parts", nargs="*", help="parts, or the names of runs; default: all")
     parser.add_argument("--out", type=Path, help="where runs and their figures are kept")
     parser.add_argument("--quick", action="store_true", help="a few tiny runs, of no meaning")
     parser.add_argument("--tables", action="store_true", help="only print what --out holds")
     parser.add_argument("--workers", type=int, default=os.cpu_count())
     parser.add_argument("--backbone", default=Recipe.backbone)
+    parser.add_argument("--size", type=int, help="for every run, instead of its own")
+    parser.add_argument("--epochs", type=int, help="likewise")
     parser.add_argument("--method", default="quick", help="of the conversion")
     options = parser.parse_args()
-    if unknown := set(options.parts) - {*jobs.all_jobs(options.backbone), "latency"}:
+    by_part = jobs.all_jobs(options.backbone)
+    names = (job.name for listed in by_part.values() for job in listed)
+    if unknown := set(options.parts) - {*by_part, *names, "latency"}:
         parser.error(f"there is no part {unknown.pop()}")
     torch.set_num_threads(1)
     with TemporaryDirectory() as scratch:

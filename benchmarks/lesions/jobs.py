@@ -23,6 +23,12 @@ from neurodeploy.training.scoring import score, truth_of
 from neurodeploy.training.trainer import parts_of, train_on
 
 STEPS = (16, 32, 64)
+DETECTORS = {
+    "clean-both": "Saliency, ResNet-18",
+    "busi-small": "busi-small",
+    "tiny-yolo": "Tiny-YOLO",
+}
+"""The runs whose energy and latency are measured."""
 CALIBRATION_IMAGES = 128
 ABLATION = {
     "backbone": {"pyramid": False, "saliency": False},
@@ -155,7 +161,7 @@ def _spiking(detector, parts, boxes, method):
         nd.save(nd.convert(source, list(chosen.batches()), **how), path)
     network, images = nd.load(path), np.concatenate(list(test.batches()))
     truth, sweep = truth_of(test.collection, detector.classes), {}
-    for steps in STEPS:
+    for steps in STEPS if detector.folder.name in DETECTORS else STEPS[-1:]:
         run = nd.simulate(network, images, backend, threads=1, steps=steps)
         found = decode(run.outputs, LOWEST_SCORE, OVERLAP)
         sweep[steps] = score(found, test.collection, detector.classes).to_dict() | {
@@ -163,10 +169,11 @@ def _spiking(detector, parts, boxes, method):
             "accumulates": run.accumulates.mean(),
             "macs": run.macs.mean(),
         }
-    yield {"snn": sweep, "method": method, "latency_steps": network.latency_steps}
-    if detector.recipe.pyramid and detector.recipe.saliency:
-        energy = nd.energy(network, images, source, backend=backend, threads=1).to_dict()
-        yield {"energy": {k: v for k, v in energy.items() if k not in ("parts", "ann_layers")}}
+    return {
+        "snn": sweep,
+        "conversion": network.metadata["conversion"],
+        "macs": nd.inspect(source).macs,
+    }
 
 
 def run(job, out, quick, method):
@@ -194,15 +201,14 @@ def run(job, out, quick, method):
         (out / f"{job.name}.json").write_text(json.dumps(result))
 
     write(complete=not job.spiking)
-    for figures in _spiking(detector, parts, boxes, method) if job.spiking else ():
-        write(**figures)
-    write(complete=True)
+    if job.spiking:
+        write(**_spiking(detector, parts, boxes, method), complete=True)
     return f"{job.name}: mAP {result['ann']['map50']:.3f} after {time.monotonic() - start:.0f} s"
 
 
-def time_on_this_machine(job, out, quick):
-    detector, network = open_run(out / job.name), nd.load(out / job.name / NETWORK)
-    images = next(parts_for(replace(job, recipe=detector.recipe), quick)["test"].batches(8))
+def time_on_this_machine(name, out, quick):
+    detector, network = open_run(out / name), nd.load(out / name / NETWORK)
+    images = next(parts_for(Job(name, "clean", detector.recipe), quick)["test"].batches(8))
     result = nd.latency(network, images, detector.source, threads=1, seconds=0.1 if quick else 1)
-    (out / f"latency-{job.name}.json").write_text(result.render("json"))
-    return f"{job.name}: timed"
+    (out / f"latency-{name}.json").write_text(result.render("json"))
+    return f"{name}: timed"

@@ -6,14 +6,12 @@ from neurodeploy.analysis.costs import load_cost_model
 from neurodeploy.analysis.published import ARITHMETIC
 from neurodeploy.tables import Column, Table
 
-from .jobs import ABLATION, SEARCH, SHORT, STEPS
+from .jobs import ABLATION, DETECTORS, SEARCH, SHORT, STEPS
 
 PAPER_ABLATION = dict(zip(ABLATION, (0.8225, 0.8569, 0.8462, 0.9067), strict=True))
 PAPER_SHORT = {"csp-n": 0.368, "csp-s": 0.387, "csp-m": 0.397, "csp-l": 0.364}
 PAPER_SHORT |= {"low": 0.366, "medium": 0.433}
 PAPER_TRANSFER = {"scratch": 0.561, "transfer": 0.621}
-DETECTORS = {"clean-both": "Saliency, ResNet-18", "busi-small": "busi-small"}
-DETECTORS |= {"tiny-yolo": "Tiny-YOLO"}
 LAST = str(STEPS[-1])
 
 
@@ -64,8 +62,8 @@ def _energy(results):
     costs = {form: load_cost_model(name) for form, name in ARITHMETIC.items()}
     rows = []
     for key, name in DETECTORS.items():
-        if energy := results.get(key, {}).get("energy"):
-            counts = {"ANN": (results[key]["ann"]["map50"], 0, energy["ann_dense_macs"])}
+        if "snn" in results.get(key, ()):
+            counts = {"ANN": (results[key]["ann"]["map50"], 0, results[key]["macs"])}
             for steps, snn in results[key]["snn"].items():
                 counts[f"SNN, {steps} steps"] = snn["map50"], snn["accumulates"], snn["macs"]
             for form, (map50, adds, macs) in counts.items():
