@@ -133,7 +133,7 @@ class Plan:
         if isinstance(stage, Route):
             layout = self._layout(shape, given.dtype, given.planes, margin, given.still)
             target = program.buffer(layout, source.peak)
-            calls = route_calls(stage, source, target, delay)
+            calls = list(route_calls(stage, source, target, delay))
             program.add_tasks(calls, shape, 16, [(source, None)], target)
             return target
         peak = source.peak * prod(stage.window.kernel)

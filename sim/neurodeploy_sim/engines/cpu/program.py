@@ -1,6 +1,6 @@
 """A list of tasks and the memory that they use, built up one stage at a time."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,9 @@ from .native import CACHE_LINE, Call, round_up
 
 BLOCK = 32
 """Steps that a layer runs before the next one does. Memory grows with this, not with the run."""
+
+_WARM_BYTES = 1 << 20
+"""Weights that fit the second-level cache are read into it before their stage begins."""
 
 _TASK_NEURONS = 4096
 """Longer rows are split, so that threads can share a 1-D signal too."""
@@ -51,7 +54,7 @@ class Program:
 
     def add_tasks(
         self,
-        calls: Iterable[Call],
+        calls: Sequence[Call],
         shape: Shape,
         pixels: int,
         reads: Sequence[tuple[Buffer, Window | None]],
@@ -73,7 +76,11 @@ class Program:
         stops = np.minimum(starts + span, width)
         still = target is not None and target.layout.still
         listed = self._address(np.array(table, np.int64)), len(table)
-        columns = np.broadcast_arrays(*listed, rows, starts, stops, pixels, after, still)
+        warm = np.zeros((2, len(rows)), np.int64)
+        weights = max((getattr(c.arguments, "weights", np.empty(0)) for c in calls), key=np.size)
+        if weights.nbytes <= _WARM_BYTES:
+            warm[:, 0] = weights.ctypes.data, weights.nbytes
+        columns = np.broadcast_arrays(*listed, rows, starts, stops, pixels, after, still, *warm)
         self.stages.append(np.stack(columns, axis=1, dtype=np.int64))
         if target:
             target.written = self.task_count + (np.arange(height) + 1) * parts - 1

@@ -54,6 +54,8 @@ def _tile_pixels(stage: Stage, channels: int) -> int:
 def _arriving(stage: Stage, steps: int) -> Any:
     """The type of each step's currents: 16 bits where no input could make them overflow."""
     feeds = [feed for feed in stage.feeds if not feed.source.layout.still]
+    if any(feed.source.layout.bits > 1 and not feed.is_depthwise for feed in feeds):
+        return stage.dtype  # Narrower sums would keep LLVM from its dot-product instructions.
     if stage.pool:
         peak = max(stage.feeds[0].source.peak, 127) * steps
     else:
