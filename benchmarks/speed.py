@@ -1,0 +1,176 @@
+"""Times the CPU engine beside its peers, through `nd.simulate`.
+
+pip install --no-deps -r benchmarks/requirements-peers.txt
+python -m benchmarks.speed [FILE.nir ...] [--sections NAME ...] [--threads N] [--quick]
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from math import prod
+from pathlib import Path
+
+import numba
+import numpy as np
+import torch
+
+import neurodeploy as nd
+from neurodeploy.tables import Column, Table
+from neurodeploy_sim.engines.cpu.native import WIDE, aligned
+from neurodeploy_sim.engines.cpu.vectors import load, registers, size, store, zeros
+
+from .speed_shapes import layers, whole_models
+from .speed_tools import RESNETS, convert_resnet, ours, seconds, subject
+from .speed_twin import Sinabs, SnnTorch, SpikingJelly, Twin
+
+SMALL = 500_000
+"""Networks with more neurons would take Lava minutes, and a multi-step batch gigabytes."""
+
+LANES = 32 if WIDE else 16
+
+
+def is_small(network):
+    return sum(prod(layer.shape) for layer in network.layers) < SMALL
+
+
+def _modes(network, batch, quick):
+    """Each peer's name, neurons, whether it takes all steps at once, and whether it is compiled."""
+    yield "SpikingJelly, single-step" + ", compiled" * (not quick), SpikingJelly, False, not quick
+    if batch == 1:
+        yield "SpikingJelly, multi-step", SpikingJelly, True, False
+        if is_small(network) and not quick:
+            yield "SpikingJelly, multi-step, compiled neurons", SpikingJelly, True, True
+        yield "snnTorch", SnnTorch, False, False
+        yield "Sinabs", Sinabs, True, False
+
+
+def peers(options):
+    torch._dynamo.config.recompile_limit = 16  # Neurons compile once for each shape and threshold.
+    rows = []
+    for name, network, images in options.subjects:
+        for batch in (1, 4 if options.quick else 32):
+            x = images[:batch]
+            own = ours(network, x, options.threads)
+            for mode, *settings in _modes(network, batch, options.quick):
+                torch.compiler.reset()
+                twin, answers = Twin(network, *settings), []
+
+                def peer(twin=twin, x=x, answers=answers):
+                    answers.append(twin.simulate(x))
+
+                mine, theirs = seconds([own, peer], options.budget, options.clock)
+                same = np.mean(answers[-1].argmax(1) == own().output.argmax(1))
+                rows.append((name, batch, mode, theirs / batch, mine / batch, theirs / mine, same))
+    columns = [Column("Network"), Column("Batch", "d"), Column("Peer"), Column("Peer's time", "s")]
+    columns += [Column("Ours", "s"), Column("Speed-up", ".1f"), Column("Same answer", ".0%")]
+    return Table("Time an image", columns, rows)
+
+
+def lava(options):
+    rows = []
+    for name, network, images in options.subjects:
+        if is_small(network):
+            (mine,) = seconds([ours(network, images[:1], options.threads)], options.budget)
+            (theirs,) = seconds([partial(nd.simulate, network, images[:1], "lava")], options.budget)
+            rows.append((name, theirs, mine, theirs / mine))
+    columns = [Column("Network"), Column("Lava", "s"), Column("Ours", "s")]
+    return Table(
+        "Time an image, once Lava has started", [*columns, Column("Speed-up", ",.0f")], rows
+    )
+
+
+@numba.njit
+def _add_rows(address, rounds):
+    """Nothing but 16-bit additions of rows that lie in the first-level cache."""
+    sums = registers(zeros(np.int16, LANES))
+    for turn in range(rounds):
+        for each in range(8):
+            sums[each] = sums[each] + load(
+                sums[0], address + (turn % 16 * 8 + each) * size(sums[0])
+            )
+    for each in range(8):
+        store(address + each * size(sums[0]), sums[each])
+
+
+def cores(options):
+    memory, rounds = aligned((128, LANES), np.int16), 1 << 20
+    (adding,) = seconds([partial(_add_rows, memory.ctypes.data, rounds)], 0.2, options.clock)
+    limit, rows = rounds * 8 * LANES / adding, []
+    for name, network, images in options.subjects:
+        for batch in (1, 4 if options.quick else 32):
+            runs = [ours(network, images[:batch], threads) for threads in (1, 2)]
+            one, two = seconds(runs, 2 * options.budget)
+            rate = runs[0]().accumulates.sum() / one
+            rows.append(
+                (name, batch, rate / 1e9, rate / limit, one / batch, two / batch, one / two)
+            )
+    columns = [Column("Network"), Column("Batch", "d"), Column("Billion accumulates/s", ".0f")]
+    columns += [Column("Of the limit", ".0%"), Column("One thread", "s")]
+    columns += [Column("Two threads", "s"), Column("Speed-up", ".2f")]
+    note = (
+        f"One core's limit is {limit / 1e9:.0f} billion 16-bit additions a second from its cache."
+    )
+    return Table("Use of the cores", columns, rows, [note])
+
+
+def memory(options):
+    """The networks are converted afresh, with room in the chip's range for long runs."""
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        file, inputs = f"{folder}/network.nir", f"{folder}/images.npy"
+
+        def peak(simulator, steps=32, batches=1):
+            arguments = simulator, file, inputs, steps, batches, options.threads
+            command = [sys.executable, "-m", "benchmarks.speed_memory", *map(str, arguments)]
+            return float(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+        for name in list(RESNETS)[: 1 if options.quick else None]:
+            _, network, images = subject(name, convert_resnet(name, max_steps=640))
+            nd.save(network, file, overwrite=True)
+            ours(network, images[:1], 1)()  # Fills the compile cache.
+            for batch in (1, 32):
+                np.save(inputs, images[:batch])
+                theirs, mine = peak("spikingjelly"), peak("neurodeploy")
+                longer, more = peak("neurodeploy", steps=320), peak("neurodeploy", batches=10)
+                rows.append((name, batch, theirs, mine, mine / theirs, longer, more))
+    columns = [Column("Network"), Column("Batch", "d"), Column("SpikingJelly", ",.0f")]
+    columns += [Column("Ours", ".0f"), Column("Share", ".0%"), Column("10 x steps", ".0f")]
+    return Table("Peak memory of the process, MB", [*columns, Column("10 x samples", ".0f")], rows)
+
+
+SECTIONS = {
+    "peers": peers,
+    "lava": lava,
+    "cores": cores,
+    "memory": memory,
+    "models": whole_models,
+    "layers": layers,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("files", nargs="*", type=Path, help="by default the ResNets are converted")
+    parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--quick", action="store_true", help="fewer cases, no torch.compile")
+    parser.add_argument("--busy", action="store_true", help="count CPU time, on a shared machine")
+    options = parser.parse_args()
+    options.budget = 0.2 if options.quick else 1.0
+    options.clock = time.process_time if options.busy else time.perf_counter
+    torch.set_num_threads(options.threads)
+    options.subjects = [subject(path.name, nd.load(path)) for path in options.files]
+    if not options.files and {"peers", "lava", "cores"} & set(options.sections):
+        names = list(RESNETS)[: 1 if options.quick else None]
+        options.subjects = [subject(name, convert_resnet(name)) for name in names]
+    vectors = "AVX-512" if WIDE else "no AVX-512"
+    print(f"{options.threads} thread(s), {vectors}, torch {torch.__version__}", flush=True)
+    for name in options.sections:
+        print(f"\n{SECTIONS[name](options).render('markdown')}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
