@@ -10,7 +10,7 @@ import typer
 
 from neurodeploy_sim.errors import NeuroDeployError
 
-from . import building, cores, detect, figures, lesions, importing, running, stdp
+from . import building, cores, detect, figures, importing, lesions, running, stdp
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(building.demo)

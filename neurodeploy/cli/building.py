@@ -157,7 +157,7 @@ def inspect(
 
 def _conclude(result: "Deployment", output: Output, out: Path | None) -> None:
     if out:
-        typer.echo(f"Wrote {out}", err=True)
+        typer.echo(f"Wrote {out}. The report is {out / 'report.html'}", err=True)
     output.show(result)
     if result.lava and not result.lava.matched:
         fail_check(f"Lava {result.lava}. Do not use this bundle.")
@@ -178,21 +178,26 @@ def deploy(
     shape: Shape = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Do the whole job: write the .nir file, the Lava bundle and report.json."""
+    """Do the whole job: write the .nir file, the Lava bundle, report.html and report.json."""
     from neurodeploy_sim.files import refuse_existing
 
     refuse_existing(out, overwrite)
     import neurodeploy as nd
 
+    from ..report.examples import class_names
+
     source = open_source(model, shape)
     run = trained_run(model)
     data, keywords = conversion.prepare(source, calibration, preparation, run)
-    unseen = run.images(test, "unseen", limit) if run and test.is_dir() else None
+    unseen: Dataset | None = run.images(test, "unseen", limit) if run and test.is_dir() else None
     unseen = unseen or nd.open_data(test, source.graph.inputs, data.preprocessing, limit)
     if data.head[0].min() < 0:
         preparation.require_centred(unseen)
     labels = labelling.of(unseen, source.graph)
-    result = nd.deploy(source, data, unseen, out, labels, lava_samples, overwrite, **keywords)
+    names = class_names(source.graph, labelling.classes, model)
+    result = nd.deploy(
+        source, data, unseen, out, labels, lava_samples, overwrite, names, **keywords
+    )
     _conclude(result, output, out)
 
 

@@ -148,6 +148,9 @@ def evaluate(
     shares = [max(network.steps // part, 1) for part in (4, 2, 1)]
     sweep = shares if steps is None else whole_numbers(steps, "--steps")
     run, how = trained_run(model), (annotations, classes, sweep, backend, threads, scheduler)
-    folder = run.images(found, "all" if include_seen else "unseen", limit) if run else None
-    folder = folder or open_images(found, network, preparation, limit)
+    folder = (
+        run.images(found, "all" if include_seen else "unseen", limit)
+        if run
+        else open_images(found, network, preparation, limit)
+    )
     output.show(detection.evaluate(run.source if run else model, network, folder, *how))

@@ -1,7 +1,7 @@
 """The commands that give figures: parity, energy and latency."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -18,6 +18,7 @@ from .options import (
     Model,
     OptionalModel,
     Output,
+    Overwrite,
     Preparation,
     Scheduler,
     Snn,
@@ -25,6 +26,7 @@ from .options import (
     Threads,
     fail_check,
     grouped,
+    output_file,
     readable,
     trained_run,
     whole_numbers,
@@ -43,41 +45,52 @@ def parity(
     min_agreement: Annotated[
         float | None, typer.Option(min=0, max=1, help="Exit with status 3 below this share.")
     ] = None,
+    report: Annotated[
+        Path | None,
+        typer.Option(
+            "--report", "--out", "-o", help="Write the HTML report: a .html file, or a folder."
+        ),
+    ] = None,
     limit: Limit = None,
     backend: Backend = "auto",
     threads: Threads = None,
     scheduler: Scheduler = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Compare a spiking network with its source model, layer by layer and overall.
 
     A detector gets mAP too. Its --labels are annotations, as for `detect evaluate`.
     """
+    if report:
+        report = report if report.suffix.lower() in (".html", ".htm") else report / "report.html"
+        output_file(report, overwrite)
     from ..analysis.decisions import classifier_for
-    from ..detection.parity import detector_parity, finds_objects
+    from ..detection.parity import DetectorParity, detector_parity, finds_objects
 
     sweep = None if steps is None else whole_numbers(steps, "--steps")
     network = nd.load(snn)
     if min_agreement is not None and not classifier_for(network.tail):
         raise nd.NeuroDeployError("--min-agreement needs a model whose output is class scores.")
-    if finds_objects(network, data):
-        run, running = trained_run(model), (backend, threads, scheduler)
-        images = run.images(data, "unseen", limit) if run else None
-        images = images or open_images(data, network, preparation, limit)
-        output.show(
-            detector_parity(
-                run.source if run else model,
-                network,
-                images,
-                labelling.labels,
-                labelling.classes,
-                sweep,
-                *running,
-            )
-        )
-        return
-    inputs = preparation.open(data, network, limit)
-    labels = labelling.of(inputs, network.tail)
-    result = nd.parity(readable(model), network, inputs, labels, sweep, backend, threads, scheduler)
+    how, run = (sweep, backend, threads, scheduler), trained_run(model)
+    source, detects = run.source if run else model, finds_objects(network, data)
+    inputs: Any
+    labels: Any
+    if detects:
+        inputs = run.images(data, "unseen", limit) if run else None
+        inputs, labels = inputs or open_images(data, network, preparation, limit), labelling.labels
+    else:
+        inputs = preparation.open(data, network, limit)
+        labels = labelling.of(inputs, network.tail)
+    result: Any
+    if report:
+        found = nd.diagnose(source, network, inputs, labels, *how, labelling.classes)
+        found.save(report, overwrite)
+        typer.echo(f"Wrote {report}. {found.errors.finding or ''}", err=True)
+        result = DetectorParity(found.parity, found.detection) if found.detection else found.parity
+    elif detects:
+        result = detector_parity(source, network, inputs, labels, labelling.classes, *how)
+    else:
+        result = nd.parity(source, network, inputs, labels, *how)
     output.show(result)
     if min_agreement and (result.agreement or 0) < min_agreement:
         fail_check(f"agreement is {result.agreement:.2%}, below {min_agreement:.2%}.")

@@ -96,7 +96,7 @@ def as_scan(image: Image.Image) -> Image.Image:
     """In mode L. A 16-bit image seldom uses its whole range, so what it uses becomes 0 to 255."""
     if image.mode != "F":
         return image.convert("L")
-    values = np.asarray(image) - np.min(image)
+    values = np.asarray(image) - np.asarray(image).min()
     return Image.fromarray(np.rint(values * (255 / (values.max() or 1))).astype(np.uint8))
 
 

@@ -38,8 +38,8 @@ class Count:
     def add(self, marks: np.ndarray, lesions: Sequence[Object]) -> None:
         """A lesion is found if a mark lies in its box. A mark in no box is false."""
         corners = np.reshape([each.corners for each in lesions], (-1, 1, 4))
-        inside = ((corners[..., :2] <= marks) & (marks <= corners[..., 2:])).all(axis=2)
-        hit = inside.any(axis=1)[[not each.ignored for each in lesions]]
+        inside = np.asarray(((corners[..., :2] <= marks) & (marks <= corners[..., 2:])).all(axis=2))
+        hit = inside[[not each.ignored for each in lesions]].any(axis=1)
         self.found += int(hit.sum())
         self.missed += int((~hit).sum())
         self.false += int((~inside.any(axis=0)).sum())

@@ -81,7 +81,7 @@ def explain(
     with staged(out, overwrite) as fresh:
         listed = zip(cases, images.names, chain.from_iterable(images), strict=True)
         for case, name, sample in track(listed, "Explaining", len(cases)):
-            image, rows, kept = open_image(case.path), [], {}
+            image, rows, kept = open_image(case.path), [], dict[str, np.ndarray]()
             for network in networks:
                 boxes, maps = look(network, sample, layers, occlude, confidence)
                 drawing = network.name, boxes, detector.classes, maps

@@ -43,5 +43,5 @@ def row_of_panels(
             corners = np.multiply(lesion.corners, size * 2).tolist()
             ImageDraw.Draw(picture).rectangle(corners, outline="white")
         drawn = panel(picture, f"{title}: {name}", boxes if name == "Boxes" else boxes[:0], names)
-        panels.append(np.pad(drawn, ((0, 0), (2, 2), (0, 0)), constant_values=255))
+        panels.append(np.pad(np.asarray(drawn), ((0, 0), (2, 2), (0, 0)), constant_values=255))
     return np.hstack(panels)

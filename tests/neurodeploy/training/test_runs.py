@@ -1,0 +1,145 @@
+"""A detector is trained on made-up scans, and then used through every command."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+import torch
+
+import neurodeploy as nd
+from neurodeploy.cli import main
+from neurodeploy.deployment import check_in_lava
+from neurodeploy.runs import SHIPPED
+from neurodeploy.training import Recipe, evaluate, open_run, train
+from tests.scans import write_busi
+
+RECIPE = Recipe(backbone="small", size=64, epochs=25, batch_size=8, learning_rate=3e-3)
+RECIPE = replace(RECIPE, augment="low", validate=False)
+BRIEF = replace(RECIPE, epochs=2, pyramid=False, validate=True)
+
+
+@pytest.fixture(scope="module")
+def scans(tmp_path_factory):
+    return write_busi(tmp_path_factory.mktemp("scans"))
+
+
+@pytest.fixture(scope="module")
+def few(tmp_path_factory):
+    return write_busi(tmp_path_factory.mktemp("few"), (7, 5, 0))
+
+
+@pytest.fixture(scope="module")
+def run(scans, tmp_path_factory):
+    return train(scans, tmp_path_factory.mktemp("run"), RECIPE, device="cpu").folder
+
+
+@pytest.fixture
+def command(capsys):
+    def call(*words, status=0):
+        with pytest.raises(SystemExit) as stop:
+            main([*map(str, words), "--json"])
+        printed = capsys.readouterr()
+        assert stop.value.code == status, printed.err
+        return printed.err if status else json.loads(printed.out)
+
+    return call
+
+
+def test_it_learns_and_is_scored_on_held_out_images(command, run, scans):
+    scores = command("detect", "evaluate", run, "--data", scans)
+    assert scores["images"] == len(open_run(run).split["test"]) < 14
+    assert scores["map50"] > 0.7
+    assert min(scores["classes"][name]["recall"] for name in ("benign", "malignant")) > 0.5
+    assert command("detect", "evaluate", run, scans, "--include-seen")["images"] == 56
+
+
+def test_training_images_are_known_under_other_names(command, run, scans, tmp_path):
+    name = next(iter(open_run(run).split["train"]))
+    shutil.copy(scans / name, tmp_path / "benign 9.png")
+    shutil.copy(scans / name.replace(".png", "_mask.png"), tmp_path / "benign 9_mask.png")
+    assert "trained on every image" in command("detect", "evaluate", run, tmp_path, status=1)
+
+
+def test_a_run_deploys_and_its_spikes_are_explained(command, run, scans, tmp_path):
+    data = "--calibration", scans, "--test", scans, "--method", "channel-percentile"
+    report = command("deploy", run, *data, "--out", tmp_path / "out", "--lava-samples", 0)
+    assert report["detection"]["images"] == len(open_run(run).split["test"])
+    assert report["detection"]["sweep"][0]["kept"] > 0.9
+    assert report["settings"]["preprocessing"]["scan"]
+
+    how = "--snn", tmp_path / "out" / "network.nir", "--unseen", "--limit", 4
+    counts = command("explain", run, scans, *how, "--out", tmp_path / "maps")["counts"]
+    found = {(each["network"], each["method"]): each["found"] for each in counts}
+    assert len(found) == 8 and len({each["found"] + each["missed"] for each in counts}) == 1
+    assert found["SNN", "Saliency mask"] == found["ANN", "Saliency mask"] >= 3
+    assert len(list((tmp_path / "maps").rglob("*.png"))) == 4
+
+
+def test_prediction_skips_masks_and_needs_no_spiking_network(command, run, few, tmp_path):
+    rows = command("detect", "predict", run, few / "malignant", "--out", tmp_path)["rows"]
+    assert {row["Network"] for row in rows} == {"ANN"} and len(list(tmp_path.iterdir())) == 5
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(few, tmp_path):
+    def stop(row):
+        raise KeyboardInterrupt
+
+    whole, epochs = train(few, tmp_path / "whole", BRIEF, device="cpu"), []
+    with pytest.raises(KeyboardInterrupt):
+        train(few, tmp_path / "cut", BRIEF, device="cpu", report=stop)
+    with pytest.raises(nd.NeuroDeployError, match="unfinished"):
+        open_run(tmp_path / "cut")
+    with pytest.raises(nd.NeuroDeployError, match="other settings"):
+        train(few, tmp_path / "cut", replace(BRIEF, seed=1))
+    train(few, tmp_path / "cut", BRIEF, device="cpu", report=epochs.append)
+    assert [row["epoch"] for row in epochs] == [2]
+    resumed = open_run(tmp_path / "cut").model.state_dict()
+    torch.testing.assert_close(resumed, whole.model.state_dict(), check_stride=False)
+
+    with pytest.raises(nd.NeuroDeployError, match="exists already"):
+        train(few, tmp_path / "cut", BRIEF)
+    with pytest.raises(KeyboardInterrupt):
+        train(few, tmp_path / "cut", replace(BRIEF, seed=1), overwrite=True, report=stop)
+    assert open_run(tmp_path / "cut").recipe == BRIEF
+
+
+def test_transfer_keeps_all_but_the_predictor_of_other_classes(run, few, tmp_path):
+    still = Recipe(size=64, epochs=1, learning_rate=1e-9, one_class=True)
+    earlier, later = open_run(run), train(few, tmp_path, still, transfer=run, device="cpu")
+    assert later.classes == ["lesion"] and later.recipe.backbone == "small"
+    for name, weight in later.model.named_parameters():
+        if not name.startswith("predict"):
+            torch.testing.assert_close(weight, earlier.model.get_parameter(name))
+
+
+def test_cross_validation_holds_each_image_out_once(command, few, tmp_path):
+    words = "detect", "train", "--data", few, "--out", tmp_path, "--cross-validate", "--folds", 2
+    words += "--epochs", 1, "--size", 64, "--backbone", "small", "--no-pyramid", "--balance"
+    first = command(*words)
+    assert sum(fold["images"] for fold in first["folds"]) == 12
+    written = (tmp_path / "fold-1" / "model.safetensors").stat().st_mtime_ns
+    assert command(*words) == first
+    assert (tmp_path / "fold-1" / "model.safetensors").stat().st_mtime_ns == written
+
+
+@pytest.mark.parametrize("file", ["run.json", "split.json", "model.safetensors"])
+def test_a_damaged_run_is_named(run, tmp_path, file):
+    shutil.copytree(run, tmp_path / "copy")
+    (tmp_path / "copy" / file).write_text("{}")
+    with pytest.raises(nd.NeuroDeployError, match=r"copy (is|are) damaged"):
+        open_run(tmp_path / "copy")
+
+
+def test_the_shipped_detector_is_small_and_finds_lesions(data):
+    assert sum(file.stat().st_size for file in (SHIPPED / "busi-small").iterdir()) < 5e6
+    scores = evaluate("busi-small", data / "busi" / "malignant")
+    assert scores.images == 42 and scores.map50 > 0.55
+
+
+def test_the_saliency_product_spikes_alike_in_lava(run, scans):
+    detector = open_run(run)
+    (images,) = detector.images(scans, limit=8).head
+    how = {"steps": 4, "spikes": "signed", "method": "channel-percentile"}
+    check = check_in_lava(nd.convert(detector.source, images, **how), (images[:1],))
+    assert check.matched and check.spikes > 1000
