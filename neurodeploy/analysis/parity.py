@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from math import prod, sqrt
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,12 @@ from ..cluster import map_batches
 from ..conversion import LayerActivations
 from ..data.chunks import Chunk, chunks
 from ..tables import Column, Report, Table
+from .costs import BUILT_IN, load_cost_model
 from .decisions import Classifier, classifier_for
+from .keeping import Keeping, Sample
 from .reference import open_reference, require_still
-from .totals import FirstFew, Largest, Totals, add_up
+from .snn_counts import count_parts, spike_totals
+from .totals import FirstFew, Largest, Totals, add_up, correlation, moments, relative_error
 
 
 @dataclass
@@ -27,12 +30,13 @@ class LayerParity:
     """A layer's firing rate, times its scale, against the ANN's activation.
 
     `firing_rate` is spikes for a neuron and a step. `error` is the root mean square of the
-    difference, over that of the activation.
+    difference, over that of the activation. `silent` is the share of neurons that never fired.
     """
 
     name: str
     neurons: int
     firing_rate: float
+    silent: float
     ann_mean: float | None
     snn_mean: float | None
     correlation: float | None
@@ -41,7 +45,10 @@ class LayerParity:
 
 @dataclass
 class Outcome:
-    """The network's answers after `steps` steps. `output_error` is relative, as a layer's is."""
+    """The network's answers after `steps` steps. `output_error` is relative, as a layer's is.
+
+    `joules` is a sample's energy under the first of the built-in cost models.
+    """
 
     steps: int
     latency_steps: int
@@ -51,6 +58,7 @@ class Outcome:
     max_output_error: float
     accumulates: float
     macs: float
+    joules: float
 
 
 @dataclass(repr=False)
@@ -69,40 +77,36 @@ class Parity(Report, Outcome):
 
     def tables(self) -> list[Table]:
         columns = [Column("Layer"), Column("Neurons", ","), Column("Firing rate", ".3f")]
-        columns += [Column("ANN mean", ".4g"), Column("SNN mean", ".4g")]
+        columns += [Column("Silent", ".1%"), Column("ANN mean", ".4g"), Column("SNN mean", ".4g")]
         columns += [Column("Correlation", ".4f"), Column("Error", ".1%")]
         rows = [list(vars(layer).values()) for layer in self.layers]
         title = f"Firing rate against ANN activation, at {self.steps} steps"
         return [Table(title, columns, rows), self.summary()]
+
+    def figures(self) -> list[Any]:
+        from ..report.plots import against_steps, error_by_layer
+
+        by_layer = [error_by_layer(self)] if self.layers else []
+        return by_layer + ([against_steps(self)] if len(self.sweep) > 1 else [])
 
     def summary(self) -> Table:
         columns = [Column("Steps", ","), Column("Latency steps", ","), Column("Agreement", ".2%")]
         columns += [Column("ANN accuracy", ".2%"), Column("SNN accuracy", ".2%")]
         columns += [Column("Output error", ".2%"), Column("Largest error", ".4g")]
         columns += [Column("Accumulates", ",.0f"), Column("MACs", ",.0f")]
+        columns += [Column(f"Energy, {BUILT_IN[0]}", "J")]
         figures = [list(vars(outcome).values()) for outcome in self.sweep]
         rows = [[*row[:3], self.ann_accuracy, *row[3:]] for row in figures]
         return Table(f"Parity on {self.samples:,} samples", columns, rows).without_empty_columns()
 
 
-def _moments(ann: np.ndarray, snn: np.ndarray) -> np.ndarray:
-    a, s = (np.ascontiguousarray(each, np.float64).ravel() for each in (ann, snn))
-    return np.array([a.size, a.sum(), s.sum(), a @ a, s @ s, a @ s])
-
-
-def _relative_error(moments: np.ndarray) -> float | None:
-    *_, aa, ss, both = moments
-    return sqrt(max(aa + ss - 2 * both, 0) / aa) if aa else None
-
-
-def _layer_parity(layer: Layer, rate: float, moments: np.ndarray | None) -> LayerParity:
-    if moments is None:  # The source model has no values that this layer stands for.
-        return LayerParity(layer.name, prod(layer.shape), rate, None, None, None, None)
-    a, s, aa, ss, both = (moments[1:] / moments[0]).tolist()
-    spread = sqrt(max(aa - a * a, 0) * max(ss - s * s, 0))
-    correlation = min(max((both - a * s) / spread, -1), 1) if spread else None
-    error = _relative_error(moments)
-    return LayerParity(layer.name, prod(layer.shape), rate, a, s, correlation, error)
+def _layer_parity(layer: Layer, rate: float, totals: Totals) -> LayerParity:
+    spikes = layer.name, prod(layer.shape), rate, 1 - float(totals["active", layer.name].mean())
+    sums = totals.get(("layer", layer.name))
+    if sums is None:  # The source model has no values that this layer stands for.
+        return LayerParity(*spikes, None, None, None, None)
+    ann, snn = (sums[1:3] / sums[0]).tolist()
+    return LayerParity(*spikes, ann, snn, correlation(sums), relative_error(sums))
 
 
 @dataclass(frozen=True)
@@ -114,10 +118,12 @@ class _Comparison:
     source: SourceModel
     activations: LayerActivations
     classifier: Classifier | None
+    keeping: Keeping | None
 
     def measure(self, chunk: Chunk) -> Totals:
         wanted = self.source.run(require_still(self.simulator.network, chunk.inputs))
         totals: Totals = {"samples": len(wanted[0])}
+        labels = None
         if self.classifier:
             decided = self.classifier.decide(wanted[0])
             labels = self.classifier.classes_of(chunk.labels)
@@ -127,11 +133,13 @@ class _Comparison:
             main = steps == self.simulator.steps
             run = replace(self.simulator, steps=steps, record=main).run(chunk)
             pairs = list(zip(wanted, run.outputs, strict=True))
-            totals[steps, "outputs"] = sum(_moments(ann, snn) for ann, snn in pairs)
+            totals[steps, "outputs"] = sum(moments(ann, snn) for ann, snn in pairs)
             totals[steps, "largest"] = Largest(max(np.abs(ann - snn).max() for ann, snn in pairs))
-            totals[steps, "events"] = np.array([run.accumulates.sum(), run.macs.sum()])
+            counted = spike_totals(self.simulator.network, chunk, replace(run, spike_counts={}))
+            totals |= {(steps, "counted", key): value for key, value in counted.items()}
             if main:
                 totals |= self._layers(chunk, run, steps)
+                totals |= self.keeping.choose(chunk, labels, wanted, run) if self.keeping else {}
             if self.classifier:
                 answers = self.classifier.decide(run.outputs[0])
                 totals[steps, "agreed"] = (answers == decided).sum()
@@ -142,13 +150,12 @@ class _Comparison:
         return totals
 
     def _layers(self, chunk: Chunk, run: Run, steps: int) -> Totals:
-        totals: Totals = {"fired": run.fired.sum(axis=0)}
+        totals: Totals = {("active", name): n.any(axis=0) for name, n in run.spike_counts.items()}
         activations = self.activations(chunk.inputs)
         for layer in self.simulator.network.layers:
             if layer.spiking and layer.name in activations:
-                counts = run.spike_counts[layer.name].reshape(-1, *layer.shape)
-                values = counts * (layer.scale.astype(np.float64) / steps)
-                totals["layer", layer.name] = _moments(activations[layer.name], values)
+                values = layer.values(run.spike_counts[layer.name], steps)
+                totals["layer", layer.name] = moments(activations[layer.name], values)
         return totals
 
 
@@ -157,14 +164,18 @@ def _share(totals: Totals, key: Any, whole: str) -> float | None:
 
 
 def _outcome(network: Network, totals: Totals, steps: int) -> Outcome:
+    counted = {key[2]: value for key, value in totals.items() if key[:2] == (steps, "counted")}
+    cost, parts = load_cost_model(BUILT_IN[0]), count_parts(network, counted)
     return Outcome(
         steps,
         network.latency_at(steps),
         _share(totals, (steps, "agreed"), "samples"),
         _share(totals, (steps, "correct"), "labelled"),
-        _relative_error(totals[steps, "outputs"]),
+        relative_error(totals[steps, "outputs"]),
         float(totals[steps, "largest"]),
-        *(totals[steps, "events"] / totals["samples"]).tolist(),
+        float(counted["accumulates"] / totals["samples"]),
+        float(counted["macs"] / totals["samples"]),
+        sum(cost.joules(part.once) + cost.joules(part.running) for part in parts),
     )
 
 
@@ -192,26 +203,42 @@ def parity(
     `labels` are class numbers or one-hot rows; a data loader's own are used without being named.
     A list of `steps` gives a sweep.
     """
-    simulator = Simulator(snn, backend, threads)
+    return compare(model, Simulator(snn, backend, threads), inputs, labels, steps, scheduler)[0]
+
+
+def compare(
+    model: Any,
+    simulator: Simulator,
+    inputs: Any,
+    labels: Any,
+    steps: int | Iterable[int] | None,
+    scheduler: Any,
+    keeping: Keeping | None = None,
+) -> tuple[Parity, list[Sample], list[Sample]]:
+    """Parity, and the samples that `keeping` asks for: those spread out, and the worst."""
+    snn = simulator.network
     sweep = _step_counts(snn, steps)
     main = snn.steps if snn.steps in sweep else sweep[-1]
     source = open_reference(model, snn)
     classifier = classifier_for(source.graph, labelled=labels is not None)
     activations = LayerActivations(source.graph, snn)
-    job = _Comparison(replace(simulator, steps=main), sweep, source, activations, classifier)
+    simulator = replace(simulator, steps=main)
+    job = _Comparison(simulator, sweep, source, activations, classifier, keeping)
     pieces = chunks(snn, inputs, labels, layers=True)
     totals = add_up(map_batches(_Comparison.measure, job, pieces, scheduler))
     outcomes = [_outcome(snn, totals, each) for each in sweep]
-    rates = (totals["fired"] / totals["samples"] / main).tolist()
-    return Parity(
+    rates = (totals[main, "counted", "fired"] / totals["samples"] / main).tolist()
+    result = Parity(
         **vars(outcomes[sweep.index(main)]),
         samples=totals["samples"],
         ann_accuracy=_share(totals, "ann correct", "labelled"),
         disagreements=[int(number) for number in totals.get("differ", FirstFew()).items],
         layers=[
-            _layer_parity(layer, rate / prod(layer.shape), totals.get(("layer", layer.name)))
+            _layer_parity(layer, rate / prod(layer.shape), totals)
             for layer, rate in zip(snn.layers, rates, strict=True)
             if layer.spiking
         ],
         sweep=outcomes,
     )
+    spread, worst = (totals[key].items if keeping else [] for key in ("spread", "worst"))
+    return result, spread, worst

@@ -4,11 +4,22 @@ from typing import Any
 
 import torch
 
+from .effort import MAX_BATCH, Effort
 from .quantise import Quantiser
 
-WEIGHT_RATE, CHANNEL_RATE = 0.02, 0.035
+WEIGHT_RATE, CHANNEL_RATE = 0.012, 0.02
 """Learning rates for each unit of relative error that the layers start with."""
 SCALE_RATE, INITIAL_RATE = 0.015, 0.06
+USUAL_FAN_IN = 288
+
+
+def _step_sizes(weight: torch.Tensor) -> torch.Tensor:
+    """Adam moves all of a neuron's weights at once, so with more of them each must move less.
+
+    Synapses that the model lacks stay absent.
+    """
+    typical = weight.square().mean((1, 2, 3), keepdim=True).sqrt()
+    return typical * min(USUAL_FAN_IN / weight[0].numel(), 1) ** 0.5 * (weight != 0)
 
 
 class Adjustments:
@@ -19,11 +30,7 @@ class Adjustments:
         self._populations = [each for each in model.plan.populations if not each.window]
         self._weights = {c: model.weights[c] for p in self._populations for c in p.connections}
         self._biases = dict(model.biases)
-        # Synapses that the model lacks stay absent.
-        self._sizes = {
-            each: weight.square().mean((1, 2, 3), keepdim=True).sqrt() * (weight != 0)
-            for each, weight in self._weights.items()
-        }
+        self._sizes = {each: _step_sizes(weight) for each, weight in self._weights.items()}
         self._changes = {
             each: torch.zeros_like(w).requires_grad_() for each, w in self._weights.items()
         }
@@ -32,17 +39,17 @@ class Adjustments:
             for each in self._populations
         }
 
-    def groups(self, error: float, timing: bool) -> list[dict[str, Any]]:
-        """The optimiser's parameters. `timing` says whether the gradient knows of early spikes."""
-        quantiser = self.quantiser
+    def groups(self, error: float, effort: Effort) -> list[dict[str, Any]]:
+        """The optimiser's parameters. Smaller batches are noisier, and take smaller steps."""
+        quantiser, pace = self.quantiser, (effort.batch / MAX_BATCH) ** 0.5
         groups: list[dict[str, Any]] = [
-            {"params": list(self._changes.values()), "lr": WEIGHT_RATE * error},
-            {"params": list(self._channels.values()), "lr": CHANNEL_RATE * error},
+            {"params": list(self._changes.values()), "lr": WEIGHT_RATE * error * pace},
+            {"params": list(self._channels.values()), "lr": CHANNEL_RATE * error * pace},
         ]
         if quantiser.settings.exact:  # The gradient does not see what a lossy neuron loses.
             scales = [each.requires_grad_() for each in quantiser.scales.logarithms.values()]
-            groups.append({"params": scales, "lr": SCALE_RATE})
-        if timing:
+            groups.append({"params": scales, "lr": SCALE_RATE * pace})
+        if effort.timing:
             potentials = [each.requires_grad_() for each in quantiser.initial.values()]
             groups.append({"params": potentials, "lr": INITIAL_RATE})
         return groups

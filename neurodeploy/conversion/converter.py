@@ -12,6 +12,7 @@ from neurodeploy_sim.engines import gpu
 from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.network import Encoding, Network, Schedule
 
+from .centres import centred, choose_centres
 from .codes import choose_codes
 from .data import Samples, calibrate_inputs, collect, peek
 from .fewest_steps import fewest_steps
@@ -27,7 +28,8 @@ from .tuning import Tuner
 BATCH_VALUES = 1 << 23
 """A batch of the calibration pass holds about this many activations."""
 
-ROUNDING_SAMPLES = 48
+FEW_SAMPLES = 48
+"""Enough for means and correlations. Ranges hang on rare values, and take all samples."""
 
 GPU_WORTHWHILE = 1 << 16
 """A network with fewer neurons converts on the CPU before the GPU's kernels have compiled."""
@@ -124,8 +126,13 @@ def _device(name: str | None, plan: Plan) -> torch.device:
 def calibrate(plan: Plan, samples: Samples, settings: Settings, device: torch.device) -> Quantiser:
     codes, inputs = choose_codes(plan, settings), tuple(calibrate_inputs(plan, samples, settings))
     model, size = RateModel(plan, device), max(BATCH_VALUES // _neurons(plan), 1)
+    few = samples[:: ceil(len(samples) / max(FEW_SAMPLES, size))]
+    if settings.method in ("tuned", "quick") and not all(
+        each.nonnegative for each in plan.populations if each.kind != "read-out"
+    ):
+        centres = choose_centres(plan, gather_statistics(model, few.batches(size)), codes)
+        model = RateModel(centred(plan, centres), device)
     batches = track(samples.batches(size), "Calibrating", ceil(len(samples) / size))
     statistics = gather_statistics(model, batches)
-    spread_out = samples[:: ceil(len(samples) / max(ROUNDING_SAMPLES, size))]
-    substitutes = find_substitutes(model, spread_out.batches(size))
+    substitutes = find_substitutes(model, few.batches(size))
     return Quantiser(model, inputs, statistics, substitutes, codes, settings)

@@ -46,7 +46,7 @@ def peek(data: Any) -> tuple[Batch, Iterator[Batch]]:
 
 
 def collect(data: Any, shapes: Shapes, seed: int) -> Samples:
-    """All the samples or, past the limits, a seeded choice of them: folders come sorted by class."""
+    """All the samples or, past the limits, a seeded choice: folders come sorted by class."""
     room = max(min(MAX_SAMPLES, MAX_BYTES // (4 * sum(map(prod, shapes)))), 1)
     rng = np.random.default_rng(seed)
     kept: list[Batch] = []

@@ -40,7 +40,7 @@ def fewest_steps(
     goal: float,
     device: torch.device,
 ) -> Network:
-    """Quick conversions find the place on the ladder, and the method asked for goes down from it."""
+    """Quick conversions find a rung of the ladder, and the method asked for goes on from there."""
     if not 0 < goal <= 1:
         raise NeuroDeployError(f"agreement is {goal}. Give a share above 0 and at most 1.")
     if len(samples) < MIN_SAMPLES:
@@ -67,8 +67,9 @@ def fewest_steps(
     rung = bisect_left(range(above), True, key=lambda rung: passes(rung, scout))
     while not passes(rung):
         if rung == top:
+            best = trial(top, settings.method)[0]
             raise NeuroDeployError(
-                f"Even at {ladder[top]} steps the agreement is {trial(top, settings.method)[0]:.1%}, "
+                f"Even at {ladder[top]} steps the agreement is {best:.1%}, "
                 f'not {goal:.1%}. Ask for less, or give more samples, or try spikes="signed".'
             )
         rung += 1

@@ -21,7 +21,8 @@ class Population:
     """A layer to be. Its value is `activation` of the sum of its connections and its bias.
 
     A relay has no activation of its own: it turns a sum into spikes for the next weights.
-    `bias` has a first axis for the ports, of which a product has two.
+    `bias` has a first axis for the ports, of which a product has two. A `centre` is taken off the
+    value; a max-pool's input has had that done already.
     """
 
     name: str
@@ -32,10 +33,11 @@ class Population:
     nonnegative: bool
     activation: Function | Pointwise | None = None
     window: Window | None = None
+    centre: np.ndarray | None = None
 
     @property
     def ceiling(self) -> float | None:
-        """Where the value is its input held between 0 and a bound, as an IF's rate is: the bound."""
+        """The bound, if the value is its input held between 0 and a bound, as an IF's rate is."""
         match self.activation:
             case None if self.kind == "relay" and self.nonnegative:
                 return inf

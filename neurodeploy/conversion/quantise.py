@@ -51,6 +51,12 @@ def _column(values: torch.Tensor | np.ndarray) -> np.ndarray:
     return array[..., None, None]
 
 
+def _pooled(connection: Connection) -> int:
+    """How many neurons share each weight."""
+    pools = (stage.window.kernel for stage in connection.wiring if isinstance(stage, SumPool))
+    return prod(map(prod, pools))
+
+
 class Quantiser:
     """Builds the network that the present weights, biases, scales and `initial` potentials make."""
 
@@ -102,7 +108,12 @@ class Quantiser:
     @torch.no_grad()
     def build(self) -> Network:
         plan, settings = self.model.plan, self.settings
-        layers = tuple(self._layer(population) for population in plan.populations)
+        layers = tuple(
+            self._layer(each)
+            if each.centre is None
+            else replace(self._layer(each), centre=each.centre)
+            for each in plan.populations
+        )
         return Network(
             self.inputs,
             layers,
@@ -178,11 +189,11 @@ class Quantiser:
         """What weights deliver on average. Rounding errors add up there, and a bias can undo it."""
         source, groups = connection.source, connection.weights.groups
         rates = self.statistics[source].mean / self._source_scales(source)
-        pooled = prod(
-            prod(each.window.kernel) for each in connection.wiring if isinstance(each, SumPool)
-        )
         sums = weight.sum((2, 3)).view(groups, -1, weight.shape[1])
-        return pooled * (sums @ rates[self._channels[connection]].view(groups, -1, 1)).flatten()
+        return (
+            _pooled(connection)
+            * (sums @ rates[self._channels[connection]].view(groups, -1, 1)).flatten()
+        )
 
     def _range_unit(self, population: Population, port: int) -> torch.Tensor:
         """The least unit that keeps the potential within its range."""
@@ -208,15 +219,26 @@ class Quantiser:
     ) -> torch.Tensor:
         main, least = self._main(rows, port), self._range_unit(population, port)
         unit = rows[main] / self._top
-        if main.source in self._host:
-            # The host's exponent may be negative, so its weights keep their bits in any range.
-            unit = unit * 2 ** ceil(log2(float((least / unit).median().clamp(0.5, 2**23)) * 2))
+        # The exponent lets the weights keep their bits while the unit becomes as fine as the range
+        # allows, for the sake of the bias. Only the host's exponent can make the unit coarser.
+        live = unit > 1e-6 * unit.max()
+        needed = float((least / unit)[live].quantile(1 - 2 * OUTLIER_SHARE)) if live.any() else 1
+        finest = self._finest_exponent(main)
+        unit = unit * 2.0 ** min(max(ceil(log2(needed)), finest), 23 * (main.source in self._host))
         # A shortcut shares one exponent among its channels, so none may be far finer than the rest.
         for each in rows:
             if each is not main and each.port == port:
                 ratio = (rows[each] / unit.maximum(least)).quantile(1 - OUTLIER_SHARE)
                 least = least.maximum(rows[each] / ratio.clamp(min=self._top))
         return unit.maximum(least)
+
+    def _finest_exponent(self, connection: Connection) -> int:
+        """Less by as many bits as one step's worst current leaves of 32, and at most six."""
+        if connection.source in self._host:
+            return 0
+        spike = self.codes[connection.source].high if connection.source in self.codes else 1
+        worst = connection.weights.weight[0].size * _pooled(connection) * spike * self._top
+        return -min(max(29 - worst.bit_length(), 0), 6)
 
     def _threshold(self, population: Population, rows: dict[Connection, torch.Tensor]) -> int:
         """The largest threshold that suits nearly all channels. The others' scales give way."""
@@ -239,8 +261,8 @@ class Quantiser:
         )
         if best < MIN_THRESHOLD:
             raise NeuroDeployError(
-                f"Layer '{name}' cannot run for {self.settings.longest_run} steps within the chip's "
-                "range. Take fewer steps, or weight_bits=None."
+                f"Layer '{name}' cannot run for {self.settings.longest_run} steps within the "
+                "chip's range. Take fewer steps, or weight_bits=None."
             )
         # The reset is a weight too: a mantissa and an exponent.
         spare = max(int(best).bit_length() - (WEIGHT_BITS - 1), 0)

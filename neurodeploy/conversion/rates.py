@@ -8,12 +8,9 @@ import torch
 
 from neurodeploy.ann.ops import MaxPooling, SumPooling, convolve
 from neurodeploy_sim.encoding import arrange
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.graph import Gather, Graph
-from neurodeploy_sim.network import Network
+from neurodeploy_sim.graph import Gather
 from neurodeploy_sim.synapses import Connection, Route, Wiring
 
-from .lowering import lower
 from .plan import Plan, Population
 
 Values = dict[str, torch.Tensor]
@@ -33,9 +30,21 @@ def activate(population: Population, currents: Sequence[torch.Tensor]) -> torch.
         return MaxPooling(population.window).apply(torch, currents[0])
     if population.kind == "product":
         return currents[0] * currents[1]
-    if population.activation:
-        return population.activation.apply(torch, currents[0])
-    return currents[0]
+    value = (
+        population.activation.apply(torch, currents[0]) if population.activation else currents[0]
+    )
+    if population.centre is None:
+        return value
+    return value - torch.tensor(population.centre, device=value.device)
+
+
+def deliver(connection: Connection, weight: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    conv, x = connection.weights, rewire(x, connection.wiring)
+    if conv.is_diagonal:
+        return x * weight[..., 0]
+    if conv.is_dense((x.shape[1], x.shape[2], x.shape[3])):
+        return (x.flatten(1) @ weight.flatten(1).T)[..., None, None]
+    return convolve(x, weight, conv.window, conv.groups)
 
 
 def channels_last(x: torch.Tensor) -> torch.Tensor:
@@ -82,34 +91,7 @@ class RateModel:
             return [values[population.connections[0].source]]
         currents = list(self.biases[population.name])
         for each in population.connections:
-            currents[each.port] = self._deliver(each, values[each.source]) + currents[each.port]
-        return currents
-
-    def _deliver(self, connection: Connection, x: torch.Tensor) -> torch.Tensor:
-        conv, weight = connection.weights, self.weights[connection]
-        x = rewire(x, connection.wiring)
-        if conv.is_diagonal:
-            return x * weight[..., 0]
-        if conv.is_dense(tuple(x.shape[1:])):
-            return (x.flatten(1) @ weight.flatten(1).T)[..., None, None]
-        return convolve(x, weight, conv.window, conv.groups)
-
-
-class LayerActivations:
-    """The source model's values at a network's layers, to compare with mean spikes times scale."""
-
-    def __init__(self, graph: Graph, network: Network) -> None:
-        plan = lower(graph)
-        shapes = {population.name: population.shape for population in plan.populations}
-        if list(shapes.values()) != [layer.shape for layer in network.layers]:
-            raise NeuroDeployError(
-                "This network was not converted from this model: their layers differ."
+            currents[each.port] = (
+                deliver(each, self.weights[each], values[each.source]) + currents[each.port]
             )
-        # By place, not by name: an ONNX export of the model names the same layers otherwise.
-        self._names = [layer.name for layer in network.layers]
-        self._model = RateModel(plan)
-
-    @torch.no_grad()
-    def __call__(self, batch: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
-        values = self._model(batch).values()
-        return {name: value.numpy() for name, value in zip(self._names, values, strict=True)}
+        return currents

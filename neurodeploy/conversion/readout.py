@@ -1,7 +1,7 @@
 """Fits the weights with which the host averages the read-out over the steps.
 
 Early steps are mostly noise, since the first spikes are guesses. And an IF neuron carries its
-rounding error into the next step, so a window with sloping sides cancels more of it than a flat one.
+rounding error into the next step, so a window with sloping sides cancels more than a flat one.
 """
 
 import numpy as np

@@ -19,6 +19,7 @@ PERCENTILE = 0.999
 STREAMING_NOISE = 12.0
 """How many times the error of plain rounding a streaming layer makes, in variance."""
 REVERSIBLE_NOISE = 0.7
+CATCH_UP = 1.0
 PRIOR = 0.3
 SPREAD_FLOOR = 1.0
 """The least range of a channel, in deviations of its input: a rare channel may yet fire hard."""
@@ -95,6 +96,8 @@ def _range(
         chosen = _percentile(found.histogram, found.centres)
     else:
         chosen = _least_error(found, settings.steps * code.rate / _noise(code, settings) ** 0.5)
+        if population.centre is not None and settings.schedule == "streaming":
+            chosen *= CATCH_UP
         typical = chosen[chosen > 0].median() if chosen.any() else inf
         chosen = chosen.maximum((SPREAD_FLOOR * found.spread).clamp(max=typical))
     return torch.where(chosen > 0, chosen, chosen[chosen > 0].median() if chosen.any() else 1.0)

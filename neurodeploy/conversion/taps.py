@@ -21,7 +21,7 @@ def positions(shape: tuple[int, ...]) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Tap:
-    """`gain` times the elements `index` (-1: none) of `source`, which has `shape` after `wiring`."""
+    """`gain` times the elements `index` (-1: none) of `source`, of `shape` after `wiring`."""
 
     source: str
     wiring: Wiring

@@ -146,7 +146,7 @@ class Tuner:
             outputs, layers = self._losses(network, trace, batch, wanted)
             if optimiser is None:
                 error = max(min(layers.item() ** 0.5, 0.3), self.settings.sparsity / 2)
-                groups = adjustments.groups(error, self.effort.timing)
+                groups = adjustments.groups(error, self.effort)
                 optimiser = torch.optim.Adam(groups, betas=(0.9, 0.99), eps=1e-15, fused=True)
                 rates = [group["lr"] for group in groups]
             for group, rate in zip(optimiser.param_groups, rates, strict=True):
@@ -171,7 +171,7 @@ class Tuner:
     def _rates(
         self, network: Network, trace: Trace, name: str, checkpoints: Sequence[int]
     ) -> torch.Tensor:
-        """A layer's mean spikes a step, up to each checkpoint or else under the read-out's window."""
+        """A layer's mean spikes a step, up to each checkpoint or else as the read-out weighs."""
         device = self.student.device
         if not checkpoints:
             total = network.readout_weights(network.steps).sum()

@@ -71,7 +71,7 @@ class Spiking:
     def __call__(self, batch: np.ndarray, layers: Collection[str] = ()) -> Observed:
         run = simulate(self.network, batch, self.backend, self.threads, record=bool(layers))
         wanted = (layer for layer in self.network.layers if layer.name in layers)
-        values = {x.name: run.spike_counts[x.name] * x.scale / self.network.steps for x in wanted}
+        values = {x.name: x.values(run.spike_counts[x.name], self.network.steps) for x in wanted}
         return list(run.outputs), values
 
 

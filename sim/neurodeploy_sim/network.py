@@ -60,7 +60,8 @@ class Layer:
 
     `shape` is that of its spikes. `bias` is current in each of the layer's steps, of
     shape (ports, channels, 1, 1), or (ports, channels, height, width) where it varies by place.
-    `scale`, of shape (channels, 1, 1), is the source model's value for a mean output of 1 a step.
+    `scale`, of shape (channels, 1, 1), is the source model's value for a mean output of 1 a step,
+    counted from `centre`, which only layers with signed spikes have.
     """
 
     name: str
@@ -69,6 +70,13 @@ class Layer:
     connections: tuple[Connection, ...]
     bias: np.ndarray
     scale: np.ndarray
+    centre: np.ndarray = field(default_factory=lambda: np.zeros((1, 1, 1), np.float32))
+
+    def values(self, counts: np.ndarray, steps: int) -> np.ndarray:
+        """The source model's values that net spike counts stand for, a sample on the first axis."""
+        return (
+            counts.reshape(-1, *self.shape) * (self.scale.astype(np.float64) / steps) + self.centre
+        )
 
     @property
     def spike_range(self) -> tuple[int, int]:

@@ -79,6 +79,9 @@ def _validate_layer(network: Network, layer: Layer, names: set[str], earlier: se
     )
     _require((layer.bias.dtype.kind == "i") == network.is_integer, "integers and floats are mixed")
     _require(layer.scale.shape == (layer.shape[0], 1, 1), "its scale is not one a channel")
+    _require(
+        layer.centre.shape in ((1, 1, 1), layer.scale.shape), "its centre is not one a channel"
+    )
     _validate_neuron(network, layer, shape)
 
 

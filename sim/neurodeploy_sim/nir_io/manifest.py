@@ -13,8 +13,7 @@ from ..window import Shape, Window
 from .records import from_record, to_record
 
 NAMESPACE = "neurodeploy"
-FORMAT_VERSION = 2
-"""Format 1 left the host's rounding out of the graph."""
+FORMAT_VERSION = 1
 
 INLINE_VALUES = 4096
 """Smaller arrays stay in the JSON, because an HDF5 dataset costs a few kilobytes."""
@@ -45,6 +44,7 @@ class LayerEntry:
     node: str
     spikes: str
     scale: np.ndarray
+    centre: np.ndarray
     bias: Layout
     initial: Layout | None
 

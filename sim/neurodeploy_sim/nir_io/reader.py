@@ -38,7 +38,7 @@ def network_from(graph: Tree) -> Network:
 
 def _confirm(network: Network, reader: "_Reader") -> None:
     """Make sure that the graph says nothing that the network leaves out."""
-    expected = graph_of(network, reader.version)
+    expected = graph_of(network)
     for key in sorted({*expected.nodes, *reader.nodes}):
         node = expected.nodes.get(key)
         if node is None or not _same(node.to_dict(), reader.nodes.get(key)):
@@ -59,7 +59,6 @@ def _same(expected: Any, found: Any) -> bool:
 class _Reader:
     def __init__(self, graph: Tree) -> None:
         self.manifest, self.metadata = unpack(graph["metadata"])
-        self.version = int(graph["metadata"][NAMESPACE]["format"])
         self.nodes: Tree = graph["nodes"]
         self.edges = [(source.decode(), target.decode()) for source, target in graph["edges"]]
         self.sources = defaultdict(list)
@@ -92,7 +91,9 @@ class _Reader:
                 bias[port] += three_axes(node["bias"])
             connections.append(self.connection(path, port))
         bias = entry.bias.restore(bias)
-        return Layer(entry.name, entry.shape, neuron, tuple(connections), bias, entry.scale)
+        return Layer(
+            entry.name, entry.shape, neuron, tuple(connections), bias, entry.scale, entry.centre
+        )
 
     def path_to(self, key: str) -> list[str]:
         """The nodes from a sender of spikes up to `key`, but for those that flatten or round."""

@@ -14,7 +14,7 @@ from ..window import Shape, Window
 from .continuous import continuous_node
 from .extensions import Extension, Floor, Port
 from .geometry import exact_floats, flat_parts, per_neuron, symmetric_form
-from .manifest import FORMAT_VERSION, LayerEntry, Layout, Manifest, pack
+from .manifest import LayerEntry, Layout, Manifest, pack
 
 Axes = tuple[int, ...]
 """A shape as the graph has it: a vector has one axis."""
@@ -23,13 +23,13 @@ FLOOR = "_floor"
 LOWEST = float(np.finfo(np.float32).min)
 
 
-def graph_of(network: Network, version: int = FORMAT_VERSION) -> nir.NIRGraph:
-    return _Writer(network, version).graph()
+def graph_of(network: Network) -> nir.NIRGraph:
+    return _Writer(network).graph()
 
 
 class _Writer:
-    def __init__(self, network: Network, version: int) -> None:
-        self.network, self.version = network, version
+    def __init__(self, network: Network) -> None:
+        self.network = network
         self.flat = flat_parts(network)
         self.nodes: dict[str, nir.NIRNode] = {}
         self.edges: list[tuple[str, str]] = []
@@ -94,7 +94,9 @@ class _Writer:
             standard = continuous_node(neuron, axes) if came_as_nir else None
             self.add(key, standard or Extension(neuron, phased))
         spikes, bias = self.spikes[layer.name], Layout.of(layer.bias)
-        return LayerEntry(layer.name, layer.shape, key, spikes, layer.scale, bias, initial)
+        return LayerEntry(
+            layer.name, layer.shape, key, spikes, layer.scale, layer.centre, bias, initial
+        )
 
     def add_if(self, key: str, neuron: IntegrateAndFire, axes: Axes) -> str:
         """NIR's potentials start at zero, so they are counted from the initial potential."""
@@ -131,7 +133,7 @@ class _Writer:
         ends = []
         for index, each in enumerate(layer.connections):
             ends.append(self.add_connection(f"{key}_in{index}", each, axes, unplaced))
-            if each.weights.exponent < 0 and self.version > 1:
+            if each.weights.exponent < 0:
                 ends[-1] = self.add_floor(ends[-1], layer, each, axes)
             self.join(ends[-1], key, each.port)
         for port, bias in unplaced.items():
