@@ -59,14 +59,14 @@ def measure(row, cache, quick):
     if quick:
         calibration, test = calibration[:32], test[:16]
         settings = {"method": "quick"} | settings
-    start, peer = time.perf_counter(), settings.get("method") == PEER
+    start, peer = time.process_time(), settings.get("method") == PEER
     if peer:
         from .peers import spikingjelly_convert, spikingjelly_run
 
         snn = spikingjelly_convert(model, calibration)
     else:
         snn = nd.convert(model, calibration, **settings)
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     source = open_model(model, (test[:2],))
     if peer:
@@ -107,7 +107,7 @@ def main():
         rows = [result(row, cache, options.quick) for row in options.rows or ROWS]
     columns = [Column("Network"), Column("Setting"), Column("Agreement", ".2%")]
     columns += [Column("Energy an image", "J"), Column("Latency (steps)", "d")]
-    columns += [Column("Conversion (s)", ".0f"), Column("Peak memory (GB)", ".1f")]
+    columns += [Column("Conversion (CPU s)", ".0f"), Column("Peak memory (GB)", ".1f")]
     print(Table("Top-1 agreement with the ANN", columns, rows).render("markdown"))
 
 

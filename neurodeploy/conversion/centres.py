@@ -1,7 +1,8 @@
 """Lets signed spikes count from the middle of a channel's values rather than from zero.
 
-A leaky ReLU hardly uses the negative half of a signed code, and many channels sit far from zero.
-Counting from a centre gives them finer steps. The layers that read them get the centre as bias.
+A leaky ReLU hardly uses the negative half of a signed code, and its many small values are rounded
+to no spike at all. Counting from the middle halves the step, and keeps such neurons firing, so that
+their rounding errors average out over time. That costs spikes. Readers get the centre as bias.
 """
 
 from collections.abc import Mapping
@@ -16,25 +17,16 @@ from .plan import Plan
 from .rates import activate, deliver
 from .statistics import LayerStatistics
 
-CHEAP_FAN_OUT = 32
-"""The middle of the range is the finest centre but costs spikes; the mean saves them."""
-
 
 def choose_centres(
     plan: Plan, statistics: dict[str, LayerStatistics], codes: dict[str, Code]
 ) -> dict[str, np.ndarray]:
-    shapes, centres = plan.shapes, {}
-    fan_outs = dict.fromkeys(shapes, 0.0)
-    for population in plan.populations:
-        for each in population.connections:
-            fan_outs[each.source] += each.fan_out(shapes[each.source]).mean()
+    centres = {}
     for population in plan.populations:
         name, found = population.name, statistics[population.name]
         if codes[name].rule == "curve" and codes[name].low == -1 and not population.nonnegative:
             ends = torch.cat([found.lowest, found.highest])[..., None, None]
-            middle = activate(population, [ends]).mean(dim=0)
-            chosen = middle if fan_outs[name] <= CHEAP_FAN_OUT else found.mean.view(-1, 1, 1)
-            centres[name] = chosen.cpu().numpy()
+            centres[name] = activate(population, [ends]).mean(dim=0).cpu().numpy()
         elif population.window and population.connections[0].source in centres:
             centres[name] = centres[population.connections[0].source]
     return centres

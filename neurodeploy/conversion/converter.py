@@ -67,7 +67,7 @@ def convert(
         neuron: A `LIF`, or the name of a preset. By default neurons do not leak.
         method: "tuned" takes minutes and "quick" seconds. The others are published baselines.
         weight_bits: None keeps floating point, which no chip runs.
-        sparsity: The share of weights to remove. Each one removed saves its accumulates.
+        sparsity: The share of weights to remove. Above 0, fewer spikes also go before fewer steps.
         max_steps: The longest run to leave room for; by default twice `steps`.
         device: "cpu" or "cuda"; by default a GPU if there is one and the model is not tiny.
         preprocessing: How image files become inputs, to be kept with the network.
@@ -127,9 +127,8 @@ def calibrate(plan: Plan, samples: Samples, settings: Settings, device: torch.de
     codes, inputs = choose_codes(plan, settings), tuple(calibrate_inputs(plan, samples, settings))
     model, size = RateModel(plan, device), max(BATCH_VALUES // _neurons(plan), 1)
     few = samples[:: ceil(len(samples) / max(FEW_SAMPLES, size))]
-    if settings.method in ("tuned", "quick") and not all(
-        each.nonnegative for each in plan.populations if each.kind != "read-out"
-    ):
+    signed = not all(each.nonnegative for each in plan.populations if each.kind != "read-out")
+    if signed and settings.method in ("tuned", "quick") and not settings.sparsity:
         centres = choose_centres(plan, gather_statistics(model, few.batches(size)), codes)
         model = RateModel(centred(plan, centres), device)
     batches = track(samples.batches(size), "Calibrating", ceil(len(samples) / size))

@@ -10,7 +10,7 @@ TIMING_STEPS = 64
 """Up to this many steps, early spikes matter enough to look at three checkpoints, not one."""
 BATCH_NEURONS = 1 << 23
 MAX_BATCH = 8
-SECONDS = {"tuned": (190.0, 700.0), "quick": (8.0, 25.0)}
+SECONDS = {"tuned": (160.0, 450.0), "quick": (8.0, 25.0)}
 """The work allowed, in seconds of one core: at 40 million MACs, and at most."""
 
 
@@ -33,7 +33,9 @@ def plan_effort(plan: Plan, settings: Settings, ratchets: bool) -> Effort:
         return Effort(0, batch, timing)
     # Nanoseconds on a recent x86 core, measured roughly.
     passes, steps = 10 if timing else 4, settings.steps if streaming else 4
-    sample = passes * (0.02 * macs + 2.5 * neurons) + steps * (0.001 * macs + 0.6 * neurons)
+    sample = passes * (0.02 * macs + 2.5 * neurons) + steps * (
+        0.001 * macs + (0.6 if ratchets else 1.2) * neurons
+    )
     cost = 1e-9 * (batch * sample + 25 * weights + 7e5 * len(plan.populations))
     usual, most = SECONDS[settings.method]
     affordable = min(usual * (macs / 4e7) ** (1 / 3), most) / cost

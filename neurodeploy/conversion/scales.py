@@ -16,11 +16,13 @@ from .settings import Settings
 from .statistics import BINS, BINS_PER_OCTAVE, LayerStatistics
 
 PERCENTILE = 0.999
-STREAMING_NOISE = 12.0
-"""How many times the error of plain rounding a streaming layer makes, in variance."""
-REVERSIBLE_NOISE = 0.7
-CATCH_UP = 1.0
+STREAMING_NOISE, REVERSIBLE_NOISE = 12.0, 0.7
+"""What rounding costs against clipping, as a multiple of its squared error: for binary streaming
+neurons, whose errors stand, and for those that can take a spike back or wait for all input."""
+CATCH_UP = 1.3
+"""A centred neuron idles near its greatest rate, and needs some left over to correct itself."""
 PRIOR = 0.3
+"""The weight of the layer's histogram in that of a channel that never fired."""
 SPREAD_FLOOR = 1.0
 """The least range of a channel, in deviations of its input: a rare channel may yet fire hard."""
 
@@ -81,7 +83,6 @@ def _percentile(histogram: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
 
 
 def _noise(code: Code, settings: Settings) -> float:
-    """The variance of a layer's error, as a multiple of that of rounding its count."""
     ratchet = settings.schedule == "streaming" and code.low == 0
     return STREAMING_NOISE if ratchet else REVERSIBLE_NOISE
 
