@@ -8,6 +8,7 @@ The parts are ct, cnn, mnist, speed and deploy; ct and cnn share a table. All ru
 import argparse
 import copy
 import csv
+import sys
 from collections import defaultdict
 from dataclasses import replace
 from functools import cache
@@ -74,14 +75,14 @@ def ct_splits(seeds):
         yield "by patient", seed, everything[~held], everything[held]
 
 
-def feature_sets(extractor, images, train, spikes=True):
+def feature_sets(extractor, images, train):
     """The features of all images, from a fitted extractor and from its controls."""
     seen = images[train]
     yield "STDP, potentials", extractor.transform(images)
-    if spikes:
-        yield "STDP, spikes", event_driven_features(extractor.network_for("spikes", seen), images)
     untrained = StdpFeatures(extractor.preset, learn=False, random_state=extractor.random_state)
     yield "Untrained weights", untrained.fit(seen).transform(images)
+    yield "Raw pixels", images.reshape(len(images), -1)
+    yield "STDP, spikes", event_driven_features(extractor.network_for("spikes", seen), images)
     shuffled, rng = copy.copy(extractor), np.random.default_rng(extractor.random_state)
     shuffled.weights_ = [
         rng.permuted(w.reshape(len(w), -1), axis=1).reshape(w.shape) for w in extractor.weights_
@@ -107,6 +108,8 @@ def show(title, results, notes=()):
     def cells(runs):
         if not runs:
             return [None, None]
+        if len(runs) == 1:
+            return [f"{each:.4f}" for each in runs[0]]
         return [f"{each.mean():.3f} ± {each.std():.3f}" for each in np.transpose(runs)]
 
     rows = [
@@ -136,7 +139,6 @@ class Benchmark:
             extractor, took = timed(StdpFeatures(preset, random_state=seed).fit, images[train])
             seconds.append(took)
             sets = dict(feature_sets(extractor, images, train))
-            sets["Raw pixels"] = images.reshape(len(images), -1)
             for name, features in sets.items():
                 self.ct_results[name][split] += [
                     forest_scores(preset, features, labels, train, test)
@@ -216,18 +218,13 @@ class Benchmark:
         ]
         images, labels = (np.concatenate(pair) for pair in zip(*parts, strict=True))
         train, test = np.split(np.arange(len(labels)), [len(parts[0][0])])
-        images, results, seeds = grey_images(images, 32), new_results(), min(self.seeds, 3)
-        for name, preset in self.presets.items():
-            for seed in range(seeds):
-                extractor = StdpFeatures(preset, random_state=seed).fit(images[train])
-                if seed:
-                    sets = {"STDP, potentials": extractor.transform(images)}
-                else:
-                    sets = dict(feature_sets(extractor, images, train))
-                    sets["Raw pixels"] = images.reshape(len(images), -1)
-                for row, features in sets.items():
-                    results[row][name] += [forest_scores(preset, features, labels, train, test)]
-        note = f"{len(train):,} images to train, {len(test):,} to test. First row: {seeds} seeds."
+        images, results = grey_images(images, 32), new_results()
+        for name, preset in reversed(self.presets.items()):
+            extractor = StdpFeatures(preset).fit(images[train])
+            for row, features in feature_sets(extractor, images, train):
+                results[row][name] += [forest_scores(preset, features, labels, train, test)]
+                print(f"MNIST, {name}, {row}: {results[row][name][0]}", file=sys.stderr)
+        note = f"One seed; {len(train):,} images to train and {len(test):,} to test."
         show("MNIST, by preset", results, [note])
 
     def speed(self):

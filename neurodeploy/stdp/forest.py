@@ -8,7 +8,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 from neurodeploy_sim.errors import NeuroDeployError
 
-from ..data.arrays import StoredArray
+from ..data.arrays import StoredArray, array_names
 from .presets import Preset, preset_named
 
 PAPER_SEED = 32
@@ -70,7 +70,10 @@ class Forest:
     @classmethod
     def load(cls, path: Path, features: int) -> "Forest":
         """Read a forest that takes `features` values a sample."""
-        forest = cls(*(StoredArray(path, each.name).read() for each in fields(cls)))
+        names = [each.name for each in fields(cls)]
+        if missing := sorted(set(names) - set(array_names(path))):
+            raise NeuroDeployError(f"{path} is no forest: it lacks the arrays {missing}.")
+        forest = cls(*(StoredArray(path, name).read() for name in names))
         if problem := forest._problem(features):
             raise NeuroDeployError(f"{path} is damaged, or from another run: {problem}.")
         return forest
