@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from .data.dataset import open_data as open_data
     from .data.preprocessing import Preprocessing as Preprocessing
     from .deployment import deploy as deploy
+    from .report.diagnosis import diagnose as diagnose
     from .targets import export as export
 
 _HOMES = {
@@ -39,6 +40,7 @@ _HOMES = {
     "bin_events": "neurodeploy_sim.foreign.events",
     "convert": ".conversion",
     "deploy": ".deployment",
+    "diagnose": ".report.diagnosis",
     "energy": ".analysis.energy",
     "energy_table": ".analysis.published",
     "export": ".targets",

@@ -7,31 +7,32 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy_exporters.lava import lava_python, needs_microcode
+from neurodeploy_exporters.lava import lava_python
 from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.files import PathLike, staged
 from neurodeploy_sim.network import Network
 from neurodeploy_sim.nir_io import load, save
 from neurodeploy_sim.samples import Batch, batches
 
-from .analysis.costs import BUILT_IN
 from .analysis.decisions import classifier_for
-from .analysis.energy import Energy, energy
+from .analysis.energy import energy
 from .analysis.latency import Latency, latency
-from .analysis.parity import Parity, parity
 from .ann.source import SourceModel, open_model
 from .backends import simulate
 from .conversion import convert
 from .conversion.data import peek
 from .data.chunks import first_samples, label_array, scale_problem
-from .detection import Evaluation, evaluate
-from .detection.annotations import AnnotatedImages
+from .detection.classes import Names
 from .progress import console
+from .report.diagnosis import Diagnosis, diagnose
+from .report.examples import class_names
+from .report.verdict import Check
 from .runs import CONVERSION, is_run
-from .tables import Column, Report, Table, quantity
+from .tables import Table
 from .targets import export
 
-NETWORK_FILE, LAVA_FOLDER, REPORT_FILE = "network.nir", "lava", "report.json"
+NETWORK_FILE, LAVA_FOLDER = "network.nir", "lava"
+REPORT_FILE, PAGE_FILE = "report.json", "report.html"
 REPORT_VERSION = 1
 
 
@@ -62,49 +63,23 @@ def check_in_lava(network: Network, samples: Batch) -> LavaCheck:
 
 
 @dataclass(repr=False)
-class Deployment(Report):
-    """What `report.json` holds. `lava` is None if the check was left out.
+class Deployment(Diagnosis):
+    """What `report.json` holds, and `report.html` shows. `lava` is None if it was not checked."""
 
-    `needs_microcode` has the layers that no stock process runs on a chip, each with the reason.
-    `detection` has a trained run's mAP.
-    """
-
-    version: int
-    settings: dict[str, Any]
-    parity: Parity
-    energy: Energy
     latency: Latency
-    needs_microcode: dict[str, str]
-    lava: LavaCheck | None
-    detection: Evaluation | None = None
+    lava: LavaCheck | None = None
+    version: int = REPORT_VERSION
+
+    def lava_check(self) -> Check:
+        if not self.lava:
+            return Check("Lava", "Unknown", "not checked")
+        if self.lava.matched:
+            return Check("Lava", "Matched", str(self.lava), "good")
+        return Check("Lava", "Differs", str(self.lava), "bad")
 
     def tables(self) -> list[Table]:
-        return [
-            self.parity.summary(),
-            *([self.detection.summary()] if self.detection else []),
-            self.energy.summary(),
-            *self.latency.tables(),
-            self.verdict(),
-        ]
-
-    def verdict(self) -> Table:
-        parity, estimate = self.parity, self.energy.estimates[BUILT_IN[0]]
-        rows = [("Steps", f"{parity.steps}, with a latency of {parity.latency_steps}")]
-        if parity.ann_accuracy is not None:
-            rows += [
-                ("Accuracy", f"{parity.snn_accuracy:.2%}; the ANN's {parity.ann_accuracy:.2%}")
-            ]
-        if parity.agreement is not None:
-            rows += [("Agreement", f"{parity.agreement:.2%} of {parity.samples:,} samples")]
-        elif parity.output_error is not None:
-            rows += [("Output error", f"{parity.output_error:.2%}")]
-        rows += [("Energy", f"{quantity(estimate.snn, 'J')} a sample, estimated ({BUILT_IN[0]})")]
-        rows += [("Against the ANN", estimate.comparison or "-")]
-        if self.needs_microcode:
-            custom = f"{len(self.needs_microcode)} of {len(parity.layers)} spiking layers"
-            rows += [("On a chip", f"{custom} need microcode")]
-        rows += [("Lava", str(self.lava or "not checked"))]
-        return Table("Verdict", [Column("Check"), Column("Result")], rows)
+        figures = [*self.summaries(), self.energy.summary(), *self.latency.tables()]
+        return [*figures, *self.errors.advice(), self.verdict()]
 
 
 def _check_test_data(source: SourceModel, calibration: Batch, test: Any, labels: Any) -> None:
@@ -144,13 +119,14 @@ def deploy(
     labels: Any = None,
     lava_samples: int = 2,
     overwrite: bool = False,
+    classes: Names = None,
     **conversion: Any,
 ) -> Deployment:
     """Write the .nir file, the Lava bundle and the report into `out`, whole or not at all.
 
     The figures are those of the saved file, on `test`. Its first `lava_samples` samples also run
-    in real Lava. Further keywords go to `convert`. If the model is a run's folder, the data may
-    be folders of images.
+    in real Lava. `classes` names the classes in the report. Further keywords go to `convert`. If
+    the model is a run's folder, the data may be folders of images.
     """
     if Path(out).is_file():
         raise NeuroDeployError(f"{out} is a file. Name a folder for the results.")
@@ -167,6 +143,7 @@ def deploy(
         labels = None if labels is None else label_array(labels)
         head = next(batches(example, source.input_shapes, 16, "calibration"))
         _check_test_data(source, head, test, labels)
+        classes = class_names(source.graph, classes, model)
         if lava_samples:
             lava_python()  # Setting Lava up can fail too.
 
@@ -174,19 +151,12 @@ def deploy(
         network = load(folder / NETWORK_FILE)
         samples = first_samples(network, test, lava_samples or 2)
         export(network, "lava", folder / LAVA_FOLDER, samples)
-        result = Deployment(
-            REPORT_VERSION,
-            network.metadata,
-            parity(source, network, test, labels),
-            energy(network, test, source),
-            latency(network, test, source, seconds=0.5),
-            needs_microcode(network),
-            None,
-        )
-        if isinstance(test, AnnotatedImages):
-            result.detection = evaluate(source, network, test)
+        found = diagnose(source, network, test, labels, classes=classes)
+        found.energy = energy(network, test, source)
+        result = Deployment(**vars(found), latency=latency(network, test, source, seconds=0.5))
         if lava_samples:
             with console.status("Checking the spikes in Lava"):
                 result.lava = check_in_lava(network, samples)
         (folder / REPORT_FILE).write_text(result.render("json") + "\n", "utf-8")
+        result.save(folder / PAGE_FILE)
     return result

@@ -79,6 +79,10 @@ class Report:
     def tables(self) -> Sequence["Table"]:
         raise NotImplementedError
 
+    def figures(self) -> Sequence[Any]:
+        """Its plots, as matplotlib figures."""
+        return []
+
     def to_dict(self) -> dict[str, Any]:
         """Plain data, unrounded: joules, seconds, and shares from 0 to 1."""
         return plain(self)
@@ -96,6 +100,11 @@ class Report:
 
     def _repr_markdown_(self) -> str:
         return self.render("markdown")
+
+    def _repr_html_(self) -> str:
+        from .report.html import fragment
+
+        return fragment(self)
 
 
 @dataclass(repr=False)

@@ -141,6 +141,9 @@ class CoreMap(Report):
     def tables(self) -> list[Table]:
         return [self._traffic_table(), self._layer_table()]
 
+    def figures(self) -> list[Any]:
+        return [self.picture()]
+
     def each_core(self) -> Table:
         """A row for every core."""
         columns = [Column("Core", "d"), Column("Chip", "d"), Column("Layer")]

@@ -125,6 +125,11 @@ class Energy(Report):
         ann = [self._ann_table(cost)] if self.ann_layers else []
         return [self._snn_table(cost), *ann, self.summary()]
 
+    def figures(self) -> list[Any]:
+        from ..report.plots import energy_by_layer
+
+        return [energy_by_layer(self)]
+
     def _snn_table(self, cost: CostModel) -> Table:
         counted = {
             "Accumulates": _ACCUMULATES,

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterable
 from itertools import islice
+from math import sqrt
 from typing import Any
+
+import numpy as np
 
 Totals = dict[Any, Any]
 
@@ -31,3 +34,34 @@ class FirstFew:
 
     def __add__(self, other: "FirstFew") -> "FirstFew":
         return FirstFew(self.items + other.items)
+
+
+class Lowest:
+    """Adds up to the `count` items of lowest rank. It is made from pairs of a rank and an item."""
+
+    def __init__(self, count: int, ranked: Iterable[tuple[float, Any]]) -> None:
+        self.count, self.ranked = count, sorted(ranked, key=lambda pair: pair[0])[:count]
+
+    @property
+    def items(self) -> list[Any]:
+        return [item for _, item in self.ranked]
+
+    def __add__(self, other: "Lowest") -> "Lowest":
+        return Lowest(self.count, self.ranked + other.ranked)
+
+
+def moments(ann: np.ndarray, snn: np.ndarray) -> np.ndarray:
+    """The count, both sums, both sums of squares, and the sum of products."""
+    a, s = (np.ascontiguousarray(each, np.float64).ravel() for each in (ann, snn))
+    return np.array([a.size, a.sum(), s.sum(), a @ a, s @ s, a @ s])
+
+
+def relative_error(moments: np.ndarray) -> float | None:
+    *_, aa, ss, both = moments
+    return sqrt(max(aa + ss - 2 * both, 0) / aa) if aa else None
+
+
+def correlation(moments: np.ndarray) -> float | None:
+    a, s, aa, ss, both = (moments[1:] / moments[0]).tolist()
+    spread = sqrt(max(aa - a * a, 0) * max(ss - s * s, 0))
+    return min(max((both - a * s) / spread, -1), 1) if spread else None

@@ -101,6 +101,13 @@ def test_parity_is_the_same_from_a_file_and_a_folder_and_can_fail(run):
     )
 
 
+def test_parity_writes_its_report_even_when_it_fails_and_keeps_an_earlier_one(run, tmp_path):
+    command = "parity model.onnx net.nir images --steps 1 --min-agreement 0.99 --report"
+    assert "costs most" in run(command, tmp_path, status=3)
+    assert ".png</b>" in (tmp_path / "report.html").read_text("utf-8")
+    assert "exists already" in run(command, tmp_path / "report.html", status=1)
+
+
 @pytest.mark.parametrize(
     ("command", "heading"),
     [
@@ -190,6 +197,7 @@ def test_one_spike_that_differs_in_lava_fails_the_deployment(run, tmp_path, monk
     command = "deploy model.onnx --method quick --calibration images --test test.npz --out"
     assert "DIFFERS" in run(command, tmp_path, status=3)
     lava = json.loads((tmp_path / "report.json").read_text())["lava"]
+    assert "DIFFERS" in (tmp_path / "report.html").read_text("utf-8")
     assert not lava["matched"] and len(lava["differing"]) == 1
 
 
@@ -201,6 +209,7 @@ def test_the_zoos_mnist_model_deploys_and_loses_at_most_three_tenths_of_a_point(
     assert sorted(path.name for path in tmp_path.iterdir()) == [
         "lava",
         "network.nir",
+        "report.html",
         "report.json",
     ]
     report = json.loads((tmp_path / "report.json").read_text())

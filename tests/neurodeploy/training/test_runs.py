@@ -65,7 +65,7 @@ def test_a_run_deploys_and_its_spikes_are_explained(command, run, scans, tmp_pat
     data = "--calibration", scans, "--test", scans, "--method", "channel-percentile"
     report = command("deploy", run, *data, "--out", tmp_path / "out", "--lava-samples", 0)
     assert report["detection"]["images"] == len(open_run(run).split["test"])
-    assert report["detection"]["sweep"][0]["kept"] > 0.9
+    assert report["detection"]["sweep"][-1]["kept"] > 0.9
     assert report["settings"]["preprocessing"]["scan"]
 
     how = "--snn", tmp_path / "out" / "network.nir", "--unseen", "--limit", 4

@@ -1,0 +1,53 @@
+"""The few samples that a comparison holds on to, however many pass through it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from neurodeploy_sim.samples import Batch
+from neurodeploy_sim.simulation import Run
+
+from ..data.chunks import Chunk
+from .totals import Lowest, Totals
+
+_GOLDEN_RATIO = (1 + sqrt(5)) / 2
+"""The fractions of its multiples rank samples so that the first few are spread evenly."""
+
+Outputs = Sequence[np.ndarray]
+
+
+class Sample(NamedTuple):
+    """Its inputs and both networks' outputs, each as a batch of one."""
+
+    number: int
+    label: int | None
+    inputs: Batch
+    ann: Outputs
+    snn: Outputs
+
+
+@dataclass(frozen=True)
+class Keeping:
+    """Keeps `spread` samples from all over the data, and the `worst` by a `distance` above zero."""
+
+    spread: int
+    worst: int
+    distance: Callable[[Outputs, Outputs], np.ndarray]
+
+    def choose(self, chunk: Chunk, labels: np.ndarray | None, ann: Outputs, run: Run) -> Totals:
+        def sample(row: int) -> Sample:
+            arrays = (tuple(a[[row]] for a in each) for each in (chunk.inputs, ann, run.outputs))
+            return Sample(chunk.start + row, None if labels is None else int(labels[row]), *arrays)
+
+        def lowest(count: int, ranks: np.ndarray, rows: np.ndarray) -> Lowest:
+            best = rows[np.argsort(ranks[rows], kind="stable")[:count]]
+            return Lowest(count, [(ranks[row], sample(row)) for row in best.tolist()])
+
+        rows, distances = np.arange(len(ann[0])), self.distance(ann, run.outputs)
+        return {
+            "spread": lowest(self.spread, (chunk.start + rows) * _GOLDEN_RATIO % 1, rows),
+            "worst": lowest(self.worst, -distances, rows[distances > 0]),
+        }

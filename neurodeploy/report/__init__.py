@@ -1,0 +1,1 @@
+"""The report: a verdict, where a network's error comes from, and what to change."""

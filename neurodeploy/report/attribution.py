@@ -1,0 +1,162 @@
+"""Splits each layer's own error by cause, and shares the output's error out among those parts.
+
+A layer's own error is what its spikes say, less what the source model's layer makes of the same
+input spikes. Adding every layer's own error to the source model gives the spiking network's output
+exactly. The gradient along the way there says how much of the output's error each part brings.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from neurodeploy_sim.network import Input, Network
+from neurodeploy_sim.samples import Batch
+
+from ..analysis.totals import Totals, moments
+from ..conversion.codes import Code, choose_codes
+from ..conversion.plan import Plan, Population
+from ..conversion.rates import RateModel, Values, channels_last
+from ..conversion.settings import Settings
+from .recording import weighted_sums
+from .steady import asked_rate, in_whole_spikes, rate_limits, tensor
+
+CAUSES = ("clipping", "rounding", "weights", "timing")
+BINS = 48
+PLOTTED_VALUES = 50_000
+
+_ALONG_THE_WAY = (0.5 - 0.5 / 3**0.5, 0.5 + 0.5 / 3**0.5)
+"""Gauss's two points, which integrate the gradient from no error to all of it."""
+
+
+def _deployed_model(plan: Plan, network: Network) -> RateModel:
+    """The network's own weights and biases, from spikes a step to current, by the plan's names."""
+    parts = zip((*network.inputs, *network.layers), plan.shapes, strict=True)
+    names = {part.name: name for part, name in parts}
+    populations = tuple(
+        replace(
+            population,
+            connections=tuple(replace(c, source=names[c.source]) for c in layer.connections),
+            bias=layer.bias,
+        )
+        for population, layer in zip(plan.populations, network.layers, strict=True)
+    )
+    model = RateModel(replace(plan, populations=populations))
+    units = {
+        names[each.name]: each.scale * (1 if each.on_host else each.full_rate)
+        for each in network.inputs
+    }
+    for each, weight in model.weights.items():
+        weight *= 2.0**each.weights.exponent / units.get(each.source, 1)
+    return model
+
+
+class Attribution:
+    """`sizes` has the mean square of each of the source model's outputs. `plan` is its own."""
+
+    def __init__(
+        self, plan: Plan, network: Network, settings: Settings, steps: int, sizes: Sequence[float]
+    ) -> None:
+        self.network, self.steps, self.sizes = network, steps, sizes
+        self.window = network.readout_weights(steps)
+        self.source, self.deployed = RateModel(plan), _deployed_model(plan, network)
+        pairs = zip(plan.populations, network.layers, strict=True)
+        self.layers = {population.name: layer for population, layer in pairs}
+        self.codes = {} if settings.exact else choose_codes(plan, settings)
+        self.ranges: dict[str, tuple[float, float]] = {}
+
+    def measure(self, batch: Batch) -> Totals:
+        """Sums for each layer, under keys of a figure's name and the layer's."""
+        sums = weighted_sums(self.network, batch, self.steps)
+        rates = {
+            name: channels_last(tensor(sums.pop(layer.name)) / self.window.sum())
+            for name, layer in self.layers.items()
+        }
+        totals: Totals = {}
+        with torch.no_grad():
+            wanted = self.source(batch)
+            actual = {name: rates[name] * tensor(each.scale) for name, each in self.layers.items()}
+            parts = self._own_errors(batch, rates, actual, totals)
+            outputs = self.source.outputs(wanted)
+        for name, layer in self.layers.items():
+            centred = wanted.pop(name), actual.pop(name)
+            totals["missed", layer.name] = int(((centred[0] != 0) & (centred[1] == 0)).sum())
+            ann, snn = (each.numpy() + layer.centre for each in centred)
+            totals["moments", layer.name] = moments(ann, snn)
+            totals["density", layer.name] = self._density(layer.name, ann, snn)
+            squares = [float(part.square().sum()) for part in (*parts[name], sum(parts[name]))]
+            totals["squares", layer.name] = np.array(squares)
+        return totals | self._costs(batch, parts, outputs)
+
+    def _own_errors(
+        self, batch: Batch, rates: Values, actual: Values, totals: Totals
+    ) -> dict[str, list[torch.Tensor]]:
+        """In the order of `CAUSES`, and in the source model's units."""
+        ideal: Values = {}
+        parts = {}
+
+        def of_source(each: Population, _: list[torch.Tensor], value: torch.Tensor) -> torch.Tensor:
+            ideal[each.name] = value
+            return actual[each.name]
+
+        def split(each: Population, currents: list[torch.Tensor], _: torch.Tensor) -> torch.Tensor:
+            name, layer, network = each.name, self.layers[each.name], self.network
+            if network.is_integer and all(map(network.on_host, layer.connections)):
+                currents = [current.floor() for current in currents]  # As the host rounds.
+            asked = asked_rate(layer, each, self.codes.get(name, Code("if")), currents)
+            possible, scale = asked.clamp(*rate_limits(layer)), tensor(layer.scale)
+            whole = in_whole_spikes(layer, possible, self.window)
+            totals["saturated", layer.name] = int((asked != possible).sum())
+            parts[name] = [
+                (possible - asked) * scale,
+                (whole - possible) * scale,
+                asked * scale - ideal.pop(name),
+                (rates[name] - whole) * scale,
+            ]
+            return rates[name]
+
+        self.source(batch, of_source)
+        pairs = zip(self.network.inputs, batch, strict=True)
+        self.deployed([self._as_entered(*pair) for pair in pairs], split)
+        return parts
+
+    def _as_entered(self, source: Input, samples: np.ndarray) -> np.ndarray:
+        rounds = self.network.is_integer or source.encoding != "direct"
+        return np.rint(samples / np.float32(source.scale)) * source.scale if rounds else samples
+
+    def _costs(
+        self, batch: Batch, parts: dict[str, list[torch.Tensor]], outputs: list[torch.Tensor]
+    ) -> Totals:
+        """What each part adds to the outputs' relative squared error, summed over the samples."""
+        costs = {name: np.zeros(len(CAUSES)) for name in parts}
+        for share in _ALONG_THE_WAY:
+            added = {name: (share * (a + b + c + d)) for name, (a, b, c, d) in parts.items()}
+            gradients = self._gradients(batch, added, outputs)
+            for name, gradient in zip(parts, gradients, strict=True):
+                costs[name] += [float((gradient * part).nansum()) for part in parts[name]]
+        return {
+            ("costs", self.layers[name].name): cost / len(_ALONG_THE_WAY)
+            for name, cost in costs.items()
+        }
+
+    def _gradients(
+        self, batch: Batch, added: Values, outputs: list[torch.Tensor]
+    ) -> Sequence[torch.Tensor]:
+        leaves = [each.requires_grad_() for each in added.values()]
+        values = self.source(batch, lambda each, _, value: value + added[each.name])
+        compared = zip(self.source.outputs(values), outputs, self.sizes, strict=True)
+        errors = [len(got) * (got - ann).square().mean() / size for got, ann, size in compared]
+        return torch.autograd.grad(torch.stack(errors).mean(), leaves, materialize_grads=True)
+
+    def _density(self, name: str, ann: np.ndarray, snn: np.ndarray) -> np.ndarray:
+        """Counts by the SNN's value (rows) and the ANN's, over the first batch's range of that."""
+        size = ann.size
+        places = np.random.default_rng(0).choice(size, min(size, PLOTTED_VALUES), replace=False)
+        rows, columns = (each.flat[places] for each in (snn, ann))
+        low, high = self.ranges.setdefault(name, (min(columns.min(), 0), max(columns.max(), 1e-9)))
+        rows, columns = (
+            ((each - low) / (high - low) * BINS).clip(0, BINS - 1).astype(int)
+            for each in (rows, columns)
+        )
+        return np.bincount(rows * BINS + columns, minlength=BINS**2).reshape(BINS, BINS)

@@ -1,0 +1,186 @@
+"""Parity, and all that explains it, as one result that can be saved as a web page."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from neurodeploy_exporters.lava import needs_microcode
+from neurodeploy_exporters.mapping import DoesNotFit, load_chip
+from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.files import PathLike, staged
+from neurodeploy_sim.network import Network
+from neurodeploy_sim.samples import Batch
+
+from ..analysis.cores import CoreMap, map_cores
+from ..analysis.costs import BUILT_IN
+from ..analysis.energy import Energy, energy
+from ..analysis.keeping import Keeping
+from ..analysis.parity import Parity, compare
+from ..analysis.reference import open_reference
+from ..backends import Backend, Simulator
+from ..data.chunks import count_samples
+from ..data.dataset import Dataset, ImageFolder
+from ..detection.classes import Names
+from ..detection.evaluation import Evaluation, evaluate
+from ..tables import Column, Report, Table, plain
+from . import html, recording, verdict
+from .errors import Errors, split_errors
+from .examples import Detections, Example, class_names, differences_for, picture_of
+from .verdict import Check, ChipFit
+
+CHIP = "loihi2"
+EXAMINED_VALUES = 1 << 23
+"""Errors are split on as many samples as have this many neurons' values, within `EXAMINED`."""
+EXAMINED = 4, 256
+CHEAP_RUN = 1 << 32
+"""Up to this many neurons x steps x samples, the sweep goes on to twice the network's steps."""
+
+
+@dataclass
+class Exhibits:
+    """What only the page shows. `rasters` has a (neurons, steps) array for a few layers."""
+
+    densities: dict[str, np.ndarray]
+    rasters: dict[str, np.ndarray]
+    examples_title: str
+    examples: list[Example]
+    cores: CoreMap | None
+
+
+@dataclass(repr=False)
+class Diagnosis(Report):
+    """`needs_microcode` has the layers that no stock process runs on a chip, each with the reason.
+
+    `detection` is there for a detector on image files.
+    """
+
+    settings: dict[str, Any]
+    parity: Parity
+    detection: Evaluation | None
+    energy: Energy
+    errors: Errors
+    chip: ChipFit
+    needs_microcode: dict[str, str]
+    exhibits: Exhibits
+
+    def lava_check(self) -> Check:
+        return Check("Lava", "Not checked", "deploy compares the spikes there")
+
+    def checks(self) -> list[Check]:
+        return [
+            verdict.accuracy_check(self.parity, self.detection),
+            verdict.steps_check(self.parity),
+            verdict.energy_check(self.parity, self.energy.estimates[BUILT_IN[0]]),
+            verdict.chip_check(self.chip, list(self.needs_microcode)),
+            self.lava_check(),
+        ]
+
+    def summaries(self) -> list[Table]:
+        return [self.parity.summary(), *([self.detection.summary()] if self.detection else [])]
+
+    def verdict(self) -> Table:
+        rows = [check[:3] for check in self.checks()]
+        return Table("Verdict", [Column("Check"), Column("Result"), Column("Detail")], rows)
+
+    def tables(self) -> list[Table]:
+        return [self.errors.by_layer(), *self.summaries(), *self.errors.advice(), self.verdict()]
+
+    def to_dict(self) -> dict[str, Any]:
+        parts = {name: value for name, value in vars(self).items() if name != "exhibits"}
+        return plain({k: v.to_dict() if isinstance(v, Report) else v for k, v in parts.items()})
+
+    def save(self, path: PathLike, overwrite: bool = False) -> None:
+        """Write one HTML file that needs no network and runs no script."""
+        with staged(path, overwrite) as fresh:
+            fresh.write_text(html.page(self, "page.html"), "utf-8", errors="backslashreplace")
+
+    def _repr_html_(self) -> str:
+        return html.page(self, "diagnosis.html")
+
+
+def _default_sweep(network: Network, longer: bool) -> list[int]:
+    shorter = [max(network.steps // part, 1) for part in (8, 4, 2, 1)]
+    return shorter + [min(2 * network.steps, network.max_steps)] * longer
+
+
+def _evaluate(
+    model: Any, snn: Network, images: Any, annotations: Any, *rest: Any
+) -> Evaluation | None:
+    try:
+        return evaluate(model, snn, images, annotations, *rest)
+    except NeuroDeployError as error:
+        if annotations:
+            raise
+        warnings.warn(f"mAP is left out. {error}", stacklevel=3)  # Nobody asked for it.
+        return None
+
+
+def _fit(network: Network, samples: Batch, steps: int) -> tuple[ChipFit, CoreMap | None]:
+    chip = load_chip(CHIP)
+    try:
+        cores = map_cores(network, samples, chip, steps=steps)
+    except DoesNotFit as error:
+        return ChipFit(chip.description, None, None, str(error)), None
+    return ChipFit(chip.description, cores.cores, cores.chips), cores
+
+
+def diagnose(
+    model: Any,
+    snn: Network,
+    inputs: Any,
+    labels: Any = None,
+    steps: int | Iterable[int] | None = None,
+    backend: Backend = "auto",
+    threads: int | None = None,
+    scheduler: Any = None,
+    classes: Names = None,
+) -> Diagnosis:
+    """Measure parity, and find which layer loses most, how, and what to change.
+
+    The arguments are those of `parity`; `steps` is a sweep around the network's own by default.
+    For a detector on a folder of images, `labels` may name its annotations. `classes` are the
+    classes' names, or a file of them.
+    """
+    simulator = Simulator(snn, backend, threads)
+    source = open_reference(model, snn)
+    classes = class_names(snn.tail, classes or getattr(inputs, "model_classes", None), model)
+    differences = differences_for(snn.tail, classes)
+    on_images = isinstance(differences, Detections) and isinstance(inputs, ImageFolder)
+    neurons = sum(prod(layer.shape) for layer in snn.layers)
+    if steps is None:
+        cheap = 0 < neurons * snn.steps * count_samples(inputs) <= CHEAP_RUN
+        steps = _default_sweep(snn, cheap and not on_images)
+    steps, detection = list(steps) if isinstance(steps, Iterable) else steps, None
+    if on_images:
+        how = steps, backend, threads, scheduler
+        detection, labels = _evaluate(source, snn, inputs, labels, classes, *how), None
+    examined = int(np.clip(EXAMINED_VALUES // neurons, *EXAMINED))
+    keeping = Keeping(examined, differences.count, differences.distance)
+    parity, spread, worst = compare(source, simulator, inputs, labels, steps, scheduler, keeping)
+
+    samples = tuple(map(np.concatenate, zip(*(each.inputs for each in spread), strict=True)))
+    errors, densities = split_errors(source, snn, samples, parity)
+    fit, cores = _fit(snn, samples, parity.steps)
+    names = inputs.names if isinstance(inputs, Dataset) else range(parity.samples)
+    examples = [
+        differences.example(
+            str(names[each.number]), picture_of(snn, inputs, each, differences.size), each
+        )
+        for each in worst
+    ]
+    culprit = errors.finding.layer if errors.finding else None
+    rasters = recording.rasters(snn, spread[0].inputs, parity.steps, culprit)
+    return Diagnosis(
+        snn.metadata,
+        parity,
+        detection,
+        energy(snn, samples, source, BUILT_IN[:1], parity.steps),
+        errors,
+        fit,
+        needs_microcode(snn),
+        Exhibits(densities, rasters, differences.title, examples, cores),
+    )

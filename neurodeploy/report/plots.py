@@ -1,0 +1,175 @@
+"""The report's plots, as matplotlib figures. They leave pyplot and its settings alone."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+
+from ..tables import printable
+from .advice import TITLES
+
+if TYPE_CHECKING:
+    from ..analysis.energy import Energy, Estimate
+    from ..analysis.parity import Parity
+    from ..detection.evaluation import Evaluation
+    from .errors import Errors
+
+WIDTH = 11.5
+BLUE, ORANGE, GREEN, PURPLE, GREY = "#2b6cb0", "#e08a1e", "#2f9e77", "#a05cb5", "#667085"
+COLOURS = dict(zip(TITLES, (ORANGE, GREEN, PURPLE, BLUE), strict=True))
+NAMED_LAYERS = 110
+"""With more layers than this, only some get their name on the axis."""
+
+
+def _short(name: str, length: int = 26) -> str:
+    name = printable(name)
+    return name if len(name) <= length else f"…{name[1 - length :]}"
+
+
+def _panels(
+    height: float, titles: Sequence[str], across: int | None = None
+) -> tuple[Figure, list[Axes]]:
+    figure, across = Figure((WIDTH, height), dpi=130, layout="constrained"), across or len(titles)
+    rows = -(-len(titles) // across)
+    panels = [figure.add_subplot(rows, across, place + 1) for place in range(len(titles))]
+    for axes, title in zip(panels, titles, strict=True):
+        axes.set_title(title, loc="left", size=11, parse_math=False)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.tick_params(labelsize=9)
+    return figure, panels
+
+
+def _by_layer(title: str, names: Sequence[str]) -> tuple[Figure, Axes]:
+    """A plot with a place for each layer along the bottom."""
+    names = list(map(_short, names))
+    longest = max(map(len, names), default=0)
+    upright = longest * len(names) > 115
+    figure, (axes,) = _panels(2.7 + 0.055 * longest * upright, [title])
+    skip = len(names) // NAMED_LAYERS + 1
+    style = {"rotation": 90 * upright, "size": 7 if len(names) > 50 else 9, "parse_math": False}
+    axes.set_xticks(range(0, len(names), skip), names[::skip], **style)
+    axes.set(xlim=(-0.6, len(names) - 0.4), axisbelow=True)
+    axes.grid(axis="y", color="0.92")
+    return figure, axes
+
+
+def _stack(axes: Axes, series: Sequence[tuple[str, str, Sequence[float]]]) -> None:
+    """Bars that grow up from zero, and down where they are negative."""
+    above = below = np.zeros(len(series[0][2]))
+    for label, colour, heights in series:
+        values = np.array(heights)
+        base = np.where(values < 0, below, above)
+        shown = np.flatnonzero(values)
+        width = min(0.8, 0.12 * len(values))
+        if len(shown):
+            axes.bar(shown, values[shown], width, base[shown], color=colour, label=label)
+        above, below = above + values.clip(0), below + values.clip(None, 0)
+    axes.use_sticky_edges = False
+    axes.set_ylim(bottom=None if below.any() else 0)
+
+
+def _legend(axes: Axes) -> None:
+    style = {"frameon": False, "fontsize": 9, "borderaxespad": 0, "columnspacing": 1.2}
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=6, **style)
+
+
+def costs_by_layer(errors: "Errors") -> Figure:
+    layers = errors.layers
+    figure, axes = _by_layer("Share of the output's error", [each.name for each in layers])
+    series = [
+        (f"{title} {errors.costs[cause]:z.0%}", COLOURS[cause], [x.costs[cause] for x in layers])
+        for cause, title in TITLES.items()
+    ]
+    _stack(axes, series)
+    axes.plot([each.cost for each in layers], "D", color="black", ms=3, label="Net")
+    axes.axhline(0, color=GREY, lw=0.8)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    _legend(axes)
+    return figure
+
+
+def error_by_layer(parity: "Parity") -> Figure:
+    figure, axes = _by_layer("Error against the ANN", [each.name for each in parity.layers])
+    _stack(axes, [("Error", BLUE, [each.error or 0 for each in parity.layers])])
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
+def energy_by_layer(energy: "Energy") -> Figure:
+    from ..analysis.costs import HOST_EVENTS, NEURON_EVENTS, SYNAPSE_EVENTS
+
+    cost = next(iter(energy.estimates.values())).cost_model
+    parts = [part for part in energy.parts if any(part.once.values()) or any(part.running.values())]
+    figure, axes = _by_layer(f"Energy by layer ({cost.name})", [part.name for part in parts])
+    groups = [("Synapses", BLUE, SYNAPSE_EVENTS), ("Neurons", GREEN, NEURON_EVENTS)]
+    series = [
+        (label, colour, [cost.joules({e: part.count(e) for e in events}) for part in parts])
+        for label, colour, events in [*groups, ("Host", ORANGE, HOST_EVENTS)]
+    ]
+    _stack(axes, series)
+    axes.yaxis.set_major_formatter(EngFormatter("J"))
+    _legend(axes)
+    return figure
+
+
+Curves = dict[str, list[float | None]]
+
+
+def _quality(parity: "Parity", detection: "Evaluation | None") -> tuple[str, Curves, float | None]:
+    """What says best how good the answers are: a title, curves over the sweep, the ANN's level."""
+    if detection and detection.ann_map is not None:
+        return "mAP@0.5", {"SNN": [each.snn_map for each in detection.sweep]}, detection.ann_map
+    if detection and detection.ann_boxes:
+        return "The ANN's boxes found", {"SNN": [x.boxes_found for x in detection.sweep]}, None
+    agreement = [each.agreement for each in parity.sweep]
+    if parity.ann_accuracy is not None:
+        accuracy = [each.snn_accuracy for each in parity.sweep]
+        return "Accuracy", {"SNN": accuracy, "Agreement": agreement}, parity.ann_accuracy
+    return "Agreement", {} if parity.agreement is None else {"SNN": agreement}, None
+
+
+def against_steps(
+    parity: "Parity", detection: "Evaluation | None" = None, estimate: "Estimate | None" = None
+) -> Figure:
+    title, curves, level = _quality(parity, detection)
+    errors: Curves = {"SNN": [each.output_error for each in parity.sweep]}
+    joules: Curves = {"SNN": [each.joules for each in parity.sweep]}
+    ann = estimate and {"ANN": estimate.ann_dense, "ANN, zeros skipped": estimate.ann_effective}
+    plots = [(title, curves, {"ANN": level})] if curves else []
+    plots += [("Output error", errors, {}), ("Energy for a sample", joules, ann or {})]
+    figure, panels = _panels(3, [each[0] for each in plots])
+    steps = [each.steps for each in parity.sweep]
+    for axes, (_, lines, levels) in zip(panels, plots, strict=True):
+        for (label, values), colour in zip(lines.items(), (BLUE, GREEN), strict=False):
+            axes.plot(steps, np.array(values, float), "o-", color=colour, ms=4, label=label)
+        for (label, value), dashes in zip(levels.items(), ("--", ":"), strict=False):
+            if value is not None:
+                axes.axhline(value, color=ORANGE, ls=dashes, label=label)
+        axes.axvline(parity.steps, color="0.88", lw=6, zorder=0)
+        axes.set(xscale="log", xlabel="Steps")
+        axes.set_xticks(steps, map(str, steps))
+        axes.minorticks_off()
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        if len(axes.get_legend_handles_labels()[0]) > 1:
+            axes.legend(fontsize=9, edgecolor="none")
+    panels[-1].yaxis.set_major_formatter(EngFormatter("J"))
+    for axes in panels[-2:]:
+        axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
+    return figure
+
+
+def rasters(trains: dict[str, np.ndarray]) -> Figure:
+    across = min(len(trains), 3) if len(trains) != 4 else 2
+    figure, panels = _panels(2.3 * -(-len(trains) // across), list(map(_short, trains)), across)
+    colours = ListedColormap([ORANGE, "white", BLUE])
+    for axes, train in zip(panels, trains.values(), strict=True):
+        box = (0.5, train.shape[1] + 0.5, 0, len(train))
+        style = {"aspect": "auto", "origin": "lower", "interpolation": "nearest"}
+        axes.imshow(np.sign(train), colours, vmin=-1, vmax=1, extent=box, **style)  # type: ignore[arg-type]
+        axes.set(xlabel="Step", ylabel=f"{len(train)} neurons", yticks=[])
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    return figure
