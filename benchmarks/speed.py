@@ -27,34 +27,27 @@ from .speed_tools import RESNETS, convert_resnet, ours, seconds, subject
 from .speed_twin import Sinabs, SnnTorch, SpikingJelly, Twin
 
 SMALL = 500_000
-"""Networks with more neurons would take Lava minutes, and a multi-step batch gigabytes."""
+"""Networks with more neurons would take Lava minutes."""
 
 LANES = 32 if WIDE else 16
 
 
-def is_small(network):
-    return sum(prod(layer.shape) for layer in network.layers) < SMALL
-
-
-def _modes(network, batch, quick):
+def _modes(batch, quick):
     """Each peer's name, neurons, whether it takes all steps at once, and whether it is compiled."""
     yield "SpikingJelly, single-step" + ", compiled" * (not quick), SpikingJelly, False, not quick
     if batch == 1:
         yield "SpikingJelly, multi-step", SpikingJelly, True, False
-        if is_small(network) and not quick:
-            yield "SpikingJelly, multi-step, compiled neurons", SpikingJelly, True, True
         yield "snnTorch", SnnTorch, False, False
         yield "Sinabs", Sinabs, True, False
 
 
 def peers(options):
-    torch._dynamo.config.recompile_limit = 16  # Neurons compile once for each shape and threshold.
     rows = []
     for name, network, images in options.subjects:
         for batch in (1, 4 if options.quick else 32):
             x = images[:batch]
             own = ours(network, x, options.threads)
-            for mode, *settings in _modes(network, batch, options.quick):
+            for mode, *settings in _modes(batch, options.quick):
                 torch.compiler.reset()
                 twin, answers = Twin(network, *settings), []
 
@@ -72,7 +65,7 @@ def peers(options):
 def lava(options):
     rows = []
     for name, network, images in options.subjects:
-        if is_small(network):
+        if sum(prod(layer.shape) for layer in network.layers) < SMALL:
             (mine,) = seconds([ours(network, images[:1], options.threads)], options.budget)
             (theirs,) = seconds([partial(nd.simulate, network, images[:1], "lava")], options.budget)
             rows.append((name, theirs, mine, theirs / mine))

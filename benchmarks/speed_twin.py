@@ -179,11 +179,7 @@ class Twin(nn.Module):
         self.network, self.together = network, network.steps * together
         self.layers = nn.ModuleList(_Layer(network, n, kind, self.together) for n in network.layers)
         self.eval()
-        if compiled and together:  # Whole, the graph would take minutes to compile.
-            for layer in self.layers:
-                if layer.neurons:
-                    layer.neurons.compile(dynamic=False)
-        elif compiled:
+        if compiled:
             self.compile(dynamic=False)
 
     def forward(self, steady):
