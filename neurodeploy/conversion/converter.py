@@ -68,7 +68,7 @@ def convert(
         method: "tuned" takes minutes and "quick" seconds. The others are published baselines.
         weight_bits: None keeps floating point, which no chip runs.
         sparsity: The share of weights to remove. Above 0, fewer spikes also go before fewer steps.
-        max_steps: The longest run to leave room for; by default twice `steps`.
+        max_steps: The longest run to leave room for; by default twice `steps`, or 64 more.
         device: "cpu" or "cuda"; by default a GPU if there is one and the model is not tiny.
         preprocessing: How image files become inputs, to be kept with the network.
     """

@@ -43,6 +43,8 @@ READOUT_HEADROOM = 16
 """A read-out takes single steps' currents, and a burst is far above the mean."""
 OUTLIER_SHARE = 0.05
 """The share of channels whose scale is raised, rather than let them set everyone's precision."""
+COARSE_THRESHOLD = 48
+"""Below this the weights get so few bits that up to half of the channels give way."""
 MIN_THRESHOLD, MAX_THRESHOLD = 4, 1 << 14
 
 
@@ -254,11 +256,9 @@ class Quantiser:
         least = least.maximum(needed) * code.gain
         most = (population.ceiling or inf) / code.limit
         self.scales.bound(name, self.scales[name], most)
-        best = min(
-            float((self.scales[name] / least).quantile(OUTLIER_SHARE)),
-            most / float(least.max()),
-            MAX_THRESHOLD,
-        )
+        room = self.scales[name] / least
+        best = max(float(room.quantile(OUTLIER_SHARE)), min(float(room.median()), COARSE_THRESHOLD))
+        best = min(best, most / float(least.max()), MAX_THRESHOLD)
         if best < MIN_THRESHOLD:
             raise NeuroDeployError(
                 f"Layer '{name}' cannot run for {self.settings.longest_run} steps within the "

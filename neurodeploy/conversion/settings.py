@@ -15,6 +15,8 @@ Reset = Literal["subtract", "zero"]
 Method = Literal["tuned", "quick", "channel-percentile", "layer-percentile", "spiking-yolo"]
 
 MAX_STEPS = 16384
+SPARE_STEPS = 64
+"""Room for longer runs costs bits of the weights, so by default there is only so much."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,7 @@ class Settings:
 
     @property
     def longest_run(self) -> int:
-        return self.max_steps or 2 * self.steps
+        return self.max_steps or self.steps + min(self.steps, SPARE_STEPS)
 
     @property
     def decay(self) -> int:
