@@ -37,14 +37,14 @@ from .scales import Scales, source_channels
 from .settings import Settings
 from .statistics import LayerStatistics
 
-HEADROOM = 1.25
-"""Room above the calibration's greatest current, at `max_steps`."""
+HEADROOM, TRACKER_HEADROOM = 1.25, 4
+"""Room above the calibration's greatest current, at `max_steps`. An IF has few bits to spare."""
 READOUT_HEADROOM = 16
 """A read-out takes single steps' currents, and a burst is far above the mean."""
 OUTLIER_SHARE = 0.05
 """The share of channels whose scale is raised, rather than let them set everyone's precision."""
 COARSE_THRESHOLD = 48
-"""Below this the weights get so few bits that up to half of the channels give way."""
+"""Below this the weights get so few bits that up to half of the live channels give way."""
 MIN_THRESHOLD, MAX_THRESHOLD = 4, 1 << 14
 
 
@@ -204,7 +204,7 @@ class Quantiser:
         if code.rule == "read-out":
             return peak * READOUT_HEADROOM / self._limit
         if code.rule != "if":
-            return peak * settings.longest_run * HEADROOM / self._limit
+            return peak * settings.longest_run * TRACKER_HEADROOM / self._limit
         remembered = min(
             settings.longest_run, 2 * DECAY_UNIT / settings.decay if settings.decay else inf
         )
@@ -257,7 +257,9 @@ class Quantiser:
         most = (population.ceiling or inf) / code.limit
         self.scales.bound(name, self.scales[name], most)
         room = self.scales[name] / least
-        best = max(float(room.quantile(OUTLIER_SHARE)), min(float(room.median()), COARSE_THRESHOLD))
+        live = room[self.statistics[name].mean > 0]
+        usual = min(float(live.median()) if len(live) else inf, COARSE_THRESHOLD)
+        best = max(float(room.quantile(OUTLIER_SHARE)), usual)
         best = min(best, most / float(least.max()), MAX_THRESHOLD)
         if best < MIN_THRESHOLD:
             raise NeuroDeployError(

@@ -56,8 +56,13 @@ class LayerStatistics:
 
     @property
     def peak(self) -> torch.Tensor:
-        """The greatest magnitude of the current, for each port and channel."""
-        return self.highest.maximum(-self.lowest)
+        """The greatest magnitude of the current, for each port and channel.
+
+        Few samples understate it, so it is at least five deviations beyond the mean.
+        """
+        seen = self.highest.maximum(-self.lowest)
+        seen[0] = seen[0].maximum((self._moments[1] / self._moments[0]).abs() + 5 * self.spread)
+        return seen
 
     @property
     def mean(self) -> torch.Tensor:
