@@ -18,16 +18,22 @@ EXPLANATIONS = {
     "timing": "Its input arrives unevenly, so it fires too early or too late.",
 }
 
+INTENDED_CLIPPING = 0.05
+"""A conversion may clip about this share of values, to round the rest finely in few steps."""
+
 Option = tuple[object, str, str]
 """Whether it applies, the keyword of `convert`, and what to do."""
 
 
-def _options(cause: str, network: Network, layer: Layer, old: Settings, steps: int) -> list[Option]:
+def _options(
+    cause: str, network: Network, layer: Layer, old: Settings, steps: int, saturated: float
+) -> list[Option]:
     tune = old.method != "tuned", "method", 'Convert with method="tuned".'
     longer = True, "steps", f"Convert with steps={2 * steps}."
     calibrate = True, "calibration", "Calibrate on more samples, as varied as these."
     if cause == "clipping":
-        return [calibrate, tune, longer]
+        on_purpose = old.method in ("tuned", "quick") and saturated < INTENDED_CLIPPING
+        return [longer, calibrate] if on_purpose else [calibrate, tune, longer]
     if cause == "rounding":
         graded = 'Convert with spikes="graded", which makes each event a multiplication.'
         return [longer, (old.spikes != "graded" and old.exact, "spikes", graded), tune]
@@ -57,9 +63,9 @@ def _options(cause: str, network: Network, layer: Layer, old: Settings, steps: i
 
 
 def advise(
-    cause: str, network: Network, layer: Layer, settings: Settings, steps: int
+    cause: str, network: Network, layer: Layer, settings: Settings, steps: int, saturated: float
 ) -> tuple[str, str]:
     """The first setting to change, and in words that and the next best."""
-    options = _options(cause, network, layer, settings, steps)
+    options = _options(cause, network, layer, settings, steps, saturated)
     (setting, first), *others = [(name, text) for applies, name, text in options if applies]
     return setting, " ".join([first, *(f"Or {t[0].lower()}{t[1:]}" for _, t in others[:1])])

@@ -150,7 +150,7 @@ def diagnose(
     classes = class_names(snn.tail, classes or getattr(inputs, "model_classes", None), model)
     differences = differences_for(snn.tail, classes)
     on_images = isinstance(differences, Detections) and isinstance(inputs, ImageFolder)
-    neurons = sum(prod(layer.shape) for layer in snn.layers)
+    neurons = sum(prod(part.shape) for part in snn.inputs + snn.layers)
     if steps is None:
         cheap = 0 < neurons * snn.steps * count_samples(inputs) <= CHEAP_RUN
         steps = _default_sweep(snn, cheap and not on_images)

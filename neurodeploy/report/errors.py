@@ -109,7 +109,7 @@ class Errors(Report):
         ]
         notes = [
             "Cost is the layer's share of the output's squared error. It is negative where the "
-            "layer cancels others' errors, as tuning makes it do.",
+            "layer cancels others' errors, by chance or by tuning.",
             "Silent neurons fired on no sample. Missed values got no spike though the ANN's is not "
             "zero. Saturated ones call for more spikes than the neuron can send.",
             "Errors are relative to the ANN's activation. Own error leaves out what came in with "
@@ -173,7 +173,8 @@ def _finding(
         worst, cause = by_name[coarsest], "rounding"
         cost = worst.cost + sum(upset)
     layer = network.layers[layers.index(worst)]
-    return Finding(layer.name, cost, cause, *advise(cause, network, layer, settings, steps))
+    advice = advise(cause, network, layer, settings, steps, worst.saturated or 0)
+    return Finding(layer.name, cost, cause, *advice)
 
 
 def split_errors(

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
@@ -52,7 +51,7 @@ def _by_layer(title: str, names: Sequence[str]) -> tuple[Figure, Axes]:
     skip = len(names) // NAMED_LAYERS + 1
     style = {"rotation": 90 * upright, "size": 7 if len(names) > 50 else 9, "parse_math": False}
     axes.set_xticks(range(0, len(names), skip), names[::skip], **style)
-    axes.set(xlim=(-0.6, len(names) - 0.4), axisbelow=True)
+    axes.set(xlim=(-0.6, len(names) - 0.4), xlabel="Layer", axisbelow=True)
     axes.grid(axis="y", color="0.92")
     return figure, axes
 
@@ -143,17 +142,18 @@ def against_steps(
     plots += [("Output error", errors, {}), ("Energy for a sample", joules, ann or {})]
     figure, panels = _panels(3, [each[0] for each in plots])
     steps = [each.steps for each in parity.sweep]
-    for axes, (_, lines, levels) in zip(panels, plots, strict=True):
+    for axes, (name, lines, levels) in zip(panels, plots, strict=True):
         for (label, values), colour in zip(lines.items(), (BLUE, GREEN), strict=False):
             axes.plot(steps, np.array(values, float), "o-", color=colour, ms=4, label=label)
         for (label, value), dashes in zip(levels.items(), ("--", ":"), strict=False):
             if value is not None:
                 axes.axhline(value, color=ORANGE, ls=dashes, label=label)
         axes.axvline(parity.steps, color="0.88", lw=6, zorder=0)
-        axes.set(xscale="log", xlabel="Steps")
+        axes.set(xscale="log", xlabel="Steps (grey: this report's)")
         axes.set_xticks(steps, map(str, steps))
         axes.minorticks_off()
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        if not name.startswith("mAP"):
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
         if len(axes.get_legend_handles_labels()[0]) > 1:
             axes.legend(fontsize=9, edgecolor="none")
     panels[-1].yaxis.set_major_formatter(EngFormatter("J"))
@@ -164,12 +164,15 @@ def against_steps(
 
 def rasters(trains: dict[str, np.ndarray]) -> Figure:
     across = min(len(trains), 3) if len(trains) != 4 else 2
-    figure, panels = _panels(2.3 * -(-len(trains) // across), list(map(_short, trains)), across)
-    colours = ListedColormap([ORANGE, "white", BLUE])
+    titles = [f"Layer {_short(name)}" for name in trains]
+    figure, panels = _panels(2.4 * -(-len(trains) // across), titles, across)
     for axes, train in zip(panels, trains.values(), strict=True):
-        box = (0.5, train.shape[1] + 0.5, 0, len(train))
-        style = {"aspect": "auto", "origin": "lower", "interpolation": "nearest"}
-        axes.imshow(np.sign(train), colours, vmin=-1, vmax=1, extent=box, **style)  # type: ignore[arg-type]
-        axes.set(xlabel="Step", ylabel=f"{len(train)} neurons", yticks=[])
+        count, length = train.shape
+        width = min(4.0, 450 / across / length)
+        for colour, fired in ((BLUE, train > 0), (ORANGE, train < 0)):
+            neurons, steps = np.nonzero(fired)
+            axes.plot(steps + 1, neurons, "|", color=colour, ms=min(80 / count, 8), mew=width)
+        axes.set(xlim=(0.5, length + 0.5), ylim=(-1, count), yticks=[])
+        axes.set(xlabel="Step", ylabel=f"{count} neurons")
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     return figure

@@ -1,7 +1,7 @@
 """The few results that say whether a network is ready."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from ..analysis.energy import Estimate
@@ -36,15 +36,26 @@ def _grade(share: float) -> Status:
     return "good" if share >= GOOD else "doubtful" if share >= DOUBTFUL else "bad"
 
 
+def _detection_check(detection: Evaluation, steps: int) -> Check | None:
+    found = next(each for each in detection.sweep if each.steps == steps)
+    images = f"on {detection.images:,} images"
+    if found.kept is not None:
+        detail = (
+            f"mAP@0.5 is {found.snn_map:.3f} against the ANN's {detection.ann_map:.3f} {images}"
+        )
+        if found.kept_low is not None:
+            detail += f"; 95% interval {found.kept_low:.0%} to {found.kept_high:.0%}"
+        return Check("mAP kept", f"{found.kept:.1%}", detail, _grade(found.kept))
+    if (share := found.boxes_found) is None:
+        return None
+    extra = f"with {found.extra_boxes:,} extra boxes {images}"
+    return Check("ANN's boxes found", f"{share:.1%}", extra, _grade(share))
+
+
 def accuracy_check(parity: Parity, detection: Evaluation | None) -> Check:
+    if detection and (check := _detection_check(detection, parity.steps)):
+        return check
     samples = f"{parity.samples:,} samples"
-    for found in detection.sweep if detection else ():
-        if detection and found.steps == parity.steps and found.kept is not None:
-            both = f"mAP@0.5 is {found.snn_map:.3f}; the ANN's {detection.ann_map:.3f}; {samples}"
-            return Check("mAP kept", f"{found.kept:.1%}", both, _grade(found.kept))
-        if found.steps == parity.steps and found.boxes_found is not None:
-            extra, share = f"{found.extra_boxes:,} extra boxes; {samples}", found.boxes_found
-            return Check("ANN's boxes found", f"{share:.1%}", extra, _grade(share))
     if parity.agreement is None:
         error = "-" if parity.output_error is None else f"{parity.output_error:.2%}"
         return Check("Output error", error, f"relative to the ANN's outputs; {samples}")
@@ -64,18 +75,17 @@ def steps_check(parity: Parity) -> Check:
 
 
 def energy_check(parity: Parity, estimate: Estimate) -> Check:
-    joules = parity.joules
+    joules, dense, effective = parity.joules, estimate.ann_dense, estimate.ann_effective
     detail = f"{quantity(joules, 'J')} a sample, estimated ({estimate.cost_model.name})"
-    comparison = replace(estimate, snn=joules).comparison
-    if not (comparison and estimate.ann_dense and estimate.ann_effective):
+    if not (dense and effective):
         return Check("Energy", quantity(joules, "J"), detail)
-    status: Status = "good" if joules <= estimate.ann_effective else "doubtful"
-    return Check(
-        "Energy against the ANN",
-        f"x{joules / estimate.ann_dense:.3g}",
-        f"{detail}: {comparison}",
-        status if joules <= estimate.ann_dense else "bad",
-    )
+
+    def against(ann: float) -> str:
+        return f"{joules / ann:.3g}x, MORE" if joules > ann else f"{joules / ann:.2g}x"
+
+    detail += f"; against an ANN that skips zeros: {against(effective)}"
+    status: Status = "good" if joules <= effective else "doubtful" if joules <= dense else "bad"
+    return Check("Energy against the ANN", against(dense), detail, status)
 
 
 def chip_check(fit: ChipFit, needs_microcode: Sequence[str]) -> Check:
