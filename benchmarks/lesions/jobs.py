@@ -50,7 +50,7 @@ SEARCH = {
     "high": {"augment": "high"},
     "size-160": {"size": 160, "epochs": 70},
 }
-SMALL = Recipe(backbone="small", size=160, epochs=120, learning_rate=3e-3, validate=False)
+SMALL = Recipe(backbone="small", size=128, epochs=80, learning_rate=3e-3, validate=False)
 
 
 @dataclass(frozen=True)

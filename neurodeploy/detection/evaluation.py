@@ -127,7 +127,7 @@ def evaluate(
     sweep = sorted({request_for(snn, each).steps for each in asked or [snn.steps]})
     folder = open_images(images, snn)
     if isinstance(folder, AnnotatedImages) and not annotations:
-        found, classes = folder.annotations, classes or folder.model_classes
+        found, classes = folder.annotations, classes or folder.model_classes or None
     else:
         stated = Path(annotations) if annotations else None
         found = find_annotations(folder.path, folder.paths, stated)

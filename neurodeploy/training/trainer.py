@@ -35,10 +35,16 @@ from .detector import (
 from .fitting import Fitting
 
 PARTS = ("train", "validation", "test")
+MAX_IMAGES = 15_000
+"""All are held in memory, and each is compared with every other."""
 
 
 def read_scans(data: PathLike, recipe: Recipe) -> Scans:
     found = open_cases(data).annotated()
+    if len(found) > MAX_IMAGES:
+        raise NeuroDeployError(
+            f"{data} has {len(found):,} images. Train on at most {MAX_IMAGES:,}."
+        )
     for note in found.notes:
         warnings.warn(note, stacklevel=2)
     found = found.as_one_class() if recipe.one_class else found

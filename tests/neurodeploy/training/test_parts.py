@@ -13,6 +13,7 @@ import neurodeploy as nd
 from benchmarks.models import resnet18
 from neurodeploy.detection.boxes import overlaps
 from neurodeploy.detection.models.resnet import backbone
+from neurodeploy.explain.views import activation_layers
 from neurodeploy.training import Recipe
 from neurodeploy.training.augment import PRESETS, augmented, balanced
 from neurodeploy.training.detector import build
@@ -44,7 +45,9 @@ def test_the_loss_sees_the_boxes_that_the_model_gives(name):
 
 @pytest.mark.parametrize(("name", "products"), [("no pyramid", 2), ("csp-n", 0)])
 def test_models_convert_whole(name, products):
-    inspection = nd.inspect(build(RECIPES[name], 2), IMAGES)
+    model = build(RECIPES[name], 2)
+    inspection = nd.inspect(model, IMAGES)
+    assert activation_layers(model)[-1] in {layer.name for layer in inspection.layers}
     assert inspection.convertible and len(inspection.host_head) == 1
     assert sum(layer.kind == "product" for layer in inspection.layers) == products
 
