@@ -22,8 +22,8 @@ CALIBRATION, TEST = DATA / "coco128_val", DATA / "voc100"
 SIZE, LAVA_SIZE = 320, 64
 
 SETTINGS = {
-    "signed": ({"spikes": "signed", "steps": 128}, (32, 64, 128)),
-    "graded": ({"spikes": "graded", "steps": 16}, (4, 8, 16)),
+    "signed": ({"spikes": "signed", "steps": 128, "method": "quick"}, (32, 64, 128)),
+    "graded": ({"spikes": "graded", "steps": 16, "method": "quick"}, (4, 8, 16)),
     "spiking-yolo": ({"method": "spiking-yolo", "steps": 128, "max_steps": 512}, (128, 512)),
 }
 """The keywords for `convert`, and the step counts to evaluate."""

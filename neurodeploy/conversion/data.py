@@ -91,6 +91,5 @@ def _worst_gain(plan: Plan, source: Input) -> float:
         for each in population.connections:
             if each.source == source.name:
                 rows = np.abs(each.weights.weight).reshape(len(each.weights.weight), -1)
-                pooled = prod(prod(s.window.kernel) for s in each.wiring if hasattr(s, "window"))
-                total += 256 * pooled * (rows.sum(axis=1) / (rows.max(axis=1) + 1e-30)).max()
+                total += 256 * each.pooled * (rows.sum(axis=1) / (rows.max(axis=1) + 1e-30)).max()
     return total

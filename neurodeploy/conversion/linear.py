@@ -17,7 +17,7 @@ from neurodeploy_sim.graph import Affine, Gather
 from neurodeploy_sim.synapses import Connection, Route, SumPool
 from neurodeploy_sim.window import Shape, Window
 
-from .taps import Tap, channel_gains, connect, positions
+from .taps import Tap, channel_gains, connect, has_channel_gains, positions
 
 
 def per_channel(values: np.ndarray) -> np.ndarray:
@@ -62,7 +62,7 @@ class Signal:
 
     @property
     def has_channel_gains(self) -> bool:
-        return all(channel_gains(tap) is not None for tap in self.taps)
+        return all(map(has_channel_gains, self.taps))
 
     def reshape(self, shape: tuple[int, ...]) -> "Signal":
         taps = (

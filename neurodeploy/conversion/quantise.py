@@ -1,23 +1,14 @@
-"""From a calibrated plan to a network in the chip's integers.
-
-Each channel has a unit: the source model's value of one step of integer current. It must be small,
-for precise weights, yet large enough that the weights fit their bits and the potential its range.
-An IF layer's units are its scales over its one threshold. Other neurons rescale by channel.
-"""
+"""From a calibrated plan to a network in the chip's integers."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import ceil, floor, inf, log2, prod
+from math import floor, log2
 
 import numpy as np
 import torch
 
-from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.network import Input, Layer, Network
 from neurodeploy_sim.neurons import (
-    DECAY_UNIT,
-    INPUT_GAIN,
-    STATE_LIMIT,
     Curve,
     ImbalancedIF,
     IntegrateAndFire,
@@ -26,7 +17,7 @@ from neurodeploy_sim.neurons import (
     Product,
     Readout,
 )
-from neurodeploy_sim.synapses import WEIGHT_BITS, Connection, SumPool
+from neurodeploy_sim.synapses import Connection
 
 from .codes import Code, negative_slope
 from .curves import fit_pieces
@@ -36,27 +27,12 @@ from .rounding import round_weights
 from .scales import Scales, source_channels
 from .settings import Settings
 from .statistics import LayerStatistics
-
-HEADROOM, TRACKER_HEADROOM = 1.25, 4
-"""Room above the calibration's greatest current, at `max_steps`. An IF has few bits to spare."""
-READOUT_HEADROOM = 16
-"""A read-out takes single steps' currents, and a burst is far above the mean."""
-OUTLIER_SHARE = 0.05
-"""The share of channels whose scale is raised, rather than let them set everyone's precision."""
-COARSE_THRESHOLD = 48
-"""Below this the weights get so few bits that up to half of the live channels give way."""
-MIN_THRESHOLD, MAX_THRESHOLD = 4, 1 << 14
+from .units import Units
 
 
 def _column(values: torch.Tensor | np.ndarray) -> np.ndarray:
     array = values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else values
     return array[..., None, None]
-
-
-def _pooled(connection: Connection) -> int:
-    """How many neurons share each weight."""
-    pools = (stage.window.kernel for stage in connection.wiring if isinstance(stage, SumPool))
-    return prod(map(prod, pools))
 
 
 class Quantiser:
@@ -75,14 +51,13 @@ class Quantiser:
         self.codes, self.settings, self._substitutes = codes, settings, substitutes
         plan, shapes = model.plan, model.plan.shapes
         self.scales = Scales(plan, statistics, codes, settings)
+        self._units = Units(inputs, self.scales, statistics, codes, settings)
         self.readout: tuple[int, ...] = ()
         rounds = settings.reset == "subtract" and settings.method != "spiking-yolo"
         self.initial = {
             name: 0.5 * rounds + torch.zeros(shapes[name][0], device=model.device)
             for name in self.scales.logarithms
         }
-        self._top = (1 << (settings.weight_bits or WEIGHT_BITS) - 1) - 1
-        self._host = {source.name for source in inputs if source.on_host}
         self._input_scales = {
             each.name: model.tensor(
                 np.full(each.shape[0], each.scale * (1 if each.on_host else each.full_rate))
@@ -90,7 +65,6 @@ class Quantiser:
             for each in inputs
         }
         self._integer = settings.weight_bits is not None
-        self._limit = STATE_LIMIT // (2 if settings.schedule == "phased" else 1)
         self._channels = {
             each: torch.tensor(
                 source_channels(each.wiring, shapes[each.source])[0], device=model.device
@@ -145,16 +119,16 @@ class Quantiser:
         rows = {each: weight.flatten(1).abs().amax(dim=1) for each, weight in weights.items()}
         threshold = 0
         if code.rule in ("if", "imbalanced"):
-            threshold = self._threshold(population, rows)
+            threshold = self._units.threshold(population, rows)
             units = (self.scales[name] / (threshold * code.gain))[None]
         else:
             units = torch.stack(
-                [self._free_unit(population, rows, port) for port in range(len(bias))]
+                [self._units.free(population, rows, port) for port in range(len(bias))]
             )
         connections, currents = [], bias / units[..., None, None] + code.lift * threshold
         for each, weight in weights.items():
             unit = units[each.port]
-            exponent = self._exponent(each, rows[each] / unit)
+            exponent = self._units.exponent(each, rows[each] / unit)
             mantissas = weight.div_((unit * 2.0**exponent).view(-1, 1, 1, 1))
             rounded = self._round(each, mantissas)
             connections.append(self._connection(each, rounded, exponent))
@@ -185,98 +159,15 @@ class Quantiser:
         if not self._integer:
             return mantissas
         scales = self._source_scales(connection.source)[self._channels[connection]]
-        return round_weights(mantissas, self._top, self._substitutes.get(connection), scales)
+        return round_weights(mantissas, self._units.top, self._substitutes.get(connection), scales)
 
     def _mean_current(self, connection: Connection, weight: torch.Tensor) -> torch.Tensor:
         """What weights deliver on average. Rounding errors add up there, and a bias can undo it."""
         source, groups = connection.source, connection.weights.groups
         rates = self.statistics[source].mean / self._source_scales(source)
         sums = weight.sum((2, 3)).view(groups, -1, weight.shape[1])
-        return (
-            _pooled(connection)
-            * (sums @ rates[self._channels[connection]].view(groups, -1, 1)).flatten()
-        )
-
-    def _range_unit(self, population: Population, port: int) -> torch.Tensor:
-        """The least unit that keeps the potential within its range."""
-        code, settings = self.codes[population.name], self.settings
-        peak = self.statistics[population.name].peak[port].clamp(min=1e-20)
-        if code.rule == "read-out":
-            return peak * READOUT_HEADROOM / self._limit
-        if code.rule != "if":
-            return peak * settings.longest_run * TRACKER_HEADROOM / self._limit
-        remembered = min(
-            settings.longest_run, 2 * DECAY_UNIT / settings.decay if settings.decay else inf
-        )
-        return peak * remembered * HEADROOM * INPUT_GAIN / self._limit
-
-    def _main(self, rows: dict[Connection, torch.Tensor], port: int) -> Connection:
-        """The connection whose precision matters most. The others make do with an exponent."""
-        return max(
-            (each for each in rows if each.port == port), key=lambda each: each.weights.weight.size
-        )
-
-    def _free_unit(
-        self, population: Population, rows: dict[Connection, torch.Tensor], port: int
-    ) -> torch.Tensor:
-        main, least = self._main(rows, port), self._range_unit(population, port)
-        unit = rows[main] / self._top
-        # The exponent lets the weights keep their bits while the unit becomes as fine as the range
-        # allows, for the sake of the bias. Only the host's exponent can make the unit coarser.
-        live = unit > 1e-6 * unit.max()
-        needed = float((least / unit)[live].quantile(1 - 2 * OUTLIER_SHARE)) if live.any() else 1
-        finest = self._finest_exponent(main)
-        unit = unit * 2.0 ** min(max(ceil(log2(needed)), finest), 23 * (main.source in self._host))
-        # A shortcut shares one exponent among its channels, so none may be far finer than the rest.
-        for each in rows:
-            if each is not main and each.port == port:
-                ratio = (rows[each] / unit.maximum(least)).quantile(1 - OUTLIER_SHARE)
-                least = least.maximum(rows[each] / ratio.clamp(min=self._top))
-        return unit.maximum(least)
-
-    def _finest_exponent(self, connection: Connection) -> int:
-        """Less by as many bits as one step's worst current leaves of 32, and at most six."""
-        if connection.source in self._host:
-            return 0
-        spike = self.codes[connection.source].high if connection.source in self.codes else 1
-        worst = connection.weights.weight[0].size * _pooled(connection) * spike * self._top
-        return -min(max(29 - worst.bit_length(), 0), 6)
-
-    def _threshold(self, population: Population, rows: dict[Connection, torch.Tensor]) -> int:
-        """The largest threshold that suits nearly all channels. The others' scales give way."""
-        name, code = population.name, self.codes[population.name]
-        main, least = self._main(rows, 0), self._range_unit(population, 0)
-        needed = rows[main] / self._top
-        if main.source in self._host:
-            # The host's exponent may be negative, so the range alone decides the threshold.
-            scales = self.scales[name]
-            finest = scales / (scales / least).quantile(OUTLIER_SHARE)
-            excess = float((needed / finest).quantile(1 - 2 * OUTLIER_SHARE).clamp(2**-24, 1))
-            needed = needed / 2 ** ceil(log2(excess))
-        least = least.maximum(needed) * code.gain
-        most = (population.ceiling or inf) / code.limit
-        self.scales.bound(name, self.scales[name], most)
-        room = self.scales[name] / least
-        live = room[self.statistics[name].mean > 0]
-        usual = min(float(live.median()) if len(live) else inf, COARSE_THRESHOLD)
-        best = max(float(room.quantile(OUTLIER_SHARE)), usual)
-        best = min(best, most / float(least.max()), MAX_THRESHOLD)
-        if best < MIN_THRESHOLD:
-            raise NeuroDeployError(
-                f"Layer '{name}' cannot run for {self.settings.longest_run} steps within the "
-                "chip's range. Take fewer steps, or weight_bits=None."
-            )
-        # The reset is a weight too: a mantissa and an exponent.
-        spare = max(int(best).bit_length() - (WEIGHT_BITS - 1), 0)
-        threshold = int(best) >> spare << spare
-        self.scales.bound(name, least * threshold)
-        return threshold
-
-    def _exponent(self, connection: Connection, rows: torch.Tensor) -> int:
-        if not self._integer:
-            return 0
-        exponent = ceil(log2(max(float(rows.max()) / (self._top + 0.5), 2.0**-24)))
-        return exponent if connection.source in self._host else max(exponent, 0)
+        seen = rates[self._channels[connection]].view(groups, -1, 1)
+        return connection.pooled * (sums @ seen).flatten()
 
     def _connection(
         self, connection: Connection, weight: torch.Tensor, exponent: int

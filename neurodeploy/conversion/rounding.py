@@ -30,7 +30,8 @@ def _windows(connection: Connection, x: torch.Tensor) -> torch.Tensor:
     window, x = connection.weights.window, rewire(x, connection.wiring)
     skip = max(isqrt(prod(window.output_size(*x.shape[2:])) // PLACES), 1)
     x = F.pad(x, (*window.padding[2:], *window.padding[:2]))
-    seen = F.unfold(x, window.kernel, window.dilation, 0, [skip * step for step in window.stride])
+    stride = tuple(skip * step for step in window.stride)
+    seen = F.unfold(x, window.kernel, window.dilation, 0, stride)
     return seen.transpose(0, 1).reshape(connection.weights.groups, -1, len(seen) * seen.shape[2])
 
 

@@ -16,9 +16,9 @@ from .settings import Settings
 from .statistics import BINS, BINS_PER_OCTAVE, LayerStatistics
 
 PERCENTILE = 0.999
-STREAMING_NOISE, REVERSIBLE_NOISE = 12.0, 0.7
-"""What rounding costs against clipping, as a multiple of its squared error: for binary streaming
-neurons, whose errors stand, and for those that can take a spike back or wait for all input."""
+ROUNDING_COST, MAX_ROUNDING_COST = 0.7, 12.0
+"""What rounding costs against clipping, as a multiple of its squared error. Binary streaming
+neurons cannot take an error back, so for them it grows with the network's depth."""
 CATCH_UP = 1.3
 """A centred neuron idles near its greatest rate, and needs some left over to correct itself."""
 PRIOR = 0.3
@@ -82,13 +82,13 @@ def _percentile(histogram: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     return values[1:][(below < PERCENTILE * below[:, -1:]).sum(dim=1)] * (below[:, -1] > 0)
 
 
-def _noise(code: Code, settings: Settings) -> float:
+def _noise(code: Code, settings: Settings, depth: int) -> float:
     ratchet = settings.schedule == "streaming" and code.low == 0
-    return STREAMING_NOISE if ratchet else REVERSIBLE_NOISE
+    return min(ROUNDING_COST * depth, MAX_ROUNDING_COST) if ratchet else ROUNDING_COST
 
 
 def _range(
-    population: Population, found: LayerStatistics, code: Code, settings: Settings
+    population: Population, found: LayerStatistics, code: Code, settings: Settings, depth: int
 ) -> torch.Tensor:
     if settings.method == "layer-percentile":
         whole = _percentile(found.histogram.sum(dim=0, keepdim=True), found.centres)
@@ -96,7 +96,9 @@ def _range(
     elif settings.method in ("channel-percentile", "spiking-yolo"):
         chosen = _percentile(found.histogram, found.centres)
     else:
-        chosen = _least_error(found, settings.steps * code.rate / _noise(code, settings) ** 0.5)
+        chosen = _least_error(
+            found, settings.steps * code.rate / _noise(code, settings, depth) ** 0.5
+        )
         if population.centre is not None and settings.schedule == "streaming":
             chosen *= CATCH_UP
         typical = chosen[chosen > 0].median() if chosen.any() else inf
@@ -134,7 +136,9 @@ class Scales:
         self.logarithms: dict[str, torch.Tensor] = {}
         for population in plan.populations:
             if (name := population.name) in ties:
-                ranges = _range(population, statistics[name], codes[name], settings)
+                ranges = _range(
+                    population, statistics[name], codes[name], settings, len(self._owners)
+                )
                 tied = np.concatenate(ties[name], axis=1)
                 links = coo_array((np.ones(tied.shape[1]), tuple(tied)), shape=(len(ranges),) * 2)
                 count, groups = connected_components(links, directed=False)

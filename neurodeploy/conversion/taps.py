@@ -42,11 +42,16 @@ class Tap:
         return replace(self, index=np.maximum(self.index, other.index), gain=gain)
 
 
-def channel_gains(tap: Tap) -> np.ndarray | None:
-    """The gain of each of the tensor's channels, or None if it varies within one."""
+def channel_gains(tap: Tap) -> np.ndarray:
+    """The gain of the first live element in each of the tensor's channels."""
     live, gain = (array.reshape(len(array), -1) for array in (tap.index >= 0, tap.gain))
-    first = gain[np.arange(len(gain)), live.argmax(axis=1)] * live.any(axis=1)
-    return first if (~live | np.isclose(gain, first[:, None], 1e-6, 0)).all() else None
+    return gain[np.arange(len(gain)), live.argmax(axis=1)] * live.any(axis=1)
+
+
+def has_channel_gains(tap: Tap) -> bool:
+    """Whether the gain is the same throughout each channel, so that shared weights can hold it."""
+    absent, gain = (array.reshape(len(array), -1) for array in (tap.index < 0, tap.gain))
+    return bool((absent | np.isclose(gain, channel_gains(tap)[:, None], 1e-6, 0)).all())
 
 
 def connect(tap: Tap, weight: np.ndarray, window: Window, groups: int) -> Connection:
@@ -79,7 +84,7 @@ def _spread(weight: np.ndarray, targets: np.ndarray, size: int) -> np.ndarray:
     if np.bincount(targets[live]).max() == 1:
         spread[:, targets[live]] = weight[:, live]
     else:
-        np.add.at(spread, (slice(None), targets[live]), weight[:, live])
+        np.add.at(spread.swapaxes(0, 1), targets[live], weight[:, live].swapaxes(0, 1))
     return spread
 
 

@@ -20,6 +20,14 @@ Encoding = Literal["direct", "rate", "poisson"]
 Schedule = Literal["streaming", "phased"]
 
 
+def state_limit(schedule: Schedule) -> int:
+    """The magnitude that no neuron's state may reach.
+
+    A phased layer gets half the range: on a chip the other half holds it back from firing.
+    """
+    return STATE_LIMIT // 2 if schedule == "phased" else STATE_LIMIT
+
+
 @dataclass(frozen=True, eq=False)
 class Input:
     """How a sample, given in `source_shape`, becomes integers of `shape`.
@@ -138,11 +146,7 @@ class Network:
 
     @property
     def state_limit(self) -> int:
-        """The magnitude that no neuron's state may reach.
-
-        A phased layer gets half the range: on a chip the other half holds it back from firing.
-        """
-        return STATE_LIMIT // 2 if self.schedule == "phased" else STATE_LIMIT
+        return state_limit(self.schedule)
 
     def current_shape(self, layer: Layer) -> Shape:
         """The shape of a layer's input current, which is its own shape unless it pools."""

@@ -136,6 +136,11 @@ class Connection:
     delay: int = 0
     port: int = 0
 
+    @property
+    def pooled(self) -> int:
+        """How many source neurons share each weight at one place."""
+        return prod(prod(each.window.kernel) for each in self.wiring if isinstance(each, SumPool))
+
     def output_shape(self, source: Shape) -> Shape:
         return self.weights.output_shape(wiring_shapes(self.wiring, source)[-1])
 

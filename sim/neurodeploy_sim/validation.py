@@ -97,12 +97,11 @@ def _validate_connection(network: Network, layer: Layer, connection: Connection)
     _require(0 <= connection.port < layer.neuron.ports, f"it has no port {connection.port}")
     _require(0 <= connection.delay <= MAX_STEPS, f"a delay is {connection.delay}")
     _require(network.schedule != "phased" or not connection.delay, "phased layers take no delay")
-    peak = float(max(map(abs, source.spike_range)))
+    peak = float(max(map(abs, source.spike_range))) * connection.pooled
     _validate_window(conv.window)
     for stage in connection.wiring:
         if isinstance(stage, SumPool):
             _validate_window(stage.window)
-            peak *= prod(stage.window.kernel)
         else:
             _require(stage.index.ndim == 3 and stage.index.dtype.kind == "i", "a route is damaged")
     shapes = wiring_shapes(connection.wiring, source.shape)
