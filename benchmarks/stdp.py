@@ -27,12 +27,14 @@ from neurodeploy.deployment import check_in_lava
 from neurodeploy.stdp.coding import grey_images
 from neurodeploy.stdp.features import StdpFeatures, encode, event_driven_features, random_start
 from neurodeploy.stdp.forest import forest_for
+from neurodeploy.stdp.images import with_jittered_copies
 from neurodeploy.stdp.presets import PRESETS
 from neurodeploy.tables import Column, Table
 
 CT = models.DATA / "covid_ct"
 PAPER_TEST_IMAGES = 205
 CNN_SIZE, CNN_EPOCHS, CNN_BATCH = 128, 3, 32
+MNIST_COPIES = 4
 PARTS = ("ct", "cnn", "mnist", "speed", "deploy")
 
 
@@ -224,6 +226,14 @@ class Benchmark:
             for row, features in feature_sets(extractor, images, train):
                 results[row][name] += [forest_scores(preset, features, labels, train, test)]
                 print(f"MNIST, {name}, {row}: {results[row][name][0]}", file=sys.stderr)
+        preset = self.presets["shallow"]
+        more = with_jittered_copies(images[train], MNIST_COPIES, 0)
+        for row, learn in (("STDP, potentials", True), ("Untrained weights", False)):
+            extractor = StdpFeatures(preset, learn=learn).fit(images[train])
+            forest = forest_for(preset)
+            forest.fit(extractor.transform(more), np.tile(labels[train], MNIST_COPIES + 1))
+            result = scores(labels[test], forest.predict(extractor.transform(images[test])))
+            results[row][f"shallow with {MNIST_COPIES} copies"] += [result]
         note = f"One seed; {len(train):,} images to train and {len(test):,} to test."
         show("MNIST, by preset", results, [note])
 

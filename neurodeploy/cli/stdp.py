@@ -51,6 +51,7 @@ def train(
     learn: Annotated[
         bool, typer.Option("--learn/--untrained", help="Random weights are the control.")
     ] = True,
+    copies: Annotated[int, typer.Option(help="Jittered copies of each image for the forest.")] = 0,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For split and weights.")] = 0,
     overwrite: Overwrite = False,
 ) -> None:
@@ -70,6 +71,7 @@ def train(
         preset=replace(chosen, coding=coding),
         features=features,
         learn=learn,
+        copies=copies,
         seed=seed,
         overwrite=overwrite,
     )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from unicodedata import normalize
 
 import numpy as np
+from scipy.ndimage import affine_transform
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -74,6 +75,17 @@ def read_labelled(path: PathLike, size: int, labels: PathLike | None = None) -> 
             "training takes another as --test."
         )
     return Images(_pixels(data, size), np.array(data.names), np.array(names))
+
+
+def with_jittered_copies(pixels: np.ndarray, copies: int, seed: int) -> np.ndarray:
+    """The images, then `copies` times all of them slightly turned, stretched and moved."""
+    rng, size = np.random.default_rng(seed), pixels.shape[-1]
+    centre, jittered = np.full(2, (size - 1) / 2), np.tile(pixels, (copies + 1, 1, 1))
+    for image in jittered[len(pixels) :]:
+        matrix = np.eye(2) + rng.uniform(-0.15, 0.15, (2, 2))
+        offset = centre - matrix @ centre + rng.uniform(-0.04, 0.04, 2) * size
+        image[...] = affine_transform(image, matrix, offset, order=1, mode="nearest")
+    return jittered
 
 
 def hold_out(images: Images, share: float, groups: PathLike | None, seed: int) -> np.ndarray:

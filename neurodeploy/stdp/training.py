@@ -12,11 +12,11 @@ from . import pictures
 from .classifier import Classifier, load, require_known
 from .features import StdpFeatures
 from .forest import Forest, forest_for
-from .images import Images, hold_out, read_labelled
+from .images import Images, hold_out, read_labelled, with_jittered_copies
 from .metrics import Scores
 from .presets import Features, Preset, preset_named
 
-MAX_CLASSES = 256
+MAX_CLASSES, MAX_COPIES = 256, 20
 BY_IMAGE = (
     "The split is by image. If a patient has several images, that flatters the result: pass "
     "--groups."
@@ -43,19 +43,23 @@ def train(
     preset: str | Preset = "paper",
     features: Features = "potentials",
     learn: bool = True,
+    copies: int = 0,
     seed: int = 0,
     overwrite: bool = False,
 ) -> Scores:
     """Train the network and the forest, write them to the folder `out`, and score what was written.
 
     The held-out images are `test`, or else `test_share` of `data`. `groups` is a table that gives
-    each file's patient, and keeps a patient's images on one side.
+    each file's patient, and keeps a patient's images on one side. The forest also learns from
+    `copies` jittered copies of each training image.
     """
     if Path(out).is_file():
         raise NeuroDeployError(f"{out} is a file, and a run is a folder.")
     refuse_existing(out, overwrite)
     if test is not None and groups is not None:
         raise NeuroDeployError("--groups guides the split, so it excludes --test.")
+    if not 0 <= copies <= MAX_COPIES:
+        raise NeuroDeployError(f"copies must lie between 0 and {MAX_COPIES}, not at {copies}.")
     chosen = preset_named(preset)
     known = read_labelled(data, chosen.coding.size, labels)
     classes = np.unique(known.labels).tolist()
@@ -70,8 +74,9 @@ def train(
 
     with staged(out, overwrite) as folder:
         folder.mkdir()
-        extractor = StdpFeatures(chosen, features, learn, seed)
-        forest = forest_for(chosen).fit(extractor.fit_transform(known.pixels), known.labels)
+        extractor = StdpFeatures(chosen, features, learn, seed).fit(known.pixels)
+        examples = extractor.transform(with_jittered_copies(known.pixels, copies, seed))
+        forest = forest_for(chosen).fit(examples, np.tile(known.labels, copies + 1))
         Classifier(extractor.network_, Forest.of(forest), known.fingerprints()).write(folder)
         scores = load(folder).score(unseen, "cpu")
         scores.notes.append(f"Trained on {len(known.names)} other images, with {features}.")

@@ -8,7 +8,7 @@ from PIL import Image
 
 from neurodeploy import NeuroDeployError, stdp
 from neurodeploy.cli import main
-from neurodeploy.stdp.images import hold_out, read_labelled
+from neurodeploy.stdp.images import hold_out, read_labelled, with_jittered_copies
 from tests.neurodeploy.stdp.samples import bars, small_preset
 
 CLASSES = ("=$left", "right")
@@ -83,7 +83,7 @@ def test_arrays_with_a_test_set_of_their_own(tmp_path):
         pixels, labels = bars(20 + seed, 24, seed)
         np.savez(tmp_path / name, images=pixels, labels=labels + 3)
     options = {"test": tmp_path / "test.npz", "preset": small_preset(), "features": "spikes"}
-    scores = stdp.train(tmp_path / "train.npz", tmp_path / "run", **options)
+    scores = stdp.train(tmp_path / "train.npz", tmp_path / "run", copies=2, **options)
     assert (scores.samples, scores.classes) == (21, ["3", "4"])
 
 
@@ -97,6 +97,14 @@ def test_patients_and_copies_stay_on_one_side(images, tmp_path, seed):
     held = hold_out(found, 0.25, tmp_path / "p.csv", seed)
     assert not set(patients[held]) & set(patients[~held]) and held[0] == held[-1]
     assert held[:24].sum() == pytest.approx(6, abs=3) == held[24:].sum()
+
+
+def test_jittered_copies_resemble_their_originals():
+    pixels = bars(4, 32)[0].astype(np.float32)
+    more = with_jittered_copies(pixels, 2, 0)
+    np.testing.assert_array_equal(more[:4], pixels)
+    likeness = np.corrcoef(more.reshape(12, -1))[np.arange(4, 12), np.arange(8) % 4]
+    assert likeness.min() > 0.5 and likeness.max() < 0.999
 
 
 def test_covid_ct_is_split_by_patient(data):
