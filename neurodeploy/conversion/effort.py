@@ -10,15 +10,20 @@ TIMING_STEPS = 64
 """Up to this many steps, early spikes matter enough to look at three checkpoints, not one."""
 BATCH_NEURONS = 1 << 23
 MAX_BATCH = 8
+MIN_ROUNDS = 8
+MIN_CHECKS, MAX_CHECKS = 3, 8
 SECONDS = {"tuned": (160.0, 450.0), "quick": (8.0, 25.0)}
 """The work allowed, in seconds of one core: at 40 million MACs, and at most."""
 
 
 @dataclass(frozen=True)
 class Effort:
+    """`checks` is the number of batches on which to fit the read-out, or to compare networks."""
+
     rounds: int
     batch: int
     timing: bool
+    checks: int
 
 
 def plan_effort(plan: Plan, settings: Settings, ratchets: bool) -> Effort:
@@ -29,15 +34,16 @@ def plan_effort(plan: Plan, settings: Settings, ratchets: bool) -> Effort:
     macs = sum(size * prod(population.shape[1:]) for population, size in pairs)
     neurons = sum(prod(population.shape) for population in plan.populations)
     batch = min(max(BATCH_NEURONS // neurons, 2), MAX_BATCH)
-    if settings.method not in SECONDS:
-        return Effort(0, batch, timing)
     # Nanoseconds on a recent x86 core, measured roughly.
     passes, steps = 10 if timing else 4, settings.steps if streaming else 4
-    sample = passes * (0.02 * macs + 2.5 * neurons) + steps * (
-        0.001 * macs + (0.6 if ratchets else 1.2) * neurons
-    )
-    cost = 1e-9 * (batch * sample + 25 * weights + 7e5 * len(plan.populations))
-    usual, most = SECONDS[settings.method]
-    affordable = min(usual * (macs / 4e7) ** (1 / 3), most) / cost
-    useful = sqrt(macs) / (4 if settings.method == "tuned" else 40)
-    return Effort(max(int(min(affordable, useful)), 8), batch, timing)
+    simulation = batch * steps * (0.001 * macs + (0.6 if ratchets else 1.2) * neurons)
+    gradient = batch * passes * (0.02 * macs + 2.5 * neurons)
+    overhead = 25 * weights + 7e5 * len(plan.populations)
+    usual, most = SECONDS["tuned" if settings.method == "tuned" else "quick"]
+    allowed = 1e9 * min(usual * (macs / 4e7) ** (1 / 3), most)
+    useful = max(sqrt(macs) / (4 if settings.method == "tuned" else 40), MIN_ROUNDS)
+    rounds = int(min(allowed / (simulation + gradient + overhead), useful))
+    if rounds < MIN_ROUNDS or settings.method not in SECONDS:
+        rounds = 0
+    checks = min(max(int(allowed / 8 / simulation), MIN_CHECKS), MAX_CHECKS)
+    return Effort(rounds, batch, timing, checks)

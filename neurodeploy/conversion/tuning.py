@@ -34,7 +34,6 @@ from .surrogate import Follow, Ratchet
 
 LAYER_LOSS = 30.0
 WARM_UP_ROUNDS = 8
-READOUT_BATCHES = 8
 
 
 def start_engine(network: Network, device: torch.device) -> Engine:
@@ -79,7 +78,7 @@ class Tuner:
 
     def _fresh_batches(self, times: int) -> Iterable[Batch]:
         size = self.effort.batch
-        chosen = self.rng.permutation(len(self.samples))[: times * READOUT_BATCHES * size]
+        chosen = self.rng.permutation(len(self.samples))[: times * self.effort.checks * size]
         return self.samples[chosen].batches(size)
 
     def _record(self, network: Network, engine: Engine, batch: Batch, layers: bool) -> Trace:
