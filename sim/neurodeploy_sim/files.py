@@ -10,11 +10,14 @@ from .errors import NeuroDeployError
 
 PathLike = str | os.PathLike[str]
 
+SCRATCH = ".staged-"
+
 
 def refuse_existing(path: PathLike, overwrite: bool) -> None:
     """Fail if writing to `path` would destroy something unasked. An empty folder is fine."""
     path = Path(path)
-    if not overwrite and path.exists() and (not path.is_dir() or any(path.iterdir())):
+    empty = path.is_dir() and all(each.name.startswith(SCRATCH) for each in path.iterdir())
+    if not overwrite and path.exists() and not empty:
         raise NeuroDeployError(
             f"{path} exists already. Choose another place, or pass overwrite=True (--overwrite)."
         )
@@ -29,10 +32,11 @@ def staged(path: PathLike, overwrite: bool = False) -> Iterator[Path]:
     path = Path(path).resolve()
     refuse_existing(path, overwrite)
     nearest = next(folder for folder in (path, *path.parents) if folder.is_dir())
-    with tempfile.TemporaryDirectory(prefix=".staged-", dir=nearest) as scratch:
+    with tempfile.TemporaryDirectory(prefix=SCRATCH, dir=nearest) as scratch:
         fresh = Path(scratch, "new", path.name)
         fresh.parent.mkdir()
         yield fresh
+        refuse_existing(path, overwrite)  # Another run may have got there meanwhile.
         path.parent.mkdir(parents=True, exist_ok=True)
         if not (fresh.is_dir() and path.is_dir()):
             fresh.replace(path)
