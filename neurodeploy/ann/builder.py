@@ -102,6 +102,8 @@ class Value:
     def affine(self, scale: Any = 1, shift: Any = 0) -> "Value":
         x = self.broadcast(np.shape(constant(scale)), np.shape(constant(shift)))
         op = Affine(compact(scale), compact(shift))
+        if not np.isfinite(op.scale).all():
+            raise Inexpressible("it scales by NaN or infinity; check its weights and variances")
         return x.then(op) if (op.scale != 1).any() or op.shift.any() else x
 
     def _combine(self, op: Add | Multiply, other: "Value") -> "Value":

@@ -12,6 +12,7 @@ from neurodeploy_sim.graph import Affine
 from neurodeploy_sim.window import Window
 
 from .builder import Inexpressible, Shape, Value, constant
+from .limits import MAX_TENSOR
 from .ops import Convolution, MaxPooling, SumPooling
 
 Pooling = type[SumPooling] | type[MaxPooling]
@@ -256,6 +257,8 @@ def interpolate(x: Value, shape: Shape, resize: Callable[[np.ndarray], np.ndarra
     axes = [axis for axis in range(x.ndim) if shape[axis] != x.shape[axis]]
     probe = tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))
     for axis in axes:
+        if shape[axis] * x.shape[axis] > MAX_TENSOR:
+            raise Inexpressible(f"it interpolates along {x.shape[axis]:,} values; use nearest")
         weights = _resampling_weights(probe, axis, resize)
         places = np.argsort(weights == 0, axis=1, kind="stable")
         places = places[:, : np.count_nonzero(weights, axis=1).max()]

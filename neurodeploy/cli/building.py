@@ -104,9 +104,11 @@ class Conversion(Group):
 def open_source(model: Path, shape: str | None) -> "SourceModel":
     import numpy as np
 
+    from ..ann.limits import check_inputs
     from ..ann.source import open_model
 
     sizes = shape and whole_numbers(shape, "--shape")
+    check_inputs([sizes] if sizes else [])
     return open_model(readable(model), np.zeros((1, *sizes), np.float32) if sizes else None)
 
 

@@ -9,6 +9,7 @@ from torch import nn
 
 from neurodeploy_sim.errors import NeuroDeployError
 
+from ..limits import check_weights
 from .network import Darknet
 
 
@@ -37,6 +38,7 @@ def load_weights(network: Darknet, path: Path) -> None:
             f"{path} has {found:,} bytes, but {network.name} needs {wanted:,}. The file is "
             "incomplete, or belongs to another network."
         )
+    check_weights(path, sum(sizes))
     values = np.fromfile(path, "<f4", offset=header)
     if not np.isfinite(values).all():
         raise NeuroDeployError(f"{path} holds NaN or infinity. It is damaged, or training failed.")

@@ -10,6 +10,7 @@ from onnx import numpy_helper
 from neurodeploy_sim.graph import Graph
 
 from ..builder import MISFITS, Builder, Inexpressible, Shape, Value
+from ..limits import Tally
 from ..model import at_batch_one, for_one_sample
 from .operators import OPERATORS
 from .runtime import Call
@@ -50,7 +51,7 @@ def _in_order(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
 class _Reader:
     def __init__(self, model: onnx.ModelProto, batch_size: int | None) -> None:
         self.model, self.batch_size = model, batch_size
-        self.builder = Builder()
+        self.builder, self.tally = Builder(), Tally()
         self.values: dict[str, Any] = {}
         self.unsupported_dtypes: dict[str, np.dtype] = {}
 
@@ -59,7 +60,10 @@ class _Reader:
         for node in _in_order(graph):
             inputs = [self.values[name] if name else None for name in node.input]
             call = Call(self.model, node, inputs)
-            self.builder.begin(node.name or f"{node.op_type}_{node.output[0]}")
+            name = node.name or f"{node.op_type}_{node.output[0]}"
+            for shape in call.result_shapes():
+                self.tally.add(f"'{name}'", shape)
+            self.builder.begin(name)
             try:
                 results = self._translate(call)
                 reason = "only its values are supported, not its indices or statistics"
@@ -106,7 +110,10 @@ class _Reader:
         try:
             results = list(map(np.asarray, call.evaluate([self._zeros(x) for x in call.inputs])))
         except Inexpressible:
-            results = [np.zeros(self._stated_shape(x, call), np.float32) for x in call.node.output]
+            shapes = [self._stated_shape(name, call) for name in call.node.output]
+            for name, shape in zip(call.node.output, shapes, strict=True):
+                self.tally.add(f"'{name}'", shape)
+            results = [np.zeros(shape, np.float32) for shape in shapes]
         sources = [self.values[name] for name in sorted(_needs(call.node)) if name in self.values]
         stand_ins = [self.builder.unsupported(reason, sources, x.shape) for x in results]
         for stand_in, result in zip(stand_ins, results, strict=True):

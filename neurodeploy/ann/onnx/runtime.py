@@ -10,8 +10,11 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from ..builder import Inexpressible
+from ..builder import Inexpressible, Shape, Value
 from ..model import first_line
+
+_LONGEST_SETTING = 64
+"""Constants that decide a shape, such as sizes, pads and scales, are shorter than this."""
 
 
 def default_opset(model: onnx.ModelProto) -> int:
@@ -35,7 +38,8 @@ class LazySession:
         options.intra_op_num_threads = self.threads
         # Idle threads would otherwise keep the cores from the simulation that runs next.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        return onnxruntime.InferenceSession(self.model, options, ["CPUExecutionProvider"])
+        providers = ["CPUExecutionProvider"]
+        return onnxruntime.InferenceSession(self.model, options, providers, enable_fallback=False)
 
     def run(self, feed: dict[str, np.ndarray]) -> list[Any]:
         return self._session.run(None, feed)
@@ -58,8 +62,33 @@ class Call:
             return self[moved_to]
         return self.attributes.get(name, default)
 
+    def result_shapes(self) -> list[Shape]:
+        """The shapes that ONNX can foresee without running the node. An unknown axis counts 1."""
+        types, settings = {}, {}
+        for name, x in zip(self.node.input, self.inputs, strict=True):
+            if isinstance(x, Value):
+                types[name] = helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, x.shape)
+            elif isinstance(x, np.ndarray):
+                kind = helper.np_dtype_to_tensor_dtype(x.dtype)
+                types[name] = helper.make_tensor_type_proto(kind, x.shape)
+                if x.size < _LONGEST_SETTING:
+                    settings[name] = numpy_helper.from_array(x, name)
+        inputs = [helper.make_value_info(*item) for item in types.items()]
+        graph = helper.make_graph([self.node], "node", inputs, [], list(settings.values()))
+        try:
+            found = onnx.shape_inference.infer_shapes(self._model_of(graph)).graph.value_info
+        except onnx.shape_inference.InferenceError:
+            return []  # Reading the node will say what is wrong with it.
+        return [tuple(max(n.dim_value, 1) for n in x.type.tensor_type.shape.dim) for x in found]
+
+    def _model_of(self, graph: onnx.GraphProto) -> onnx.ModelProto:
+        opsets, version = self.model.opset_import, self.model.ir_version
+        return helper.make_model(graph, opset_imports=opsets, ir_version=version)
+
     def evaluate(self, inputs: Sequence[np.ndarray | None], **attributes: Any) -> list[Any]:
         """Run the node on other inputs, and with some attributes replaced."""
+        if any(attribute.HasField("g") for attribute in self.node.attribute):
+            raise Inexpressible("it is a loop or a branch")  # Its time and memory have no bound.
         names = ["" if x is None else f"in{number}" for number, x in enumerate(inputs)]
         outputs = [f"out{number}" for number in range(len(self.node.output))]
         node = helper.make_node(self.node.op_type, names, outputs, domain=self.node.domain)
@@ -72,11 +101,7 @@ class Call:
                 for name, x in feed.items()
             ]
             results = [helper.make_empty_tensor_value_info(name) for name in outputs]
-            model = helper.make_model(
-                helper.make_graph([node], "node", typed, results),
-                opset_imports=self.model.opset_import,
-                ir_version=self.model.ir_version,
-            )
+            model = self._model_of(helper.make_graph([node], "node", typed, results))
             return LazySession(model.SerializeToString(), threads=1).run(feed)
         except Exception as error:
             raise Inexpressible(f"it cannot be evaluated: {first_line(error)}") from error

@@ -22,8 +22,10 @@ from torch.utils._pytree import tree_leaves
 
 from neurodeploy_sim.errors import NeuroDeployError
 
+from ..limits import check_file, check_inputs, check_weights
 from ..model import Arrays, SourceModel, first_line, resolve_shapes
 from .reader import Program, read_program
+from .sizes import WithinLimits
 
 _SIZE_ARITHMETIC = {
     f"{prefix}.{name}": getattr(module, name)
@@ -64,6 +66,7 @@ class _Archived(torch.nn.Module):
 
 
 def read_archive(path: Path, example: Arrays | None) -> SourceModel:
+    check_file(path, path.stat().st_size)
     try:
         module = _Archived(path.read_bytes(), path)
     except NeuroDeployError:
@@ -73,18 +76,23 @@ def read_archive(path: Path, example: Arrays | None) -> SourceModel:
             f"{path} is damaged, or was not written by torch.export.save: {first_line(error)}"
         ) from error
     program, shapes = module.program, resolve_shapes(module.declared, example)
+    check_inputs(shapes, program.batch_size)
 
     def forward(arrays: Arrays) -> Arrays:
         try:
             with torch.no_grad():
                 return [x.numpy() for x in module(*map(torch.from_numpy, arrays))]
+        except NeuroDeployError:
+            raise
         except Exception as error:
             given = " and ".join(str(x.shape) for x in arrays)
             raise NeuroDeployError(
                 f"{path} fails on data of shape {given}: {first_line(error)}"
             ) from error
 
-    forward([np.zeros((program.batch_size or 1, *shape), np.float32) for shape in shapes])
+    samples = program.batch_size or 1
+    with WithinLimits(samples):
+        forward([np.zeros((samples, *shape), np.float32) for shape in shapes])
     return SourceModel(read_program(program, shapes), forward, module, program.batch_size)
 
 
@@ -100,6 +108,7 @@ def _integers(sizes: list[dict[str, Any]]) -> list[Any]:
 
 class _Parser:
     def __init__(self, archive: zipfile.ZipFile, path: Path) -> None:
+        check_file(path, sum(member.file_size for member in archive.infolist()))
         self.archive, self.path = archive, path
         self.members = {name.partition("/")[2]: name for name in archive.namelist()}
         self.graph = fx.Graph()
@@ -113,16 +122,24 @@ class _Parser:
             f"{self.path} holds {what}. Pass the torch.nn.Module itself, or export it to ONNX."
         )
 
-    def _tensors(self, kind: str) -> dict[str, torch.Tensor]:
+    def _listing(self, kind: str) -> dict[str, Any]:
         listing = f"data/{kind}/model_{kind}_config.json"
         if listing not in self.members:
             raise self._refuse("no raw weights (torch before 2.9 pickled them, which is unsafe)")
-        tensors = {}
-        for name, entry in json.loads(self._read(listing))["config"].items():
+        entries = json.loads(self._read(listing))["config"]
+        for name, entry in entries.items():
             if entry["use_pickle"]:
                 raise self._refuse(f"'{name}' as a pickle, which could run code when loaded")
+        return {name: entry | {"kind": kind} for name, entry in entries.items()}
+
+    def _tensors(self) -> dict[str, torch.Tensor]:
+        entries = self._listing("weights") | self._listing("constants")
+        shapes = (_integers(entry["tensor_meta"]["sizes"]) for entry in entries.values())
+        check_weights(self.path, sum(map(math.prod, shapes)))
+        tensors = {}
+        for name, entry in entries.items():
             meta = entry["tensor_meta"]
-            raw = bytearray(self._read(f"data/{kind}/{entry['path_name']}"))
+            raw = bytearray(self._read(f"data/{entry['kind']}/{entry['path_name']}"))
             stored = deserialize_scalar_type(meta["dtype"])
             flat = torch.frombuffer(raw, dtype=stored) if raw else torch.zeros(0, dtype=stored)
             layout = _integers(meta["sizes"]), _integers(meta["strides"])
@@ -133,7 +150,7 @@ class _Parser:
     def program(self) -> tuple[Program, dict[str, tuple[int | None, ...]]]:
         """The program, and each input's shape without the batch axis."""
         exported = json.loads(self._read("models/model.json"))["graph_module"]
-        tensors = self._tensors("weights") | self._tensors("constants")
+        tensors = self._tensors()
         constants, declared = {}, {}
         for spec in exported["signature"]["input_specs"]:
             ((kind, fields),) = spec.items()

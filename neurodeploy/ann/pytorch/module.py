@@ -17,8 +17,10 @@ from torch.utils._pytree import tree_leaves
 from neurodeploy_sim.errors import NeuroDeployError
 
 from ..builder import Shape
+from ..limits import check_inputs, check_weights
 from ..model import Arrays, SourceModel, first_line
 from .reader import Program, read_program
+from .sizes import WithinLimits
 
 _SWITCHING_MODES = threading.RLock()
 
@@ -31,6 +33,8 @@ def read_module(original: nn.Module, example: Arrays | None) -> SourceModel:
         )
     if example is None:
         raise NeuroDeployError("A torch module does not state its input's shape. Pass sample data.")
+    sized = (x for x in original.parameters() if not nn.parameter.is_lazy(x))
+    check_weights("The model", sum(x.numel() for x in sized))
     module = _inference_copy(original)
     return trace(module, [x.shape[1:] for x in _inputs_among(module, example)], original)
 
@@ -44,8 +48,12 @@ def trace(module: nn.Module, shapes: list[Shape], original: nn.Module | None = N
             outputs = tree_leaves(module(*map(torch.from_numpy, arrays)))
         return [x.detach().numpy() for x in outputs if isinstance(x, torch.Tensor)]
 
+    check_inputs(shapes)
     try:
-        forward([np.zeros((1, *shape), np.float32) for shape in shapes])
+        with WithinLimits():
+            forward([np.zeros((1, *shape), np.float32) for shape in shapes])
+    except NeuroDeployError:
+        raise
     except Exception as error:
         raise NeuroDeployError(
             f"The model fails on samples of shape {' and '.join(map(str, shapes))}: "
