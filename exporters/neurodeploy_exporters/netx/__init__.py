@@ -1,5 +1,6 @@
 """A spiking network as a NetX file for lava-dl. docs/targets.md describes it."""
 
+from io import BytesIO
 from typing import Any
 
 import h5py
@@ -28,13 +29,16 @@ def export(network: Network, path: PathLike, inputs: Any = None, overwrite: bool
         "delay": _delay(network),
         "read_current": not network.layers[-1].spiking,
     }
-    with new_output(path, overwrite) as fresh, h5py.File(fresh, "w") as file:
+    with new_output(path, overwrite) as fresh:
         if inputs is not None:
             batch = first_samples(network, inputs)
             host["feed"] = feed(network, batch)
             host["reset_interval"] = host["feed"].shape[-1] // len(batch[0])
             host["output"] = record(network, batch).outputs[0]
-        _store(file, {"layer": dict(enumerate(layers)), "neurodeploy": host})
+        content = BytesIO()  # HDF5 does not recover from a write that fails on a full disk.
+        with h5py.File(content, "w") as file:
+            _store(file, {"layer": dict(enumerate(layers)), "neurodeploy": host})
+        fresh.write_bytes(content.getbuffer())
 
 
 def _delay(network: Network) -> int:
