@@ -240,5 +240,4 @@ def compare(
         ],
         sweep=outcomes,
     )
-    spread, worst = (totals[key].items if keeping else [] for key in ("spread", "worst"))
-    return result, spread, worst
+    return (result, totals["spread"].items, totals["worst"].items) if keeping else (result, [], [])

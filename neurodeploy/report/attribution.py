@@ -7,6 +7,7 @@ exactly. The gradient along the way there says how much of the output's error ea
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 import torch
@@ -32,7 +33,7 @@ _ALONG_THE_WAY = (0.5 - 0.5 / 3**0.5, 0.5 + 0.5 / 3**0.5)
 
 def _deployed_model(plan: Plan, network: Network) -> RateModel:
     """The network's own weights and biases, from spikes a step to current, by the plan's names."""
-    parts = zip((*network.inputs, *network.layers), plan.shapes, strict=True)
+    parts = zip(network.inputs + network.layers, plan.shapes, strict=True)
     names = {part.name: name for part, name in parts}
     populations = tuple(
         replace(
@@ -78,6 +79,7 @@ class Attribution:
             wanted = self.source(batch)
             actual = {name: rates[name] * tensor(each.scale) for name, each in self.layers.items()}
             parts = self._own_errors(batch, rates, actual, totals)
+            own = {name: reduce(torch.add, each) for name, each in parts.items()}
             outputs = self.source.outputs(wanted)
         for name, layer in self.layers.items():
             centred = wanted.pop(name), actual.pop(name)
@@ -85,9 +87,9 @@ class Attribution:
             ann, snn = (each.numpy() + layer.centre for each in centred)
             totals["moments", layer.name] = moments(ann, snn)
             totals["density", layer.name] = self._density(layer.name, ann, snn)
-            squares = [float(part.square().sum()) for part in (*parts[name], sum(parts[name]))]
+            squares = [float(part.square().sum()) for part in (*parts[name], own[name])]
             totals["squares", layer.name] = np.array(squares)
-        return totals | self._costs(batch, parts, outputs)
+        return totals | self._costs(batch, parts, own, outputs)
 
     def _own_errors(
         self, batch: Batch, rates: Values, actual: Values, totals: Totals
@@ -126,12 +128,16 @@ class Attribution:
         return np.rint(samples / np.float32(source.scale)) * source.scale if rounds else samples
 
     def _costs(
-        self, batch: Batch, parts: dict[str, list[torch.Tensor]], outputs: list[torch.Tensor]
+        self,
+        batch: Batch,
+        parts: dict[str, list[torch.Tensor]],
+        own: Values,
+        outputs: list[torch.Tensor],
     ) -> Totals:
         """What each part adds to the outputs' relative squared error, summed over the samples."""
         costs = {name: np.zeros(len(CAUSES)) for name in parts}
         for share in _ALONG_THE_WAY:
-            added = {name: (share * (a + b + c + d)) for name, (a, b, c, d) in parts.items()}
+            added = {name: share * error for name, error in own.items()}
             gradients = self._gradients(batch, added, outputs)
             for name, gradient in zip(parts, gradients, strict=True):
                 costs[name] += [float((gradient * part).nansum()) for part in parts[name]]

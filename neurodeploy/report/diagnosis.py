@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from neurodeploy_exporters.lava import needs_microcode
 from neurodeploy_exporters.mapping import DoesNotFit, load_chip
-from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.errors import NeuroDeployError, RangeError
 from neurodeploy_sim.files import PathLike, staged
 from neurodeploy_sim.network import Network
 from neurodeploy_sim.samples import Batch
@@ -102,11 +103,6 @@ class Diagnosis(Report):
         return html.page(self, "diagnosis.html")
 
 
-def _default_sweep(network: Network, longer: bool) -> list[int]:
-    shorter = [max(network.steps // part, 1) for part in (8, 4, 2, 1)]
-    return shorter + [min(2 * network.steps, network.max_steps)] * longer
-
-
 def _evaluate(
     model: Any, snn: Network, images: Any, annotations: Any, *rest: Any
 ) -> Evaluation | None:
@@ -152,8 +148,13 @@ def diagnose(
     on_images = isinstance(differences, Detections) and isinstance(inputs, ImageFolder)
     neurons = sum(prod(part.shape) for part in snn.inputs + snn.layers)
     if steps is None:
-        cheap = 0 < neurons * snn.steps * count_samples(inputs) <= CHEAP_RUN
-        steps = _default_sweep(snn, cheap and not on_images)
+        steps = [max(snn.steps // part, 1) for part in (8, 4, 2, 1)]
+        if not on_images and 0 < neurons * snn.steps * count_samples(inputs) <= CHEAP_RUN:
+            longer = [*steps, min(2 * snn.steps, snn.max_steps)]
+            # Nobody asked for the longer run, so it may leave the chip's range without harm.
+            with suppress(RangeError):
+                running = backend, threads, scheduler
+                return diagnose(source, snn, inputs, labels, longer, *running, classes)
     steps, detection = list(steps) if isinstance(steps, Iterable) else steps, None
     if on_images:
         how = steps, backend, threads, scheduler

@@ -1,6 +1,6 @@
 """Each layer's error, what it costs at the output, and the layer that costs most."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from math import prod, sqrt
 from typing import Any
 
@@ -125,12 +125,12 @@ class Errors(Report):
 
 def settings_of(network: Network) -> Settings:
     stored = network.metadata.get("conversion", {})
-    known = {key: value for key, value in stored.items() if key in Settings.__dataclass_fields__}
-    # JSON has no infinity, which a neuron without a leak has for its time constant.
-    neuron = known.get("neuron") and LIF(
-        **known["neuron"] | {"tau": known["neuron"]["tau"] or np.inf}
-    )
-    return Settings(**{"steps": network.steps} | known | {"neuron": neuron})
+    known: dict[str, Any] = {"steps": network.steps}
+    known |= {each.name: stored[each.name] for each in fields(Settings) if each.name in stored}
+    if neuron := known.get("neuron"):
+        # JSON has no infinity, which a neuron without a leak has for its time constant.
+        known["neuron"] = LIF(**neuron | {"tau": neuron["tau"] or np.inf})
+    return Settings(**known)
 
 
 def _layer_errors(

@@ -49,8 +49,8 @@ def _by_layer(title: str, names: Sequence[str]) -> tuple[Figure, Axes]:
     upright = longest * len(names) > 115
     figure, (axes,) = _panels(2.7 + 0.055 * longest * upright, [title])
     skip = len(names) // NAMED_LAYERS + 1
-    style = {"rotation": 90 * upright, "size": 7 if len(names) > 50 else 9, "parse_math": False}
-    axes.set_xticks(range(0, len(names), skip), names[::skip], **style)
+    axes.tick_params("x", labelrotation=90 * upright, labelsize=7 if len(names) > 50 else 9)
+    axes.set_xticks(range(0, len(names), skip), names[::skip], parse_math=False)
     axes.set(xlim=(-0.6, len(names) - 0.4), xlabel="Layer", axisbelow=True)
     axes.grid(axis="y", color="0.92")
     return figure, axes
@@ -171,7 +171,7 @@ def rasters(trains: dict[str, np.ndarray]) -> Figure:
         width = min(4.0, 450 / across / length)
         for colour, fired in ((BLUE, train > 0), (ORANGE, train < 0)):
             neurons, steps = np.nonzero(fired)
-            axes.plot(steps + 1, neurons, "|", color=colour, ms=min(80 / count, 8), mew=width)
+            axes.plot(steps + 1, neurons, "|", color=colour, ms=min(110 / count, 8), mew=width)
         axes.set(xlim=(0.5, length + 0.5), ylim=(-1, count), yticks=[])
         axes.set(xlabel="Step", ylabel=f"{count} neurons")
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))

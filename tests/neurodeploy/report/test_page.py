@@ -12,9 +12,11 @@ from PIL import Image
 from torch import nn
 
 import neurodeploy as nd
+from neurodeploy.backends import Simulator
 from neurodeploy.data import chunks
 from neurodeploy.report import diagnosis
 from neurodeploy.report.examples import Detections
+from neurodeploy_sim.errors import RangeError
 from tests.small_classifier import ann_outputs, classifier
 
 MARKUP = '<script>alert("&")</script>$\\x$'
@@ -75,6 +77,17 @@ def test_only_a_few_samples_are_kept_however_they_arrive(monkeypatch):
     for outcome in whole.parity.sweep:
         counted = nd.energy(snn, images, cost_models="45nm-fp32", steps=outcome.steps)
         assert outcome.joules == pytest.approx(counted.estimates["45nm-fp32"].snn)
+
+
+def test_the_sweep_goes_on_to_twice_the_steps_unless_that_leaves_the_range(monkeypatch):
+    def overflowing(simulator, chunk, run=Simulator.run):
+        if simulator.steps > 32:
+            raise RangeError("any")
+        return run(simulator, chunk)
+
+    assert [each.steps for each in nd.diagnose(*classifier()).parity.sweep] == [4, 8, 16, 32, 64]
+    monkeypatch.setattr(Simulator, "run", overflowing)
+    assert [each.steps for each in nd.diagnose(*classifier()).parity.sweep] == [4, 8, 16, 32]
 
 
 def test_a_model_without_spikes_images_or_classes_gets_a_report():
