@@ -81,7 +81,8 @@ class Units:
         # allows, for the sake of the bias. Only the host's exponent can make the unit coarser.
         live = unit > 1e-6 * unit.max()
         needed = float((least / unit)[live].quantile(1 - 2 * OUTLIER_SHARE)) if live.any() else 1
-        finest = self._finest_exponent(main)
+        # A read-out's bias is precise enough as it is, and NetX has no exponent to give it.
+        finest = 0 if population.kind == "read-out" else self._finest_exponent(main)
         unit = unit * 2.0 ** min(max(ceil(log2(needed)), finest), 23 * (main.source in self._host))
         # A shortcut shares one exponent among its channels, so none may be far finer than the rest.
         for each in rows:

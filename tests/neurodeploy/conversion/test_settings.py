@@ -40,7 +40,7 @@ def convert(name, method="quick", **settings):
         ({"schedule": "phased"}, (0, 1), 0.1),
         ({"reset": "zero", "steps": 128}, (0, 1), 0.2),
         ({"neuron": nd.LIF(tau=10e-3, dt=1e-3), "steps": 128}, (0, 1), 0.15),
-        ({"neuron": nd.LIF(50, 1, refractory=2), "steps": 256}, (0, 1), 0.3),
+        ({"neuron": nd.LIF(50, 1, refractory=2), "steps": 256, "method": "tuned"}, (0, 1), 0.3),
         ({"neuron": "loihi"}, (0, 1), 0.12),
         ({"encoding": "rate", "steps": 128}, (0, 1), 0.1),
         ({"encoding": "poisson", "steps": 256}, (0, 1), 0.25),
