@@ -24,7 +24,7 @@ SIZE, LAVA_SIZE = 320, 64
 SETTINGS = {
     "signed": ({"spikes": "signed", "steps": 128, "method": "quick"}, (32, 64, 128)),
     "graded": ({"spikes": "graded", "steps": 16, "method": "quick"}, (4, 8, 16)),
-    "spiking-yolo": ({"method": "spiking-yolo", "steps": 128, "max_steps": 512}, (128, 512)),
+    "spiking-yolo": ({"method": "spiking-yolo", "steps": 128}, (128,)),
 }
 """The keywords for `convert`, and the step counts to evaluate."""
 PARTS = (*SETTINGS, "energy", "lava")
