@@ -31,6 +31,7 @@ class _Engines:
         # Engines hold on to their network. Giving them a twin lets the original be collected.
         self.twin = copy.copy(network)
         self.started: dict[tuple[str, int | None], Engine] = {}
+        self.leaky = any(getattr(layer.neuron, "decay", 0) for layer in network.layers)
         self.synapses = sum(
             each.weights.weight.size * prod(network.current_shape(layer)[1:])
             for layer, each in network.connections
@@ -87,7 +88,9 @@ def engine_for(
     if backend == "auto":
         # Only integers give the same spikes everywhere, so floating point stays on the CPU.
         large = engines.synapses * network.steps * samples >= GPU_WORTHWHILE
-        backend = "cuda" if large and network.is_integer and gpu.available() else "cpu"
+        # The leaky neuron's kernel has run only in Triton's interpreter.
+        proven = network.is_integer and not engines.leaky
+        backend = "cuda" if large and proven and gpu.available() else "cpu"
     key = backend, threads if backend == "cpu" else None
     if key not in engines.started:
         engines.started[key] = _start(engines.twin, *key)

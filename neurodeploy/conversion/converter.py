@@ -31,9 +31,6 @@ BATCH_VALUES = 1 << 23
 FEW_SAMPLES = 48
 """Enough for means and correlations. Ranges hang on rare values, and take all samples."""
 
-GPU_WORTHWHILE = 1 << 16
-"""A network with fewer neurons converts on the CPU before the GPU's kernels have compiled."""
-
 
 def convert(
     model: Any,
@@ -51,7 +48,7 @@ def convert(
     sparsity: float = 0.0,
     max_steps: int | None = None,
     seed: int = 0,
-    device: str | None = None,
+    device: str = "cpu",
     preprocessing: dict[str, Any] | None = None,
 ) -> Network:
     """Convert a trained model to a spiking network. The model is left as it was.
@@ -69,7 +66,7 @@ def convert(
         weight_bits: None keeps floating point, which no chip runs.
         sparsity: The share of weights to remove. Above 0, fewer spikes also go before fewer steps.
         max_steps: The longest run to leave room for; by default twice `steps`, or 64 more.
-        device: "cpu" or "cuda"; by default a GPU if there is one and the model is not tiny.
+        device: "cpu", or "cuda", which has not yet been tried on a GPU.
         preprocessing: How image files become inputs, to be kept with the network.
     """
     lif = find_neuron(neuron)
@@ -91,7 +88,7 @@ def convert(
     plan = lower(source.graph)
     samples = collect(data, source.input_shapes, seed)
     source.verify(samples[:2].arrays)
-    place = _device(device, plan)
+    place = _device(device)
 
     def attempt(settings: Settings, samples: Samples) -> Network:
         # The caller may have switched gradients off, and cuDNN's fastest kernels do not repeat.
@@ -109,13 +106,7 @@ def convert(
     return network
 
 
-def _neurons(plan: Plan) -> int:
-    return sum(map(prod, plan.shapes.values()))
-
-
-def _device(name: str | None, plan: Plan) -> torch.device:
-    if name is None:
-        name = "cuda" if _neurons(plan) >= GPU_WORTHWHILE and gpu.available() else "cpu"
+def _device(name: str) -> torch.device:
     if str(name).partition(":")[0] not in ("cpu", "cuda"):
         raise NeuroDeployError(f'device is {name!r}. Choose "cpu" or "cuda".')
     if name != "cpu":
@@ -125,7 +116,8 @@ def _device(name: str | None, plan: Plan) -> torch.device:
 
 def calibrate(plan: Plan, samples: Samples, settings: Settings, device: torch.device) -> Quantiser:
     codes, inputs = choose_codes(plan, settings), tuple(calibrate_inputs(plan, samples, settings))
-    model, size = RateModel(plan, device), max(BATCH_VALUES // _neurons(plan), 1)
+    model = RateModel(plan, device)
+    size = max(BATCH_VALUES // sum(map(prod, plan.shapes.values())), 1)
     few = samples[:: ceil(len(samples) / max(FEW_SAMPLES, size))]
     signed = not all(each.nonnegative for each in plan.populations if each.kind != "read-out")
     if signed and settings.method in ("tuned", "quick") and not settings.sparsity:

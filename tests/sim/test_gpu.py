@@ -105,8 +105,7 @@ def test_input_with_a_time_axis_that_ends_early():
     "inputs, outputs, groups",
     [(72, 136, 1), (40, 128, 1), (150, 150, 150), (90, 135, 3), (70, 140, 70)],
 )
-def test_layers_wider_than_a_tile(inputs, outputs, groups, steps, monkeypatch):
-    monkeypatch.setattr("neurodeploy_sim.engines.gpu.tiling.FEW", 0)
+def test_layers_wider_than_a_tile(inputs, outputs, groups, steps):
     shape = (inputs, 3, 4)
     source = Input("x", shape, shape, limit=1)
     conv = Connection("x", Conv(weights(outputs, inputs // groups, 3, 3), SAME, groups))

@@ -10,8 +10,6 @@ import torch.nn.functional as F
 from ...window import Shape, Window
 
 LANES = 16
-TILE = 64
-"""The fewest output channels, and the fewest inputs, in one matrix product."""
 
 
 def round_up(count: int, unit: int = LANES) -> int:
@@ -53,12 +51,9 @@ def narrowest(peak: float) -> torch.dtype:
     return next((each for each in types if peak <= torch.iinfo(each).max), torch.int64)
 
 
-def geometry(window: Window, source: Shape, taps: int, *more: int) -> np.ndarray:
-    """What kernels read about a window. As data, not arguments, it costs no recompilation.
-
-    `taps` is the number in each row of the window.
-    """
+def geometry(window: Window, source: Shape, *more: int) -> np.ndarray:
+    """What kernels read about a window. As data, not arguments, it costs no recompilation."""
     height, width, channels = device_shape(source)
     sizes = (height, width, channels // LANES, *window.output_size(height, width))
-    steps = (taps, *window.stride, *window.padding[::2], *window.dilation)
+    steps = (window.kernel[1], *window.stride, *window.padding[::2], *window.dilation)
     return np.array([*sizes, *steps, *more], np.int32)

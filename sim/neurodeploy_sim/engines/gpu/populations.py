@@ -25,10 +25,11 @@ from .layout import (
     upload,
 )
 from .rules import parameter_table, rule_for
-from .synapses import Synapses
-from .tiling import greatest_tile, tiling_for
+from .synapses import TILE_CHANNELS, Synapses
 
 FUSED_STEPS = (8, 16, 32)
+TUNE = {64: (8, 64, 4, 4), 128: (8, 128, 3, 8)}
+WIDE = [128]
 
 Currents = tuple[torch.Tensor | None, ...]
 """One entry for each port, or None where nothing arrives."""
@@ -82,14 +83,13 @@ class Population:
         self.limit = network.state_limit // (INPUT_GAIN if self.rule == "plain" else 1)
         uniform = table.shape[1] == round_up(channels)
         self.fuses = self.rule == "plain" and table.dtype == np.int32 and uniform
-        tile = greatest_tile(self.layer)
+        wide = channels >= WIDE[0] and self.layer.connections[0].weights.groups == 1
+        self.tile = TILE_CHANNELS * (2 if wide else 1)
         ordered = sorted(self.layer.connections, key=lambda each: -each.weights.exponent)
         self.pooled: Population | None = None
-        self.synapses = [Synapses(network, each, tile, device) for each in ordered]
+        self.synapses = [Synapses(network, each, self.tile, device) for each in ordered]
         if isinstance(neuron := self.layer.neuron, MaxPool):
-            self.window = upload(
-                geometry(neuron.window, self.current_shape, neuron.window.kernel[1]), device
-            )
+            self.window = upload(geometry(neuron.window, self.current_shape), device)
             limits = parameter_table(neuron.spike_range, channels, table.dtype.type)
             self.limits = upload(limits, device)
 
@@ -170,8 +170,8 @@ class Population:
         spikes = torch.empty(shape, dtype=torch.int8, device=self.device)
         places, channels = prod(shape[1:-1]), shape[-1]
         several = block.steps < len(activity.readout)
-        tiling = tiling_for(self.layer, places * channels)
-        convolve_and_fire[(cdiv(channels, tiling.channels) * cdiv(places, tiling.places),)](
+        tile_places, depth, stages, warps = TUNE[self.tile]
+        convolve_and_fire[(cdiv(channels, self.tile) * cdiv(places, tile_places),)](
             tuple(synapses.operands(each) for synapses, each in arriving.items()),
             self.table,
             self._state(activity, "plain", places * channels, True) if several else None,
@@ -182,15 +182,14 @@ class Population:
             self.number,
             self.limit,
             channels,
-            activity.samples,
             places,
             block.start,
             block.steps,
-            tiling.channels,
-            tiling.places,
-            tiling.depth,
-            num_warps=tiling.warps,
-            num_stages=tiling.stages,
+            self.tile,
+            tile_places,
+            depth,
+            num_warps=warps,
+            num_stages=stages,
         )
         return spikes
 

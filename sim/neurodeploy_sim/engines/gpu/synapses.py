@@ -11,25 +11,22 @@ from ...network import Network
 from ...synapses import Connection, Conv, Route, SumPool, wiring_shapes
 from ...window import Shape, Window
 from .kernels.convolution import convolve
-from .layout import LANES, TILE, channels_last, device_shape, geometry, narrowest, round_up, upload
+from .layout import LANES, channels_last, device_shape, geometry, narrowest, round_up, upload
 
-TILE_PLACES = 128
+TILE_CHANNELS, TILE_PLACES, TILE_DEPTH = 64, 128, 64
 
 
-def _banded(conv: Conv, tile: int) -> tuple[np.ndarray, np.ndarray]:
-    """Spread grouped weights over the input channels that each tile of outputs reads.
-
-    Also return, for each output, the first of those channels.
-    """
+def _banded(conv: Conv, tile: int) -> np.ndarray:
+    """Spread grouped weights over the span of input channels that each tile of outputs reads."""
+    if conv.groups == 1:
+        return conv.weight
     outputs, inputs = conv.weight.shape[:2]
     output = np.arange(outputs)
-    own = output // (outputs // conv.groups) * inputs
-    first = own[output // tile * tile] // LANES * LANES
-    if conv.groups == 1:
-        return conv.weight, first
-    band = np.zeros((outputs, (own - first).max() + inputs, *conv.window.kernel), np.int8)
-    band[output[:, None], (own - first)[:, None] + np.arange(inputs)] = conv.weight
-    return band, first
+    first = output // (outputs // conv.groups) * inputs
+    offset = first - first[output // tile * tile] // LANES * LANES
+    band = np.zeros((outputs, offset.max() + inputs, *conv.window.kernel), np.int8)
+    band[output[:, None], offset[:, None] + np.arange(inputs)] = conv.weight
+    return band
 
 
 def _sum_pool(x: torch.Tensor, window: Window, dtype: torch.dtype) -> torch.Tensor:
@@ -43,12 +40,12 @@ def _sum_pool(x: torch.Tensor, window: Window, dtype: torch.dtype) -> torch.Tens
 
 
 class Synapses:
-    """The weights suit matrix products of up to `tile` output channels and `tile` inputs."""
+    """`tile` is how many output channels one program of the kernels computes."""
 
     def __init__(
         self, network: Network, connection: Connection, tile: int, device: torch.device
     ) -> None:
-        self.connection, self.conv = connection, connection.weights
+        self.connection, self.conv, self.tile = connection, connection.weights, tile
         source = network[connection.source]
         shapes = wiring_shapes(connection.wiring, source.shape)
         self.seen = shapes[-1]
@@ -65,23 +62,16 @@ class Synapses:
         conv = self.conv
         self.identity = conv.is_diagonal and not conv.exponent and bool((conv.weight == 1).all())
         if conv.is_integer:
-            self.weights, self.geometry = self._tiled(tile, device)
+            self.weights = channels_last(upload(_banded(conv, tile), device))
+            outputs, inputs = conv.weight.shape[:2]
+            if outputs % LANES:
+                self.weights = F.pad(self.weights, (0, 0) * 3 + (0, round_up(outputs) - outputs))
+            span = self.weights.shape[-1] // LANES
+            gain = 1 << max(conv.exponent, 0)
+            layout = (span, span * prod(conv.window.kernel), outputs // conv.groups, inputs)
+            self.geometry = upload(geometry(conv.window, self.seen, *layout, gain), device)
         else:
             self.weights = upload(conv.weight, device).double()
-
-    def _tiled(self, tile: int, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
-        conv, window = self.conv, self.conv.window
-        band, first = _banded(conv, tile)
-        weights = channels_last(upload(band, device))
-        if conv.groups == 1 and window.dilation[1] == 1:
-            # A row of the window is consecutive in memory, so it counts as one tap.
-            weights = weights.flatten(2)[:, :, None]
-        outputs, rows, taps, used = weights.shape
-        span = round_up(used, tile)
-        weights = F.pad(weights, (0, span - used, 0, 0, 0, 0, 0, -outputs % tile)).contiguous()
-        sizes = span // TILE, rows * taps * span // TILE, 1 << max(conv.exponent, 0)
-        described = geometry(window, self.seen, taps, *sizes, *first[::TILE] // LANES)
-        return weights, upload(described, device)
 
     @staticmethod
     def _route(stage: Route, source: Shape, device: torch.device) -> tuple[torch.Tensor, ...]:
@@ -114,17 +104,18 @@ class Synapses:
             total = spikes.new_empty((*spikes.shape[:2], *self.shape), dtype=torch.int32)
         channels = self.shape[-1]
         places = total.numel() // channels
-        convolve[(cdiv(channels, TILE) * cdiv(places, TILE_PLACES),)](
+        convolve[(cdiv(channels, self.tile) * cdiv(places, TILE_PLACES),)](
             self.operands(spikes),
             total,
             channels,
             places,
             self.conv.exponent,
             int(add),
-            TILE,
+            self.tile,
             TILE_PLACES,
-            TILE,
+            TILE_DEPTH,
             self.limbs,
+            num_warps=self.tile // 16,
         )
         return total
 

@@ -45,8 +45,7 @@ def _count_bits(bits: Value) -> Value:
 
 
 @triton.jit(
-    do_not_specialize=["layer", "samples", "places", "start"],
-    do_not_specialize_on_alignment=["faults"],
+    do_not_specialize=["layer", "places", "start"], do_not_specialize_on_alignment=["faults"]
 )
 def convolve_and_fire(
     connections: Value,
@@ -59,7 +58,6 @@ def convolve_and_fire(
     layer: Value,
     limit: Value,
     channels: Value,
-    samples: Value,
     places: Value,
     start: Value,
     STEPS: tl.constexpr,
@@ -81,13 +79,15 @@ def convolve_and_fire(
     column = tl.arange(0, STEPS * PLACES)
     place, step = tile * PLACES + column // 2 % PLACES, column // (2 * PLACES) * 2 + column % 2
     total = tl.zeros((CHANNELS, STEPS * PLACES), tl.int32)
-    gain = tl.load(connections[0][2] + 14)
+    gain = tl.load(connections[0][2] + 16)
     for each in tl.static_range(len(connections)):
         connection = connections[each]
         if each > 0:
-            previous, gain = gain, tl.load(connection[2] + 14)
+            previous, gain = gain, tl.load(connection[2] + 16)
             total *= previous // gain
-        total = correlate(total, connection, first_channel, place, places, step * samples, DEPTH, 1)
+        total = correlate(
+            total, connection, channel, first_channel, channels, place, places, step, DEPTH, 1
+        )
     total = total.reshape(CHANNELS, STEPS // 2, PLACES, 2).permute(0, 1, 3, 2)
 
     zero = tl.zeros((CHANNELS, PLACES), tl.int32)

@@ -11,25 +11,18 @@ Value: TypeAlias = tl.tensor
 """A tensor or pointer in a kernel. Some arguments are tuples of these, or None."""
 
 LANES = tl.constexpr(layout.LANES)
-TILE = tl.constexpr(layout.TILE)
 NEVER = tl.constexpr(1 << 30)
 """A fault is stored as this minus its step, so that zero means none and the earliest wins."""
 
 
 @triton.jit
-def divide(value: Value, divisor: Value) -> Value:
-    """Quotient and remainder. Neither is negative, and unsigned division is quicker."""
-    quotient = (value.to(tl.uint32) // divisor.to(tl.uint32)).to(tl.int32)
-    return quotient, value - quotient * divisor
-
-
-@triton.jit
 def window_corner(geometry: Value, place: Value) -> Value:
     """For outputs counted over (sample, row, column): the sample, and their window's corner."""
-    line, column = divide(place, tl.load(geometry + 4))
-    sample, row = divide(line, tl.load(geometry + 3))
-    top = row * tl.load(geometry + 6) - tl.load(geometry + 8)
-    return sample, top, column * tl.load(geometry + 7) - tl.load(geometry + 9)
+    rows, columns = tl.load(geometry + 3), tl.load(geometry + 4)
+    line = place // columns
+    y = line % rows * tl.load(geometry + 6) - tl.load(geometry + 8)
+    x = place % columns * tl.load(geometry + 7) - tl.load(geometry + 9)
+    return line // rows, y, x
 
 
 @triton.jit
