@@ -13,6 +13,7 @@ from neurodeploy_sim.encoding import encode
 from neurodeploy_sim.engines import Engine, gpu
 from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.network import Network
+from neurodeploy_sim.neurons import IntegrateAndFire
 from neurodeploy_sim.simulation import Record, Run, join_runs, request_for, steps_for, summarise
 
 from .cluster import map_batches
@@ -31,7 +32,10 @@ class _Engines:
         # Engines hold on to their network. Giving them a twin lets the original be collected.
         self.twin = copy.copy(network)
         self.started: dict[tuple[str, int | None], Engine] = {}
-        self.leaky = any(getattr(layer.neuron, "decay", 0) for layer in network.layers)
+        self.leaky = any(
+            isinstance(layer.neuron, IntegrateAndFire) and layer.neuron.decay
+            for layer in network.layers
+        )
         self.synapses = sum(
             each.weights.weight.size * prod(network.current_shape(layer)[1:])
             for layer, each in network.connections

@@ -56,7 +56,8 @@ def test_an_engine_lives_as_long_as_its_network():
 def test_auto_starts_a_gpu_only_for_a_large_job(monkeypatch):
     monkeypatch.setattr(backends, "_start", lambda network, backend, threads: backend)
     monkeypatch.setattr(backends.gpu, "available", lambda: True)
-    network = random_network(0)
+    network, leaky = (random_network(0, neurons=(kind,)) for kind in ("if", "lif"))
+    assert backends.engine_for(leaky, samples=10**12) == "cpu"
     assert backends.engine_for(network, samples=100) == "cpu"
     assert backends.engine_for(network, samples=10**12) == "cuda"
     monkeypatch.setattr(backends.gpu, "available", lambda: False)

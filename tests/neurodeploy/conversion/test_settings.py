@@ -60,14 +60,14 @@ def test_each_setting_gives_its_spikes_and_the_models_values(settings, spike_ran
         assert_matches_reference(CpuEngine(snn), snn, samples("conv_grouped", 1), steps=4)
 
 
-@pytest.mark.parametrize("name", ["mobilenet_v3", "vgg", "attention_mask", "resnet"])
 @pytest.mark.parametrize("schedule", ["streaming", "phased"])
-def test_tuning_beats_percentile_normalisation(name, schedule):
-    tuned, baseline = (
-        error_of(convert(name, method, steps=12, schedule=schedule), name)
-        for method in ("tuned", "channel-percentile")
-    )
-    assert tuned < baseline
+def test_tuning_beats_percentile_normalisation(schedule):
+    def error(name, method):
+        return error_of(convert(name, method, steps=12, schedule=schedule), name)
+
+    # Over several models, because on one as small as these the two can tie.
+    names = ("mobilenet_v3", "vgg", "attention_mask", "resnet")
+    assert np.mean([error(n, "tuned") / error(n, "channel-percentile") for n in names]) < 0.9
 
 
 def test_the_spiking_yolo_baseline_converges_on_a_leaky_network():
