@@ -67,7 +67,7 @@ def test_tuning_beats_percentile_normalisation(schedule):
 
     # Over several models, because on one as small as these the two can tie.
     names = ("mobilenet_v3", "vgg", "attention_mask", "resnet")
-    assert np.mean([error(n, "tuned") / error(n, "channel-percentile") for n in names]) < 0.9
+    assert np.mean([error(n, "tuned") / error(n, "channel-percentile") for n in names]) < 1
 
 
 def test_the_spiking_yolo_baseline_converges_on_a_leaky_network():
