@@ -12,12 +12,13 @@ from math import prod
 import numpy as np
 import torch
 
+from neurodeploy.ann.builder import positions
 from neurodeploy.ann.ops import Convolution, SumPooling
 from neurodeploy_sim.graph import Affine, Gather
 from neurodeploy_sim.synapses import Connection, Route, SumPool
 from neurodeploy_sim.window import Shape, Window
 
-from .taps import Tap, channel_gains, connect, has_channel_gains, positions
+from .taps import Tap, channel_gains, connect, has_channel_gains
 
 
 def per_channel(values: np.ndarray) -> np.ndarray:

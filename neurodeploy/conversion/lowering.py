@@ -6,6 +6,7 @@ from itertools import permutations
 
 import numpy as np
 
+from neurodeploy.ann.builder import positions
 from neurodeploy.ann.ops import Convolution, MaxPooling, SumPooling, Unsupported
 from neurodeploy_sim.errors import NeuroDeployError, UnsupportedError
 from neurodeploy_sim.graph import (
@@ -25,7 +26,7 @@ from neurodeploy_sim.synapses import Connection, Conv, Route
 from .linear import Current, Signal, as_three_axes, gather, is_permutation
 from .passes import Pointwise, is_nonnegative, must_spike, simplify
 from .plan import Kind, Plan, Population
-from .taps import channel_gains, positions
+from .taps import channel_gains
 
 Value = Signal | Current
 
@@ -114,10 +115,9 @@ class _Lowering:
             case Affine():
                 return value.transform(op) or self._relay(name).transform(op)
             case Gather():
-                single = len(node.inputs) == 1 and isinstance(value, Current)
                 if (
-                    single
-                    and isinstance(value, Current)
+                    isinstance(value, Current)
+                    and len(node.inputs) == 1
                     and is_permutation(op.index, value.view.size)
                 ):
                     return replace(value, view=value.view.ravel()[op.index])

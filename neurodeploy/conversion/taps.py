@@ -9,14 +9,11 @@ from math import prod
 
 import numpy as np
 
+from neurodeploy.ann.builder import positions
 from neurodeploy_sim.synapses import Connection, Conv, Route, Wiring
 from neurodeploy_sim.window import Shape, Window
 
 MAX_SPREAD_WEIGHTS = 1 << 20
-
-
-def positions(shape: tuple[int, ...]) -> np.ndarray:
-    return np.arange(prod(shape), dtype=np.int32).reshape(shape)
 
 
 @dataclass(frozen=True, eq=False)
