@@ -137,6 +137,24 @@ def test_wide_layers(inputs, outputs, window, groups, signed):
         check(in_floating_point(network))
 
 
+def test_more_inputs_than_one_list_of_spikes_can_number():
+    conv = random_conv(20, 70_001, Window())
+    check(chain(spike_input((70_001, 1, 1)), (Readout(), conv), steps=3))
+
+
+@pytest.mark.parametrize(("channels", "exponent", "delay"), [(5, 0, 0), (40, 3, 2), (64, 4, 0)])
+def test_shortcuts_beside_a_convolution(channels, exponent, delay):
+    stages = [(IntegrateAndFire(20_000), random_conv(channels, channels))]
+    stages.append((Readout(), random_conv(2, channels)))
+    network = chain(spike_input((channels, 3, 7)), *stages, steps=35)
+    weights = replace(random_conv(channels, channels, Window(), channels), exponent=exponent)
+    first, last = network.layers
+    both = *first.connections, Connection("input", weights, delay=delay)
+    network = replace(network, layers=(replace(first, connections=both), last))
+    check(network)
+    check(in_floating_point(network))
+
+
 @pytest.mark.parametrize("weight", [-128, 127])
 @pytest.mark.parametrize("channels", [28, 29, 200])
 def test_sums_beyond_16_bits_when_every_input_spikes(weight, channels):

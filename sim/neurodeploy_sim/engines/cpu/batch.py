@@ -59,22 +59,19 @@ class Batch:
     def run(self, samples: range, team: Sequence[Workspace], helpers: Executor) -> None:
         """Run samples on this thread and, for each further workspace, on one of `helpers`."""
         plan, block = self.plan, self.plan.program.block
-        places = list(zip(samples, team[0].arenas, strict=False))
+        rows, arenas = slice(samples.start, samples.stop), team[0].arenas[: len(samples)]
         for start in range(0, self.steps, block):
             stop = min(start + block, self.steps)
-            for sample, arena in places:
-                self._pass_on_history(arena, start)
-                for drive in self.drives:
-                    self._send(drive[sample : sample + 1], sample, arena, start, stop)
+            self._pass_on_history(arenas, start)
+            for drive in self.drives:
+                self._send(drive, rows, arenas, start, stop)
             self._run_block(samples, start, stop, team, helpers)
             for name, trains in self.spikes.items():
-                for sample, arena in places:
-                    trains[sample, start:stop] = plan.trains[name].read(arena, stop - start)
+                trains[rows, start:stop] = plan.trains[name].read(arenas, stop - start)
         for records, sums in ((plan.weighted, self.weighted), (plan.counts, self.counts)):
             for name, record in records.items():
-                kept = sums[name][samples.start : samples.stop]
-                kept = kept.reshape(len(samples), -1).view(np.uint8)
-                kept[:] = team[0].arenas[: len(samples), record.start :][:, : kept.shape[1]]
+                kept = sums[name][rows].reshape(len(samples), -1).view(np.uint8)
+                kept[:] = arenas[:, record.start :][:, : kept.shape[1]]
 
     def _run_block(
         self, samples: range, start: int, stop: int, team: Sequence[Workspace], helpers: Executor
@@ -111,29 +108,29 @@ class Batch:
         if len(alarms):
             raise RangeError(plan.network.layers[alarms[0, 1]].name)
 
-    def _pass_on_history(self, arena: np.ndarray, start: int) -> None:
+    def _pass_on_history(self, arenas: np.ndarray, start: int) -> None:
         for buffer in self.plan.trains.values():
             if history := buffer.layout.history:
-                lines = buffer.lines(arena)
-                lines[:, :history] = lines[:, -history:] if start else 0
+                lines = buffer.lines(arenas)
+                lines[:, :, :history] = lines[:, :, -history:] if start else 0
 
-    def _send(self, drive: Drive, sample: int, arena: np.ndarray, start: int, stop: int) -> None:
+    def _send(self, drive: Drive, rows: slice, arenas: np.ndarray, start: int, stop: int) -> None:
         """Write an input's block, and count its events."""
-        name = drive.source.name
+        name, drive = drive.source.name, drive[rows]
         buffer = self.plan.trains[name]
         if buffer.layout.still and start:
             return
         if name in self.plan.totals and not start:
-            total = np.zeros((1, *drive.source.shape))
+            total = np.zeros((len(arenas), *drive.source.shape))
             for first in range(0, self.steps, stop):
                 total += drive.block(first, min(first + stop, self.steps)).sum(1, float)
-            self.plan.totals[name].write(arena, total)
-        values = drive.values[0] if buffer.layout.still else drive.block(start, stop)[0]
-        buffer.write(arena, values)
+            self.plan.totals[name].write(arenas, total[:, None])
+        values = drive.values if buffer.layout.still else drive.block(start, stop)
+        buffer.write(arenas, values)
         if not drive.still or not start:
-            active = (values[:1] if drive.still else values).astype(bool).sum(0).ravel()
+            active = values[:, 0] != 0 if drive.still else np.count_nonzero(values, axis=1)
             for counter, reach in self.plan.input_reach[name].items():
-                self.counters[sample, 0, counter] += active @ reach
+                self.counters[rows, 0, counter] += active.reshape(len(arenas), -1) @ reach
 
     def trace(self) -> Trace:
         network, counters = self.plan.network, self.counters.sum(axis=1)

@@ -96,19 +96,20 @@ class Buffer:
         steps = layout.history - delay
         return self.start + rows * layout.row + steps * layout.line + columns * layout.pixel
 
-    def lines(self, arena: np.ndarray) -> np.ndarray:
-        """The bytes of the rows, without their margins, as (plane, step, row, byte)."""
+    def lines(self, arenas: np.ndarray) -> np.ndarray:
+        """The bytes of the rows, without their margins, as (plane, sample, step, row, byte)."""
         layout = self.layout
         top, _, left, _ = layout.margin
-        memory = arena[self.start : self.start + layout.planes * layout.plane]
-        padded = memory.reshape(layout.planes, -1, layout.history + layout.steps, layout.line)
-        inside = padded[:, top : top + layout.shape[1], :, left * layout.pixel :]
-        return inside[..., : layout.shape[2] * layout.pixel].swapaxes(1, 2)
+        memory = arenas[:, self.start : self.start + layout.planes * layout.plane]
+        steps = layout.history + layout.steps
+        padded = memory.reshape(len(arenas), layout.planes, -1, steps, layout.line)
+        inside = padded[:, :, top : top + layout.shape[1], :, left * layout.pixel :]
+        return inside[..., : layout.shape[2] * layout.pixel].transpose(1, 0, 3, 2, 4)
 
-    def write(self, arena: np.ndarray, values: np.ndarray) -> None:
-        """Fill the block's first steps from (steps, channels, height, width)."""
+    def write(self, arenas: np.ndarray, values: np.ndarray) -> None:
+        """Fill the block's first steps from (samples, steps, channels, height, width)."""
         layout = self.layout
-        lines = self.lines(arena)[:, layout.history : layout.history + len(values)]
+        lines = self.lines(arenas)[:, :, layout.history : layout.history + values.shape[1]]
         if layout.bits > 1:
             channels_first(lines[0].view(layout.dtype), layout.shape)[...] = values
             return
@@ -117,10 +118,10 @@ class Buffer:
             channels_first(fired, layout.shape)[...] = values == sign
             plane[...] = np.packbits(fired, -1, "little")
 
-    def read(self, arena: np.ndarray, steps: int) -> np.ndarray:
-        """The block's first steps, as (steps, channels, height, width)."""
+    def read(self, arenas: np.ndarray, steps: int) -> np.ndarray:
+        """The block's first steps, as (samples, steps, channels, height, width)."""
         layout = self.layout
-        lines = self.lines(arena)[:, layout.history : layout.history + steps]
+        lines = self.lines(arenas)[:, :, layout.history : layout.history + steps]
         if layout.bits > 1:
             return channels_first(lines[0].view(layout.dtype), layout.shape)
         fired = np.unpackbits(lines, -1, bitorder="little").view(np.int8)

@@ -8,21 +8,36 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .native import Address, Tile, count_bits, entry, inline, kernel, peek, poke, read
-from .vectors import Vec, cast, join, load, registers, size, store, zeros
+from .native import (
+    COMPRESSES,
+    Address,
+    Tile,
+    count_bits,
+    entry,
+    inline,
+    kernel,
+    peek,
+    poke,
+    read,
+    warm,
+)
+from .vectors import Vec, cast, compress, counting, join, load, registers, size, store, zeros
 
 RUN = 256
 """This many 8-bit weights can be summed in 16 bits."""
 
-UNROLL = 4
+ENTRY, LIST_INPUTS = 2, 1 << 16
+"""The bytes of a spike in a list, and so the most inputs that a tile's list can tell apart."""
+
+UNROLL = 8 // ENTRY
 
 
 class Events(NamedTuple):
     """`taps` lists the offsets of one column's words, and `weights` is (slice, input, output).
 
-    `members` holds, for each byte, the offsets of the rows of weights that its bits stand for. An
+    `members` holds, for each byte, how far each set bit lies from its place in a list. An
     output pixel sees `span` columns, and the next one begins `stride` columns further on. Each
-    slice of weights ends with a row of zeros.
+    slice of weights ends with a row of zeros. `warm_bytes` of it are fetched before it is used.
     """
 
     source: int
@@ -35,8 +50,8 @@ class Events(NamedTuple):
     span: int
     stride: int
     weights: Address
-    row_bytes: int
     slices: int
+    warm_bytes: int
     lists: int
     target: int
     target_step: int
@@ -46,30 +61,45 @@ class Events(NamedTuple):
 
 
 @inline
-def _list_spikes(op: Events, tile: Tile, columns: int, bounds: int, word: Any) -> None:
+def _append_by_table(op: Events, end: int, numbers: Vec, spikes: int) -> int:
+    """Write the `numbers` whose bit is set in `spikes`, and return the list's new end."""
+    members = (spikes & 255) * size(numbers)
+    store(end, numbers + load(numbers, op.members + members))
+    return end + ENTRY * count_bits(members)
+
+
+@inline
+def _append_compressed(op: Events, end: int, numbers: Vec, spikes: int) -> int:
+    store(end, compress(numbers, spikes))
+    return end + ENTRY * count_bits(spikes & 0xFFFFFFFF)
+
+
+@inline
+def _list_spikes(
+    op: Events, tile: Tile, columns: int, bounds: int, word: Any, append: Any, like: Vec
+) -> None:
     """Write the lists, and in `bounds` where each column of each step begins."""
-    end = bounds + 8 * (tile.steps * columns + 1)
+    end, lanes = bounds + 8 * (tile.steps * columns + 1), size(like) // ENTRY
     corner = tile.arena + op.source + tile.row * op.source_row
     corner += tile.offset * op.source_step + tile.start * op.stride * op.source_column
     for step in range(tile.steps):
-        first_row = zeros(np.int32, 8)
+        numbers = counting(like)
         for column in range(columns):
             poke(bounds, end)
             bounds += 8
             source = corner + step * op.source_step + column * op.source_column
             for number in range(op.tap_count):
                 spikes = np.int64(peek(word, source + entry(op.taps, number)))
-                for each in range(size(zeros(word, 1))):
-                    members = (spikes >> 8 * each & 255) * size(first_row)
-                    store(end, first_row + load(first_row, op.members + members))
-                    end += 4 * count_bits(members)
-                    first_row = first_row + 8 * op.row_bytes
+                for each in range(0, 8 * size(zeros(word, 1)), lanes):
+                    end = append(op, end, numbers, spikes >> each)
+                    numbers = numbers + lanes
     poke(bounds, end)
 
 
 @inline
-def _row(weights: int, spike: int) -> Any:
-    return weights + np.int64(peek(np.int32, spike))
+def _row(like: Vec, weights: int, entries: int, each: int) -> int:
+    """The address of the weights of one of four entries, which are read as one word."""
+    return weights + (entries >> 8 * ENTRY * each & LIST_INPUTS - 1) * size(like)
 
 
 @inline
@@ -80,17 +110,18 @@ def sum_bytes(like: Vec, weights: int, nothing: int, spike: int, end: int) -> Ve
     too, and taken out again afterwards.
     """
     words, highs = registers(like), registers(like)
-    bias = (end - spike) // 4 * 128
-    while spike + 4 * UNROLL <= end:
+    bias = (end - spike) // ENTRY * 128
+    while spike + ENTRY * UNROLL <= end:
         for each in range(UNROLL):
-            row = load(like, _row(weights, spike + 4 * each))
+            row = load(like, _row(like, weights, peek(np.int64, spike), each))
             words[each % 2] = words[each % 2] + row
             highs[each % 2] = highs[each % 2] + (row >> 8)
-        spike += 4 * UNROLL
+        spike += ENTRY * UNROLL
     for each in range(UNROLL - 1):
         # Reading a row of zeros costs less than a second unpredictable branch.
-        live = -np.int64(spike + 4 * each < end)
-        row = load(like, nothing + (live & (_row(weights, spike + 4 * each) - nothing)))
+        live = -np.int64(spike + ENTRY * each < end)
+        address = _row(like, weights, peek(np.int64, spike), each)
+        row = load(like, nothing + (live & (address - nothing)))
         words[each % 2] = words[each % 2] + row
         highs[each % 2] = highs[each % 2] + (row >> 8)
     high = highs[0] + highs[1]
@@ -102,25 +133,31 @@ def sum_bytes(like: Vec, weights: int, nothing: int, spike: int, end: int) -> Ve
 def sum_floats(like: Vec, weights: int, nothing: int, spike: int, end: int) -> Vec:
     sums = cast(like, np.float64)
     while spike < end:
-        sums = sums + cast(load(like, _row(weights, spike)), sums)
-        spike += 4
+        sums = sums + cast(load(like, _row(like, weights, peek(np.int64, spike), 0)), sums)
+        spike += ENTRY
     return sums
 
 
 @kernel
 def event_kernel(sum_rows: Any, stored: Any, lanes: int, word: Any, current: Any) -> Any:
+    compresses = COMPRESSES and np.dtype(word).itemsize >= 4
+    append, at_once = (_append_compressed, 32) if compresses else (_append_by_table, 8)
+
     def events(arguments: int, place: int) -> None:
         op, tile = read(Events, arguments), read(Tile, place)
         like = zeros(stored, lanes)
         pixels = tile.stop - tile.start
         columns = (pixels - 1) * op.stride + op.span
         bounds = tile.scratch + op.lists
-        _list_spikes(op, tile, columns, bounds, word)
+        _list_spikes(op, tile, columns, bounds, word, append, zeros(np.uint16, at_once))
         column_bytes = op.tap_count * 8 * size(zeros(word, 1)) * size(like)
+        listed = peek(np.int64, bounds + 8 * tile.steps * columns) - peek(np.int64, bounds)
+        reads = listed // ENTRY * op.span // op.stride * size(like)
         # The last slice may overhang into the next pixel with zeros, so it goes first.
         for part in range(op.slices - 1, -1, -1):
             first = op.weights + part * (op.span * column_bytes + size(like))
             nothing = first + op.span * column_bytes
+            warm(first, op.warm_bytes if reads >= op.warm_bytes else 0)
             for pixel in range(pixels):
                 weights = first - pixel * op.stride * column_bytes
                 for step in range(tile.steps):
@@ -128,7 +165,7 @@ def event_kernel(sum_rows: Any, stored: Any, lanes: int, word: Any, current: Any
                     spike, end = peek(np.int64, bound), peek(np.int64, bound + 8 * op.span)
                     adds = op.adds
                     while True:
-                        stop = min(end, spike + 4 * RUN)
+                        stop = min(end, spike + ENTRY * RUN)
                         value = (
                             cast(sum_rows(like, weights, nothing, spike, stop), current) * op.gain
                         )

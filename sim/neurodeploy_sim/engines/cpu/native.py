@@ -12,17 +12,25 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import cfunc, extending, types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 
 intrinsic: Any = extending.intrinsic  # Its own type leaves out that callers omit `typer`.
 
-WIDE = "+avx512bw" in cpu_target.target_context.codegen().magic_tuple()[2]
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2]
+
+WIDE = "+avx512bw" in _FEATURES
 """Whether there are 32 registers of 64 bytes. Only the sizes of tiles depend on it."""
 
+COMPRESSES = "+avx512vbmi2" in _FEATURES and binding.llvm_version_info >= (20,)
+"""Whether `vectors.compress` is one instruction."""
+
 CACHE_LINE = 64
+
+WARM_BYTES = 1 << 20
+"""As much as fits the second-level cache, and so is worth fetching ahead."""
 
 Address = Any
 """An array when a kernel's arguments are made, and its address when the kernel reads them."""
@@ -184,3 +192,10 @@ def observe(typer: Any, address: Any) -> Any:
         return builder.load_atomic(_pointer(builder, values[0], _WORD), "acquire", 8)
 
     return types.int64(types.int64), emit
+
+
+@inline
+def warm(address: int, length: int) -> None:
+    """Read in order, memory reaches the cache far sooner than when spikes ask for it."""
+    for line in range(address, address + length, CACHE_LINE):
+        observe(line)

@@ -6,19 +6,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...window import Shape
-from .buffers import channels_first, row_neurons
+from .buffers import CHUNK, channels_first, row_neurons
 from .native import Address, NoKernel, Tile, aligned, entry, kernel, peek, poke, read
+from .program import BLOCK
 from .rules import Place, parameter
 from .vectors import cast, load, magnitude, maximum, registers, select, size, store, total, zeros
+
+_MOST_EVENTS = (1 << 31) // (CHUNK * BLOCK) - 1
+"""Of one spike, so that a block's events in one vector of neurons can be summed in 32 bits."""
 
 
 class Population(NamedTuple):
     """A port's current is its bias, plus `steady`, plus this step's `currents`.
 
-    `live` has a bit for each lane of a row that holds a neuron. `fields` has, for each row, the
-    addresses of the per-neuron values: each port's bias, the rule's parameters, and the
-    `tallies`. A tally gives what each spike adds to the counter that `counters` names. The counter
-    `alarm` notes a neuron that reaches `limit`. `state`, `weighted` and `counts` lie in the arena.
+    `shortcut` holds spikes that each reach their own neuron alone. `live` has a bit for each lane
+    of a row that holds a neuron. `fields` has, for each row, the addresses of the per-neuron
+    values: each port's bias, the shortcut's weight, the rule's parameters, and the `tallies`. A
+    tally gives what each spike adds to the counter that `counters` names. The counter `alarm`
+    notes a neuron that reaches `limit`. `state`, `weighted` and `counts` lie in the arena.
     """
 
     steady: int
@@ -27,6 +32,9 @@ class Population(NamedTuple):
     steady_factor: int
     factors: int
     factor_step: int
+    shortcut: int
+    shortcut_row: int
+    shortcut_step: int
     channels: int
     row_neurons: int
     live: Address
@@ -52,6 +60,7 @@ def population_kernel(
     ports: int,
     lanes: int,
     signed: bool,
+    has_shortcut: bool,
     dtype: Any,
     arriving: Any,
     sent: Any,
@@ -68,11 +77,11 @@ def population_kernel(
     def population(arguments: int, place: int) -> None:
         op, tile = read(Population, arguments), read(Tile, place)
         zero, narrow, none = zeros(dtype, lanes), zeros(arriving, lanes), zeros(np.int32, lanes)
-        fields = op.fields + 8 * tile.row * (ports + parameters + op.tallies)
+        fields = op.fields + 8 * tile.row * (ports + has_shortcut + parameters + op.tallies)
         first = tile.start * op.channels // lanes
         for chunk in range(first, (tile.stop * op.channels + lanes - 1) // lanes):
             common = Place(fields, 0, chunk)
-            own = Place(fields + 8 * ports, parameters, chunk)
+            own = Place(fields + 8 * (ports + has_shortcut), parameters, chunk)
             live = load(none != 0, op.live + chunk * size(none != 0))
             local = tile.scratch + (chunk - first) * size(zero)
             steady = steady_factor = parameter(zero, common, 0) + load(zero, local + op.steady)
@@ -94,8 +103,15 @@ def population_kernel(
             source, second = local + op.currents, local + op.factors
             target = tile.arena + op.target + tile.row * op.target_row
             target += tile.offset * op.target_step + chunk * size(zeros(sent, lanes))
+            passed = tile.arena + op.shortcut + tile.row * op.shortcut_row
+            passed += tile.offset * op.shortcut_step + chunk * size(live)
             for step in range(tile.elapsed, tile.elapsed + tile.steps):
-                current = factor = steady + cast(load(narrow, source), zero)
+                arrived = load(narrow, source)
+                if has_shortcut:
+                    weight = cast(parameter(zero, common, ports), narrow)
+                    arrived = select(load(live, passed), arrived + weight, arrived)
+                    passed += op.shortcut_step
+                current = factor = steady + cast(arrived, zero)
                 if two_ports:
                     factor = steady_factor + cast(load(narrow, second), zero)
                     second += op.factor_step
@@ -120,9 +136,9 @@ def population_kernel(
             if op.limit and total(cast((peak >= op.limit) & live, np.int32)):
                 poke(tile.totals + 8 * op.alarm, 1)
             for each in range(op.tallies):
-                reach = cast(parameter(none, own, parameters + each), np.int64)
+                events = parameter(none, own, parameters + each) * cast(active, none)
                 counter = tile.totals + 8 * entry(op.counters, each)
-                poke(counter, peek(np.int64, counter) + total(reach * cast(active, np.int64)))
+                poke(counter, peek(np.int64, counter) + total(events))
             if records:
                 for start, sums in ((op.weighted, weighted), (op.counts, counts)):
                     if start >= 0:
@@ -152,6 +168,8 @@ def pack_fields(
     shape: Shape, dtype: Any, values: Sequence[Any], tallies: Sequence[Any]
 ) -> tuple[np.ndarray, list[np.ndarray]]:
     """`Population.fields`, and the arrays that it points to."""
+    if any(np.max(each) > _MOST_EVENTS for each in tallies):
+        raise NoKernel
     typed = [*((v, dtype) for v in values), *((t, np.int32) for t in tallies)]
     table = np.empty((shape[1], len(typed)), np.int64)
     arrays = []

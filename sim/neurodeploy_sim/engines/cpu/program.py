@@ -7,13 +7,10 @@ import numpy as np
 
 from ...window import Shape, Window
 from .buffers import Buffer, Layout
-from .native import CACHE_LINE, Call, round_up
+from .native import CACHE_LINE, WARM_BYTES, Call, round_up
 
 BLOCK = 32
 """Steps that a layer runs before the next one does. Memory grows with this, not with the run."""
-
-_WARM_BYTES = 1 << 20
-"""Weights that fit the second-level cache are read into it before their stage begins."""
 
 _TASK_NEURONS = 4096
 """Longer rows are split, so that threads can share a 1-D signal too."""
@@ -76,10 +73,8 @@ class Program:
         stops = np.minimum(starts + span, width)
         still = target is not None and target.layout.still
         listed = self._address(np.array(table, np.int64)), len(table)
-        warm = np.zeros((2, len(rows)), np.int64)
         weights = max((getattr(c.arguments, "weights", np.empty(0)) for c in calls), key=np.size)
-        if weights.nbytes <= _WARM_BYTES:
-            warm[:, 0] = weights.ctypes.data, weights.nbytes
+        warm = weights.ctypes.data, weights.nbytes if weights.nbytes <= WARM_BYTES else 0
         columns = np.broadcast_arrays(*listed, rows, starts, stops, pixels, after, still, *warm)
         self.stages.append(np.stack(columns, axis=1, dtype=np.int64))
         if target:

@@ -52,11 +52,13 @@ def relay(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> 
 def integrate(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> Any:
     """With no leak, the gain of 64 can be left out.
 
-    The potential is counted from the lowest in range, so one unsigned comparison checks both ends.
+    An integer potential is counted from the lowest in range, so that one unsigned comparison checks
+    both ends.
     """
-    threshold, charged = parameter(current, place, 1), state[0] + current
-    state[0] = select(state[0] > threshold, charged - parameter(current, place, 2), charged)
-    return cast(state[0] > threshold, current), cast(state[0], np.uint32)
+    charged = state[0] + current
+    fired = charged > parameter(current, place, 1)
+    state[0] = select(fired, charged - parameter(current, place, 2), charged)
+    return cast(fired, current), cast(charged, magnitude(current))
 
 
 @inline
@@ -196,11 +198,10 @@ def _integrator(neuron: neurons.IntegrateAndFire, integer: bool, phased: bool, l
     plain = neuron.reset == "subtract" and not neuron.decay and not neuron.refractory
     if phased:
         return Rule(count, (neuron.initial, threshold), 1, limit // INPUT_GAIN)
-    if plain and integer:
-        rest = np.int32(limit // INPUT_GAIN - 1)
-        # A start above the threshold looks like a spike, so it gets that reset in advance.
-        start = rest + neuron.initial + threshold * (neuron.initial > threshold)
-        return Rule(integrate, (start, rest + threshold, threshold), 1, 2 * int(rest) + 1)
+    if plain:
+        rest = np.int32(limit // INPUT_GAIN - integer)
+        levels = rest + neuron.initial, rest + threshold, threshold
+        return Rule(integrate, levels, 1, 2 * int(rest) + integer)
     options = neuron.initial, neuron.reset == "zero", neuron.refractory
     residue, ceiling = (neuron.has_residue, _CURRENT_CEILING) if integer else (0, np.inf)
     parameters = 0, INPUT_GAIN * threshold, _kept(neuron.decay), *options, residue, ceiling

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from numba import types
 
-from .native import CACHE_LINE, Tile, call, compile_cached, entry, increment, observe, read
+from .native import Tile, call, compile_cached, entry, increment, observe, read, warm
 
 _PATIENCE = 1 << 17
 """Looks at an unfinished task, before a thread gives its core to whoever is working on that."""
@@ -20,7 +20,7 @@ class Task(NamedTuple):
     """Part of a row, done `pixels` at a time, once all tasks up to `after` have finished.
 
     `calls` lists pairs of a kernel and its arguments. A `still` task has one step, in the first
-    block only, that stands for the whole run. A stage's first task names weights to `warm`.
+    block only, that stands for the whole run. `warm` is its stage's largest weights.
     """
 
     calls: int
@@ -63,16 +63,16 @@ def _work(address: int, scratch: int, totals: int, turn: int) -> int:
     """Return -1 when nothing is left, or the turn to try again after a long wait."""
     job = read(Job, address)
     turns = (job.steps + job.stride - 1) // job.stride * job.task_count
-    finished = 0
+    finished = warmed = 0
     while True:
         turn = increment(job.progress) if turn < 0 else turn
         if turn >= turns:
             return -1
         lap, number = turn // job.task_count, turn % job.task_count
         task = read(Task, job.tasks + number * _TASK_BYTES)
-        # Read in order, weights reach the cache far sooner than when spikes ask for them.
-        for line in range(0, task.warm_bytes if lap == 0 else 0, CACHE_LINE):
-            observe(task.warm + line)
+        if lap == 0 and task.warm != warmed:
+            warm(task.warm, task.warm_bytes)
+            warmed = task.warm
         finished, looks = max(finished, (lap - 1) * job.task_count), 0
         while finished <= lap * job.task_count + task.after:
             laps = observe(job.progress + 8 * (1 + finished % job.task_count))

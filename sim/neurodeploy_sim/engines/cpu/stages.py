@@ -77,7 +77,9 @@ def add_stage(program: Program, stage: Stage) -> None:
     port_bytes = steady + (program.block + BATCH) * step
     calls: list[Call] = []
     filled: dict[tuple[int, bool], Currents] = {}
-    for feed in stage.feeds:
+    # The neurons wait for their own last step, so they have time to add one shortcut.
+    shortcut = next((feed for feed in stage.feeds if feed.is_shortcut and not stage.pool), None)
+    for feed in (feed for feed in stage.feeds if feed is not shortcut):
         given = feed.source.layout
         start, dtype = (0, stage.dtype) if given.still else (steady, arriving)
         target = Currents(feed.port * port_bytes + start, step, pixels, channels, dtype)
@@ -91,18 +93,23 @@ def add_stage(program: Program, stage: Stage) -> None:
         overrun = BATCH * max(given.line, 2 * feed.conv.window.stride[1] * given.pixel)
         program.slack = max(program.slack, overrun)
     program.zeros = max(program.zeros, steady)
-    program.scratch = max(program.scratch, ports * port_bytes + max(c.scratch for c in calls))
+    program.scratch = max(
+        program.scratch, ports * port_bytes + max((c.scratch for c in calls), default=0)
+    )
 
     nothing = Currents(-steady, 0, pixels, channels, stage.dtype)
     inputs = [filled.get((port, still), nothing) for port in (0, 1) for still in (True, False)]
-    calls.append(_population_call(program, stage, inputs, arriving))
+    calls.append(_population_call(program, stage, inputs, arriving, shortcut))
     reads = [(feed.source, stage.pool or feed.conv.window) for feed in stage.feeds]
     program.add_tasks(calls, shape, pixels, reads, stage.target)
 
 
-def _population_call(program: Program, stage: Stage, inputs: list[Currents], arriving: Any) -> Call:
+def _population_call(
+    program: Program, stage: Stage, inputs: list[Currents], arriving: Any, shortcut: Feed | None
+) -> Call:
     shape, rule, tallies = stage.shape, stage.rule, stage.tallies or {}
-    values = *stage.bias, *rule.parameters
+    weights = [shortcut.conv.weight[..., 0] * np.float64(shortcut.gain)] if shortcut else []
+    values = *stage.bias, *weights, *rule.parameters
     fields, arrays = pack_fields(shape, stage.dtype, values, list(tallies.values()))
     program.held.append(arrays)
     layout = stage.target.layout if stage.target else None
@@ -115,6 +122,9 @@ def _population_call(program: Program, stage: Stage, inputs: list[Currents], arr
         steady_factor=steady_factor.start,
         factors=factors.start,
         factor_step=factors.step,
+        shortcut=shortcut.source.origin(delay=shortcut.delay) if shortcut else 0,
+        shortcut_row=shortcut.source.layout.row if shortcut else 0,
+        shortcut_step=shortcut.source.layout.line if shortcut else 0,
         channels=currents.channels,
         row_neurons=row_neurons(shape),
         live=live_lanes(shape),
@@ -132,9 +142,9 @@ def _population_call(program: Program, stage: Stage, inputs: list[Currents], arr
         counts=stage.counts,
     )
     # A short rule needs several vectors in flight, as each step waits for the one before.
-    short = rule.function in (integrate, follow) and stage.dtype is np.int32
-    lanes = CHUNK if WIDE and short else GROUP
+    short = rule.function in (integrate, follow)
+    lanes = CHUNK * 4 // np.dtype(stage.dtype).itemsize if WIDE and short else GROUP
     types = stage.dtype, arriving, layout.dtype if layout else None, stage.kept
     signed = layout is not None and layout.planes > 1
     lengths = len(rule.parameters), rule.variables, len(stage.bias), lanes
-    return Call(population_kernel(rule.function, *lengths, signed, *types), op)
+    return Call(population_kernel(rule.function, *lengths, signed, bool(shortcut), *types), op)

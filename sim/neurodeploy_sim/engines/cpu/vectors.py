@@ -288,3 +288,23 @@ def pair_products(typer: Any, vector: Any, pair: Any) -> Any:
         return builder.add(*halves)
 
     return vector(vector, pair), emit
+
+
+@intrinsic
+def counting(typer: Any, like: Any) -> Any:
+    """0, 1, 2 and so on."""
+    return like(like), lambda *_: like.llvm(list(range(like.lanes)))
+
+
+@intrinsic
+def compress(typer: Any, vector: Any, bits: Any) -> Any:
+    """The lanes whose bit is set, moved to the front. The rest hold anything."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        low = builder.trunc(values[1], ir.IntType(vector.lanes))
+        mask = builder.bitcast(low, vector.of(types.boolean).llvm)
+        # Filling the rest with zeros would make each call wait for the last, on AMD's cores.
+        arguments = values[0], mask, values[0]
+        return _llvm_call(builder, "experimental.vector.compress", vector, vector.llvm, *arguments)
+
+    return vector(vector, types.int64), emit

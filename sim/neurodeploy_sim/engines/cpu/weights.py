@@ -11,7 +11,7 @@ from ...synapses import Conv
 from ...window import Window
 from . import events, windows
 from .buffers import GROUP, Buffer, Currents, Layout
-from .native import CACHE_LINE, WIDE, Call, NoKernel, aligned, round_up
+from .native import CACHE_LINE, WARM_BYTES, WIDE, Call, NoKernel, aligned, round_up
 
 TABLE_BYTES = 640_000
 """A table has 32 entries for each weight, and only pays while it fits the second-level cache."""
@@ -32,6 +32,17 @@ class Feed:
     @property
     def is_depthwise(self) -> bool:
         return self.conv.weight.shape[:2] == (self.conv.groups, 1)
+
+    @property
+    def is_shortcut(self) -> bool:
+        """Whether binary spikes each reach one neuron, in their own place, with a whole weight."""
+        layout, conv = self.source.layout, self.conv
+        in_place = self.is_depthwise and conv.window == Window() and self.port == 0
+        return in_place and layout.bits == layout.planes == 1 and conv.exponent >= 0
+
+    @property
+    def gain(self) -> int:
+        return self.repeats << max(self.conv.exponent, 0)
 
     @cached_property
     def bound(self) -> int:
@@ -66,7 +77,7 @@ def synapse_calls(feed: Feed, target: Currents, lists: int, adds: bool) -> Itera
     calls = (
         _event_calls(feed, target, lists) if feed.is_event_driven else _window_calls(feed, target)
     )
-    gain, layout = feed.repeats << max(feed.conv.exponent, 0), feed.source.layout
+    gain, layout = feed.gain, feed.source.layout
     for kernel, op, scratch in calls:
         op = op._replace(gain=gain, adds=op.adds or adds)
         yield Call(kernel, op, scratch)
@@ -114,7 +125,7 @@ def _taps(layout: Layout, window: Window, sliced: np.ndarray) -> np.ndarray:
 
 def _words(taps: np.ndarray) -> tuple[Any, np.ndarray]:
     """The widest type that reads these bytes of spikes, and the offsets of its words."""
-    for dtype, length in ((np.uint32, 4), (np.uint16, 2)):
+    for dtype, length in ((np.uint64, 8), (np.uint32, 4), (np.uint16, 2)):
         if taps.size % length == 0 and (np.diff(taps.reshape(-1, length)) == 1).all():
             return dtype, taps.ravel()[::length]
     return np.uint8, taps.ravel()
@@ -215,17 +226,22 @@ def _event_calls(feed: Feed, target: Currents, lists: int) -> Iterator[Call]:
     else:
         lanes = 64 if WIDE and round_up(outputs, 32) % 64 == 0 else 32
         variant = events.sum_floats, np.float32, lanes
-    row_bytes = lanes * conv.weight.itemsize
-    members = _copy(np.argsort(1 - _BITS, axis=1, kind="stable") * row_bytes, np.int32)
+    members = _copy(np.argsort(1 - _BITS, axis=1, kind="stable") - np.arange(8), np.int16)
     # Dilated columns do not lie side by side, so each is a kernel of its own.
     span = window.kernel[1] if window.dilation[1] == 1 else 1
     stride = window.stride[1] if span > 1 else 1
     columns = (target.pixels - 1) * stride + span
-    for output, channel, weight in _blocks(conv, lanes, 8):
+    most = events.LIST_INPUTS // (columns * window.kernel[0]) // 8 * 8
+    if not most:
+        raise NoKernel
+    parts = (
+        (output, channel + start, start > 0, weight[:, start : start + most])
+        for output, channel, weight in _blocks(conv, lanes, 8)
+        for start in range(0, weight.shape[1], most)
+    )
+    for output, channel, is_later, weight in parts:
         sliced = _sliced(weight, lanes, 8)
         taps = _taps(layout, window, sliced).swapaxes(0, 1)
-        if columns * taps[0].size * 8 * row_bytes >= 1 << 31:
-            raise NoKernel
         for column in range(0, window.kernel[1], span):
             packed = _rows(sliced.swapaxes(1, 2)[:, column : column + span])
             word, words = _words(taps[column])
@@ -240,14 +256,14 @@ def _event_calls(feed: Feed, target: Currents, lists: int) -> Iterator[Call]:
                 span=span,
                 stride=stride,
                 weights=packed,
-                row_bytes=row_bytes,
                 slices=len(packed),
+                warm_bytes=packed[0].nbytes * (packed[0].nbytes <= WARM_BYTES < packed.nbytes),
                 lists=lists,
                 target=target.start + output * target.itemsize,
                 target_step=target.step,
                 target_pixel=target.pixel,
                 gain=1,
-                adds=column > 0,
+                adds=is_later or column > 0,
             )
-            scratch = layout.steps * columns * (8 + 32 * taps[0].size) + CACHE_LINE
+            scratch = layout.steps * columns * 8 * (1 + events.ENTRY * taps[0].size) + CACHE_LINE
             yield Call(events.event_kernel(*variant, word, target.dtype), op, scratch)
