@@ -44,11 +44,8 @@ SHORT = {
     "medium": {"augment": "medium"},
 }
 SEARCH = {
-    "default": {},
-    "rate-3e-4": {"learning_rate": 3e-4},
-    "rate-2e-3": {"learning_rate": 2e-3},
-    "high": {"augment": "high"},
-    "size-160": {"size": 160, "epochs": 70},
+    **{f"rate-{rate}": {"learning_rate": rate} for rate in (0.0003, 0.001, 0.003, 0.008)},
+    "high": {"learning_rate": 0.001, "augment": "high"},
 }
 SMALL = Recipe(backbone="small", size=128, epochs=80, learning_rate=3e-3, validate=False)
 
@@ -80,24 +77,25 @@ class Job:
 
 def all_jobs(backbone):
     """By part. Only the search has validation images, and it never scores the held-out ones."""
-    base = Recipe(backbone=backbone, validate=False)
-    short = Recipe("csp-s", augment="high", epochs=25, validate=False)
-    mias = replace(short, size=320, clahe=True, one_class=True, epochs=100, batch_size=16)
+    base = Recipe(backbone=backbone, size=160, epochs=30, batch_size=16, validate=False)
+    trial = replace(base, size=128, epochs=20, validate=True)
+    untrained = Recipe(batch_size=16, learning_rate=2e-3, validate=False)
+    tiny = replace(untrained, model="tiny-yolo", size=160, epochs=60)
+    short = replace(untrained, model="csp-s", size=128, augment="high", epochs=20)
+    source = replace(short, model="csp-n", size=160, epochs=60)
+    mias = replace(source, size=256, clahe=True, one_class=True, epochs=100)
     folds = [replace(mias, fold=fold) for fold in range(1, 6)]
     return {
-        "search": [
-            Job(f"search-{name}", "clean", replace(base, validate=True, **changes))
-            for name, changes in SEARCH.items()
-        ],
+        "search": [Job(f"search-{k}", "clean", replace(trial, **v)) for k, v in SEARCH.items()],
         "small": [Job("busi-small", "clean", SMALL, True)],
-        "tiny": [Job("tiny-yolo", "clean", Recipe("tiny-yolo", epochs=70, validate=False), True)],
+        "tiny": [Job("tiny-yolo", "clean", tiny, True)],
         "busi": [
             Job(f"{protocol}-{name}", protocol, replace(base, **changes), True, searched=True)
             for protocol in ("clean", "paper")
             for name, changes in ABLATION.items()
         ]
         + [Job("leaky-both", "leaky", base, searched=True)],
-        "mias": [Job("source", "clean", replace(short, epochs=50))]
+        "mias": [Job("source", "clean", source)]
         + [Job(f"mias-scratch-{each.fold}", "mias", each) for each in folds]
         + [Job(f"mias-transfer-{each.fold}", "mias", each, transfer="source") for each in folds],
         "short": [Job(f"short-{k}", "clean", replace(short, **v)) for k, v in SHORT.items()],
