@@ -28,7 +28,9 @@ STEPS, FULL_RATE = 32, 256
 BATCH_VALUES = 1 << 21
 """With larger batches PyTorch would spend its time waiting for fresh memory."""
 
-DENSITIES = (0.02, 0.1, 0.3, 1.0)
+DENSITIES = (0.02, 0.1, 0.3, 0.5, 1.0)
+"""Half is the worst for the engine, which lists the silent inputs where they are fewer."""
+
 KINDS = ("binary", "signed", "graded", "phased", "float")
 SAME = Window((3, 3), padding=(1, 1, 1, 1))
 LAYERS = {
@@ -116,7 +118,7 @@ def layer_networks(name, kind, density):
 
 def layers(options):
     rows = []
-    densities = DENSITIES[1::2] if options.quick else DENSITIES
+    densities = DENSITIES[1::3] if options.quick else DENSITIES
     for name in list(LAYERS)[:: 3 if options.quick else 1]:
         for kind in KINDS:
             ratios = []

@@ -137,6 +137,14 @@ def test_wide_layers(inputs, outputs, window, groups, signed):
         check(in_floating_point(network))
 
 
+@pytest.mark.parametrize("window", [SAME, Window((2, 3), (1, 2), (0, 1, 4, 3), (2, 3))], ids=str)
+def test_wide_layers_where_most_inputs_spike(window):
+    network = chain(spike_input((150, 4, 21)), (Readout(), random_conv(72, 150, window)))
+    inputs = np.random.default_rng(0).uniform(0.8, 1, (2, 150, 4, 21)).astype(np.float32)
+    check(network, inputs)
+    check(in_floating_point(network), inputs)
+
+
 def test_more_inputs_than_one_list_of_spikes_can_number():
     conv = random_conv(20, 70_001, Window())
     check(chain(spike_input((70_001, 1, 1)), (Readout(), conv), steps=3))

@@ -1,7 +1,8 @@
 """The event-driven kernel: it lists the spikes, and adds up one row of weights for each.
 
 A list runs down the kernel's rows and then across the columns, so all the spikes that an output
-pixel sees lie side by side, and neighbouring pixels share them.
+pixel sees lie side by side, and neighbouring pixels share them. Where most inputs spike, the silent
+ones are listed instead, and their weights are taken from the sum of all.
 """
 
 from typing import Any, NamedTuple
@@ -21,7 +22,19 @@ from .native import (
     read,
     warm,
 )
-from .vectors import Vec, cast, compress, counting, join, load, registers, size, store, zeros
+from .vectors import (
+    Vec,
+    cast,
+    compress,
+    counting,
+    join,
+    load,
+    multiply_add,
+    registers,
+    size,
+    store,
+    zeros,
+)
 
 RUN = 256
 """This many 8-bit weights can be summed in 16 bits."""
@@ -38,6 +51,7 @@ class Events(NamedTuple):
     `members` holds, for each byte, how far each set bit lies from its place in a list. An
     output pixel sees `span` columns, and the next one begins `stride` columns further on. Each
     slice of weights ends with a row of zeros. `warm_bytes` of it are fetched before it is used.
+    `totals` holds each output's sum of all weights.
     """
 
     source: int
@@ -51,6 +65,7 @@ class Events(NamedTuple):
     stride: int
     weights: Address
     slices: int
+    totals: Address
     warm_bytes: int
     lists: int
     target: int
@@ -76,10 +91,11 @@ def _append_compressed(op: Events, end: int, numbers: Vec, spikes: int) -> int:
 
 @inline
 def _list_spikes(
-    op: Events, tile: Tile, columns: int, bounds: int, word: Any, append: Any, like: Vec
-) -> None:
-    """Write the lists, and in `bounds` where each column of each step begins."""
-    end, lanes = bounds + 8 * (tile.steps * columns + 1), size(like) // ENTRY
+    op: Events, tile: Tile, columns: int, bounds: int, flip: int, word: Any, append: Any, like: Vec
+) -> int:
+    """Write the lists, and in `bounds` where each column of each step begins. Count the entries."""
+    first = end = bounds + 8 * (tile.steps * columns + 1)
+    lanes = size(like) // ENTRY
     corner = tile.arena + op.source + tile.row * op.source_row
     corner += tile.offset * op.source_step + tile.start * op.stride * op.source_column
     for step in range(tile.steps):
@@ -89,11 +105,12 @@ def _list_spikes(
             bounds += 8
             source = corner + step * op.source_step + column * op.source_column
             for number in range(op.tap_count):
-                spikes = np.int64(peek(word, source + entry(op.taps, number)))
+                spikes = np.int64(peek(word, source + entry(op.taps, number))) ^ flip
                 for each in range(0, 8 * size(zeros(word, 1)), lanes):
                     end = append(op, end, numbers, spikes >> each)
                     numbers = numbers + lanes
     poke(bounds, end)
+    return (end - first) // ENTRY
 
 
 @inline
@@ -132,27 +149,35 @@ def sum_bytes(like: Vec, weights: int, nothing: int, spike: int, end: int) -> Ve
 @inline
 def sum_floats(like: Vec, weights: int, nothing: int, spike: int, end: int) -> Vec:
     sums = cast(like, np.float64)
+    # The adders are busy widening the weights, so the multipliers add. LLVM must not see the 1.
+    one = np.float64(peek(np.float32, nothing)) + 1
     while spike < end:
-        sums = sums + cast(load(like, _row(like, weights, peek(np.int64, spike), 0)), sums)
+        row = load(like, _row(like, weights, peek(np.int64, spike), 0))
+        sums = multiply_add(sums, cast(row, sums), one)
         spike += ENTRY
     return sums
 
 
 @kernel
 def event_kernel(sum_rows: Any, stored: Any, lanes: int, word: Any, current: Any) -> Any:
+    outputs = 2 * lanes if sum_rows is sum_bytes else lanes
     compresses = COMPRESSES and np.dtype(word).itemsize >= 4
     append, at_once = (_append_compressed, 32) if compresses else (_append_by_table, 8)
 
     def events(arguments: int, place: int) -> None:
         op, tile = read(Events, arguments), read(Tile, place)
-        like = zeros(stored, lanes)
+        like, zero = zeros(stored, lanes), zeros(current, outputs)
         pixels = tile.stop - tile.start
         columns = (pixels - 1) * op.stride + op.span
         bounds = tile.scratch + op.lists
-        _list_spikes(op, tile, columns, bounds, word, append, zeros(np.uint16, at_once))
-        column_bytes = op.tap_count * 8 * size(zeros(word, 1)) * size(like)
-        listed = peek(np.int64, bounds + 8 * tile.steps * columns) - peek(np.int64, bounds)
-        reads = listed // ENTRY * op.span // op.stride * size(like)
+        inputs, numbers = op.tap_count * 8 * size(zeros(word, 1)), zeros(np.uint16, at_once)
+        listed = flip = 0
+        for flip in (0, -1):
+            listed = _list_spikes(op, tile, columns, bounds, flip, word, append, numbers)
+            if 2 * listed <= tile.steps * columns * inputs:
+                break
+        column_bytes, gain = inputs * size(like), -op.gain if flip else op.gain
+        reads = listed * op.span // op.stride * size(like)
         # The last slice may overhang into the next pixel with zeros, so it goes first.
         for part in range(op.slices - 1, -1, -1):
             first = op.weights + part * (op.span * column_bytes + size(like))
@@ -163,17 +188,18 @@ def event_kernel(sum_rows: Any, stored: Any, lanes: int, word: Any, current: Any
                 for step in range(tile.steps):
                     bound = bounds + 8 * (step * columns + pixel * op.stride)
                     spike, end = peek(np.int64, bound), peek(np.int64, bound + 8 * op.span)
-                    adds = op.adds
+                    target = tile.scratch + op.target + part * size(zero)
+                    target += step * op.target_step + pixel * op.target_pixel
+                    value = load(zero, target) if op.adds else zero
+                    if flip:
+                        value = value + load(value, op.totals + part * size(value)) * op.gain
                     while True:
                         stop = min(end, spike + ENTRY * RUN)
-                        value = (
-                            cast(sum_rows(like, weights, nothing, spike, stop), current) * op.gain
-                        )
-                        target = tile.scratch + op.target + part * size(value)
-                        target += step * op.target_step + pixel * op.target_pixel
-                        store(target, value + load(value, target) if adds else value)
+                        sums = sum_rows(like, weights, nothing, spike, stop)
+                        value = value + cast(sums, value) * gain
                         if stop == end:
                             break
-                        spike, adds = stop, 1
+                        spike = stop
+                    store(target, value)
 
     return events

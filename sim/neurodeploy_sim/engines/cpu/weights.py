@@ -243,7 +243,8 @@ def _event_calls(feed: Feed, target: Currents, lists: int) -> Iterator[Call]:
         sliced = _sliced(weight, lanes, 8)
         taps = _taps(layout, window, sliced).swapaxes(0, 1)
         for column in range(0, window.kernel[1], span):
-            packed = _rows(sliced.swapaxes(1, 2)[:, column : column + span])
+            own = sliced.swapaxes(1, 2)[:, column : column + span]
+            packed = _rows(own)
             word, words = _words(taps[column])
             op = events.Events(
                 source=feed.source.origin(window, feed.delay) + channel // 8,
@@ -257,6 +258,7 @@ def _event_calls(feed: Feed, target: Currents, lists: int) -> Iterator[Call]:
                 stride=stride,
                 weights=packed,
                 slices=len(packed),
+                totals=own.sum((1, 2, 3, 4), target.dtype),
                 warm_bytes=packed[0].nbytes * (packed[0].nbytes <= WARM_BYTES < packed.nbytes),
                 lists=lists,
                 target=target.start + output * target.itemsize,

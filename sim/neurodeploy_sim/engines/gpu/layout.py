@@ -12,13 +12,13 @@ from ...window import Shape, Window
 LANES = 16
 
 
-def round_up(count: int, unit: int = LANES) -> int:
-    return -(-count // unit) * unit
+def padded_channels(channels: int) -> int:
+    return channels + -channels % LANES
 
 
 def device_shape(shape: Shape) -> tuple[int, int, int]:
     channels, height, width = shape
-    return height, width, round_up(channels)
+    return height, width, padded_channels(channels)
 
 
 def device_size(shape: Shape) -> int:
@@ -37,7 +37,7 @@ def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:
 def channels_last(x: torch.Tensor, fill: int = 0) -> torch.Tensor:
     """From (..., channels, height, width) to the device's layout."""
     channels = x.shape[-3]
-    return F.pad(x.movedim(-3, -1), (0, round_up(channels) - channels), value=fill).contiguous()
+    return F.pad(x.movedim(-3, -1), (0, -channels % LANES), value=fill).contiguous()
 
 
 def channels_first(x: np.ndarray, channels: int) -> np.ndarray:

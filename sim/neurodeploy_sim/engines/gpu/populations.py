@@ -21,15 +21,15 @@ from .layout import (
     device_shape,
     geometry,
     narrowest,
-    round_up,
+    padded_channels,
     upload,
 )
 from .rules import parameter_table, rule_for
 from .synapses import TILE_CHANNELS, Synapses
 
 FUSED_STEPS = (8, 16, 32)
-TUNE = {64: (8, 64, 4, 4), 128: (8, 128, 3, 8)}
-WIDE = [128]
+FUSED_TILINGS = {64: (8, 64, 4, 4), 128: (8, 128, 3, 8)}
+"""For a tile's channels: its places, its depth, the pipeline's stages, and the warps."""
 
 Currents = tuple[torch.Tensor | None, ...]
 """One entry for each port, or None where nothing arrives."""
@@ -81,9 +81,9 @@ class Population:
             table = table.astype(np.int32)
         self.table = upload(table, device)
         self.limit = network.state_limit // (INPUT_GAIN if self.rule == "plain" else 1)
-        uniform = table.shape[1] == round_up(channels)
+        uniform = table.shape[1] == padded_channels(channels)
         self.fuses = self.rule == "plain" and table.dtype == np.int32 and uniform
-        wide = channels >= WIDE[0] and self.layer.connections[0].weights.groups == 1
+        wide = channels >= 2 * TILE_CHANNELS and self.layer.connections[0].weights.groups == 1
         self.tile = TILE_CHANNELS * (2 if wide else 1)
         ordered = sorted(self.layer.connections, key=lambda each: -each.weights.exponent)
         self.pooled: Population | None = None
@@ -170,7 +170,7 @@ class Population:
         spikes = torch.empty(shape, dtype=torch.int8, device=self.device)
         places, channels = prod(shape[1:-1]), shape[-1]
         several = block.steps < len(activity.readout)
-        tile_places, depth, stages, warps = TUNE[self.tile]
+        tile_places, depth, stages, warps = FUSED_TILINGS[self.tile]
         convolve_and_fire[(cdiv(channels, self.tile) * cdiv(places, tile_places),)](
             tuple(synapses.operands(each) for synapses, each in arriving.items()),
             self.table,

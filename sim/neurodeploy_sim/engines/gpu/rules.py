@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...neurons import Curve, ImbalancedIF, IntegrateAndFire, MaxPool, Neuron, Product, Readout
-from .layout import round_up
+from .layout import padded_channels
 
 
 def rule_for(neuron: Neuron) -> tuple[str | None, list[Any]]:
@@ -43,7 +43,7 @@ def parameter_table(rows: Sequence[Any], channels: int, dtype: type) -> np.ndarr
     The padding's parameters are zero, which keeps its neurons silent under every rule.
     """
     shape = np.broadcast_shapes((channels, 1, 1), *map(np.shape, rows))
-    table: np.ndarray = np.zeros((len(rows), *shape[1:], round_up(channels)), dtype)
+    table: np.ndarray = np.zeros((len(rows), *shape[1:], padded_channels(channels)), dtype)
     for line, row in zip(table, rows, strict=True):
         line[..., :channels].transpose(2, 0, 1)[...] = row
     return table.reshape(len(rows), -1)

@@ -11,7 +11,7 @@ from ...network import Network
 from ...synapses import Connection, Conv, Route, SumPool, wiring_shapes
 from ...window import Shape, Window
 from .kernels.convolution import convolve
-from .layout import LANES, channels_last, device_shape, geometry, narrowest, round_up, upload
+from .layout import LANES, channels_last, device_shape, geometry, narrowest, padded_channels, upload
 
 TILE_CHANNELS, TILE_PLACES, TILE_DEPTH = 64, 128, 64
 
@@ -65,7 +65,7 @@ class Synapses:
             self.weights = channels_last(upload(_banded(conv, tile), device))
             outputs, inputs = conv.weight.shape[:2]
             if outputs % LANES:
-                self.weights = F.pad(self.weights, (0, 0) * 3 + (0, round_up(outputs) - outputs))
+                self.weights = F.pad(self.weights, (0, 0) * 3 + (0, -outputs % LANES))
             span = self.weights.shape[-1] // LANES
             gain = 1 << max(conv.exponent, 0)
             layout = (span, span * prod(conv.window.kernel), outputs // conv.groups, inputs)
@@ -78,7 +78,7 @@ class Synapses:
         """Positions in the device's layout, and where nothing arrives."""
         index = channels_last(upload(stage.index, device).long(), fill=-1)
         places, known = source[1] * source[2], index.clamp(min=0)
-        return known % places * round_up(source[0]) + known // places, index < 0
+        return known % places * padded_channels(source[0]) + known // places, index < 0
 
     def wire(self, x: torch.Tensor) -> torch.Tensor:
         """What the weights see of a block of spikes."""
