@@ -1,15 +1,13 @@
 """What all exports share: writing whole or not at all, and a recording to check against."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from math import prod
 from pathlib import Path
 from typing import Any
 
 from neurodeploy_sim.engines import Engine
 from neurodeploy_sim.engines.reference import ReferenceEngine
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.files import PathLike, staged
+from neurodeploy_sim.files import PathLike, require_kind, staged
 from neurodeploy_sim.network import Network
 from neurodeploy_sim.samples import Batch, batches
 from neurodeploy_sim.simulation import Run, join_runs, run_batches
@@ -19,19 +17,12 @@ QUICK_FOR_REFERENCE = 1e9
 """Synapses x steps that the reference engine runs before the CPU engine has been compiled."""
 
 
-@contextmanager
-def new_output(path: PathLike, overwrite: bool, folder: bool = False) -> Iterator[Path]:
-    """Yield the place to create a file or a folder, which moves to `path` when it is complete."""
-    kinds = ("file", "folder")
-    if Path(path).exists() and Path(path).is_dir() != folder:
-        raise NeuroDeployError(
-            f"{path} is a {kinds[not folder]}, and this export is a {kinds[folder]}."
-        )
-    try:
-        with staged(path, overwrite) as fresh:
-            yield fresh
-    except OSError as error:
-        raise NeuroDeployError(f"Cannot write {path}: {error.strerror or error}.") from None
+def new_output(
+    path: PathLike, overwrite: bool, folder: bool = False
+) -> AbstractContextManager[Path]:
+    """`staged`, which here can refuse a place of the wrong kind before the work."""
+    require_kind(path, folder)
+    return staged(path, overwrite)
 
 
 def first_samples(network: Network, inputs: Any, timed: bool = True) -> Batch:

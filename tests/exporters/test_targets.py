@@ -86,5 +86,5 @@ def test_nothing_is_overwritten_unasked_or_half_written(target, tmp_path):
     nd.export(network, target, path, overwrite=True)
     other = tmp_path / "other"
     other.touch() if path.is_dir() else other.mkdir()
-    with pytest.raises(nd.NeuroDeployError, match="and this export is a"):
+    with pytest.raises(nd.NeuroDeployError, match="is to go there"):
         nd.export(network, target, other, overwrite=True)

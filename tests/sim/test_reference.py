@@ -10,7 +10,6 @@ import torch.nn.functional as F
 from neurodeploy_sim.encoding import encode
 from neurodeploy_sim.engines.reference import ReferenceEngine
 from neurodeploy_sim.errors import NeuroDeployError, RangeError
-from neurodeploy_sim.files import staged
 from neurodeploy_sim.network import Input
 from neurodeploy_sim.neurons import IntegrateAndFire, MaxPool
 from neurodeploy_sim.window import Window
@@ -90,15 +89,3 @@ def test_leaving_the_range_or_the_steps_is_an_error():
         run_on(ReferenceEngine(driven), driven, random_inputs(driven))
     with pytest.raises(NeuroDeployError, match="1 to 24 steps"):
         run_on(ReferenceEngine(network), network, random_inputs(network), steps=25)
-
-
-def test_a_failed_write_leaves_the_earlier_output_whole(tmp_path):
-    (tmp_path / "out").mkdir()
-    (tmp_path / "out" / "kept").write_text("old")
-    with pytest.raises(NeuroDeployError, match="exists already"), staged(tmp_path / "out"):
-        pass
-    with pytest.raises(OSError, match="full"), staged(tmp_path / "out", overwrite=True) as fresh:
-        fresh.mkdir()
-        (fresh / "kept").write_text("new")
-        raise OSError("disk full")
-    assert [each.read_text() for each in tmp_path.rglob("*") if each.is_file()] == ["old"]

@@ -1,6 +1,5 @@
 """Connections in ONNX, whose `Conv` takes float32 only and so is exact up to 24 bits."""
 
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -17,8 +16,7 @@ def exact_peak(connection: Connection) -> int:
     """The greatest input for which every sum is exact."""
     weight = connection.weights.weight
     worst = int(np.abs(weight.reshape(len(weight), -1), dtype=np.int64).sum(axis=1).max())
-    pooled = prod(prod(s.window.kernel) for s in connection.wiring if isinstance(s, SumPool))
-    return EXACT_IN_FLOAT32 // (max(worst, 1) * pooled)
+    return EXACT_IN_FLOAT32 // (max(worst, 1) * connection.pooled)
 
 
 def current(network: Network, connection: Connection, spikes: Symbol) -> Any:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ..errors import NeuroDeployError
-from ..files import PathLike, refuse_existing, staged
+from ..files import PathLike, staged
 from ..foreign.netx import network_from_netx
 from ..network import Network
 from .container import Tree, read_tree, write_graph
@@ -22,13 +22,8 @@ def save(network: Network, path: PathLike, overwrite: bool = False) -> None:
         )
     if Path(path).is_dir():
         raise NeuroDeployError(f"{path} is a folder. Name a file, such as net.nir.")
-    refuse_existing(path, overwrite)
-    graph = graph_of(network)
-    try:
-        with staged(path, overwrite) as fresh:
-            write_graph(fresh, graph)
-    except OSError as error:
-        raise NeuroDeployError(f"Cannot write {path}: {error.strerror or error}.") from None
+    with staged(path, overwrite) as fresh:
+        write_graph(fresh, graph_of(network))
 
 
 def load(path: PathLike, dt: float | None = None, graded_input: bool = False) -> Network:

@@ -153,8 +153,9 @@ class _Writer:
         if isinstance(layer.neuron, IntegrateAndFire) and layer.neuron.reset == "zero":
             return current  # Other tools import this network, but none of them knows Threshold.
         conv = connection.weights
-        pooled = prod(prod(s.window.kernel) for s in connection.wiring if isinstance(s, SumPool))
-        greatest = int(np.abs(conv.weight.astype(int)).sum(axis=(1, 2, 3)).max()) * pooled
+        greatest = (
+            int(np.abs(conv.weight.astype(int)).sum(axis=(1, 2, 3)).max()) * connection.pooled
+        )
         greatest *= self.network[connection.source].spike_range[1]
         bits = ((greatest >> -conv.exponent) + int(np.abs(layer.bias).max()) + 1).bit_length()
 
