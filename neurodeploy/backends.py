@@ -1,9 +1,11 @@
 """Choosing an engine, and running data through it on one machine or on a cluster."""
 
 import copy
+import os
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from math import prod
 from typing import Any, Literal, get_args
 from weakref import WeakKeyDictionary
@@ -23,6 +25,8 @@ Backend = Literal["auto", "cpu", "cuda", "lava", "reference"]
 
 GPU_WORTHWHILE = 5e12
 """Synapses x steps x samples. The CPU does this many in the seconds that starting a GPU takes."""
+MOST_CPU_ENGINES, KEPT_VALUES = 8, 1 << 27
+"""A network keeps this many CPU engines, or as many as hold about this many weights and neurons."""
 
 
 class _Engines:
@@ -30,8 +34,14 @@ class _Engines:
 
     def __init__(self, network: Network) -> None:
         # Engines hold on to their network. Giving them a twin lets the original be collected.
-        self.twin = copy.copy(network)
-        self.started: dict[tuple[str, int | None], Engine] = {}
+        twin = copy.copy(network)
+        held = sum(each.weights.weight.size for _, each in network.connections)
+        held += sum(prod(layer.shape) for layer in network.layers) * (os.cpu_count() or 1)
+        # A CPU engine is laid out for one step count, and a sweep returns to each in every chunk.
+        self.on_cpu = lru_cache(min(max(KEPT_VALUES // held, 1), MOST_CPU_ENGINES))(
+            lambda threads, steps: _start(twin, "cpu", threads)
+        )
+        self.elsewhere = cache(lambda backend: _start(twin, backend, None))
         self.leaky = any(
             isinstance(layer.neuron, IntegrateAndFire) and layer.neuron.decay
             for layer in network.layers
@@ -81,9 +91,13 @@ def _start(network: Network, backend: str, threads: int | None) -> Engine:
 
 
 def engine_for(
-    network: Network, backend: str = "auto", threads: int | None = None, samples: int = 1
+    network: Network,
+    backend: str = "auto",
+    threads: int | None = None,
+    samples: int = 1,
+    steps: int | None = None,
 ) -> Engine:
-    """The engine for a job of `samples` samples. It is kept for as long as the network lives."""
+    """The engine for a job of `samples` samples. It is kept for the network's next job."""
     if threads is not None and (not isinstance(threads, int) or threads < 1):
         raise NeuroDeployError(f"threads must be a whole number of at least 1, not {threads!r}.")
     if network not in _cache.by_network:
@@ -95,10 +109,9 @@ def engine_for(
         # The leaky neuron's kernel has run only in Triton's interpreter.
         proven = network.is_integer and not engines.leaky
         backend = "cuda" if large and proven and gpu.available() else "cpu"
-    key = backend, threads if backend == "cpu" else None
-    if key not in engines.started:
-        engines.started[key] = _start(engines.twin, *key)
-    return engines.started[key]
+    if backend == "cpu":
+        return engines.on_cpu(threads, steps or network.steps)
+    return engines.elsewhere(backend)
 
 
 @dataclass(frozen=True)
@@ -118,10 +131,12 @@ class Simulator:
             raise NeuroDeployError(
                 "early_exit gives each sample its own steps, so it excludes steps and record."
             )
+        if self.steps is not None:
+            request_for(self.network, self.steps)  # It refuses steps that the network cannot run.
 
     def run(self, chunk: Chunk) -> Run:
         network = self.network
-        engine = engine_for(network, self.backend, self.threads, chunk.expected)
+        engine = engine_for(network, self.backend, self.threads, chunk.expected, self.steps)
         if self.early_exit is not None:
             return join_runs(run_with_early_exit(network, engine, chunk.inputs, self.early_exit))
         pairs = zip(network.inputs, chunk.inputs, strict=True)

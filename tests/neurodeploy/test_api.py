@@ -53,6 +53,23 @@ def test_an_engine_lives_as_long_as_its_network():
     assert engine() is None
 
 
+def test_a_sweep_keeps_an_engine_for_each_step_count_unless_the_network_is_large(monkeypatch):
+    started = []
+
+    def start(network, backend, threads):
+        started.append(backend)
+        return ReferenceEngine(network)
+
+    monkeypatch.setattr(backends, "_start", start)
+    for room, engines in ((backends.KEPT_VALUES, 2), (1, 4)):
+        monkeypatch.setattr(backends, "KEPT_VALUES", room)
+        network = random_network(0)
+        started.clear()
+        for steps in (2, 3, 2, 3):
+            nd.simulate(network, random_inputs(network), steps=steps)
+        assert started == ["cpu"] * engines
+
+
 def test_auto_starts_a_gpu_only_for_a_large_job(monkeypatch):
     monkeypatch.setattr(backends, "_start", lambda network, backend, threads: backend)
     monkeypatch.setattr(backends.gpu, "available", lambda: True)
