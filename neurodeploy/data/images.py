@@ -49,10 +49,17 @@ def masked_stem(path: Path) -> str | None:
 
 
 def find_files(folder: PathLike) -> list[Path]:
-    """The files at any depth, sorted. Hidden ones are passed over."""
+    """The files at any depth, sorted. Hidden ones, and links back up, are passed over."""
     found: list[Path] = []
     for parent, folders, files in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX"))]
+        above = (
+            {each.resolve() for each in (Path(parent), *Path(parent).parents)} if folders else ()
+        )
+        folders[:] = [
+            name
+            for name in folders
+            if not name.startswith((".", "__MACOSX")) and Path(parent, name).resolve() not in above
+        ]
         found += (Path(parent, name) for name in files if not name.startswith("."))
     return sorted(filter(Path.is_file, found))
 

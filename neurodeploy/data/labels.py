@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from unicodedata import normalize
@@ -17,10 +18,38 @@ FILE_HEADINGS = ("file", "filename", "path", "filepath", "image", "imageid", "na
 
 def read_lines(path: Path) -> list[str]:
     """The lines of a text file that are not blank, whatever its encoding and line ends."""
-    text = from_path(path).best()
+    try:
+        text = from_path(path).best()
+    except OSError as error:
+        raise NeuroDeployError(f"{path} cannot be read: {error.strerror}.") from None
     if text is None:
         raise NeuroDeployError(f"{path} is not a text file. Save it as CSV.")
     return [line for line in normalize("NFC", str(text)).splitlines() if line.strip(' \t,;"\x1a')]
+
+
+def _tidy(name: str) -> str:
+    """With one form of each accent, and one ordinary space between words."""
+    return " ".join(normalize("NFC", name).split())
+
+
+def _folded(name: str) -> str:
+    """Without its letter case, unless it is one letter: A and a can be two classes."""
+    return name.casefold() if len(name) > 1 else name
+
+
+def _in_one_spelling(labels: list[str]) -> list[str]:
+    """Names that differ only in case get their commonest spelling, or else the table's style."""
+    counts, styles = Counter(labels), Counter((x.islower(), x.isupper()) for x in labels)
+    rising = sorted(counts, key=lambda x: (counts[x], styles[x.islower(), x.isupper()], x))
+    usual = {_folded(label): label for label in rising}
+    return [usual[_folded(label)] for label in labels]
+
+
+def _spaced_rows(lines: list[str]) -> list[list[str]]:
+    """Either a file and its label in each line, or names such as "sea lion" alone."""
+    rows = [line.strip().rsplit(maxsplit=1) for line in lines]
+    files = {row[0] for row in rows if len(row) > 1 and re.search(r"[\d.]", "".join(row))}
+    return rows if 2 * len(files) >= len(rows) else [[line.strip()] for line in lines]
 
 
 def _rows(path: Path) -> list[list[str]]:
@@ -28,7 +57,7 @@ def _rows(path: Path) -> list[list[str]]:
     # The separator is the one that most lines have, so a title above the table does no harm.
     separator = max("\t;,|", key=lambda mark: sum(mark in line for line in lines))
     if 2 * sum(separator in line for line in lines) <= len(lines):
-        return [line.strip().rsplit(maxsplit=1) for line in lines]
+        return _spaced_rows(lines)
     table = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     return [[cell.strip() for cell in row] for row in table]
 
@@ -50,12 +79,13 @@ def _entries(path: Path, headings: Sequence[str] = LABEL_HEADINGS) -> list[tuple
             rows = rows[number + 1 :]
             break
     rows = [row + [""] * (max(label, file or 0) + 1 - len(row)) for row in rows]
-    return [("" if file is None else row[file], row[label]) for row in rows]
+    labels = _in_one_spelling([_tidy(row[label]) for row in rows])
+    return [("" if file is None else row[file], x) for row, x in zip(rows, labels, strict=True)]
 
 
 def _spellings(name: str) -> list[str]:
     """The ways to refer to a file, from its whole path down to its name without the extension."""
-    path = PurePosixPath(normalize("NFC", name).replace("\\", "/").casefold())
+    path = PurePosixPath(_tidy(name).replace("\\", "/").casefold())
     tails = ["/".join(path.parts[start:]) for start in range(len(path.parts))]
     return [*tails, path.stem]
 
@@ -111,8 +141,12 @@ def class_numbers(labels: Sequence[str], classes: Sequence[str] | None, outputs:
     distinct = sorted(set(labels))
     numbers = {label: _number(label) for label in distinct}
     if classes:
-        places = {normalize("NFC", name).casefold(): place for place, name in enumerate(classes)}
-        numbers = {k: places.get(normalize("NFC", k).casefold(), v) for k, v in numbers.items()}
+        exact = {_tidy(name): place for place, name in enumerate(classes)}
+        loose = {name.casefold(): place for name, place in exact.items()}
+        numbers = {
+            label: exact.get(_tidy(label), loose.get(_tidy(label).casefold(), number))
+            for label, number in numbers.items()
+        }
     elif set(numbers.values()) == {None}:
         if len(distinct) != max(outputs, 2):
             raise NeuroDeployError(

@@ -93,6 +93,40 @@ def test_missing_and_conflicting_labels_are_named(tmp_path, table, message):
         open_data(tmp_path, (6, 8)).labels(3)
 
 
+@pytest.mark.parametrize(
+    "table",
+    [
+        "file,label\n0.png,sea lion\n1.png,Sea\xa0 Lion\n2.png,red fox\n3.png,RED FOX\n",
+        "sea lion\nsea lion\nred fox\nRed fox\n",
+    ],
+)
+def test_names_that_differ_in_case_or_spaces_are_one_class(tmp_path, table):
+    write(tmp_path, *(f"{number}.png" for number in range(4)))
+    (tmp_path / "labels.csv").write_text(table, "utf-8-sig")
+    (tmp_path / "classes.txt").write_text("Sea\xa0lion\nowl\nRed fox\n", "utf-8-sig")
+    folder = open_data(tmp_path, (6, 8))
+    assert folder.stated_labels().tolist() == ["sea lion"] * 2 + ["red fox"] * 2
+    assert folder.labels(2).tolist() == [1, 1, 0, 0]
+    assert folder.labels(3, classes=tmp_path / "classes.txt").tolist() == [0, 0, 2, 2]
+
+
+def test_small_and_capital_letters_are_two_classes(tmp_path):
+    write(tmp_path, "0.png", "1.png")
+    (tmp_path / "labels.txt").write_text("a\nA\n")
+    folder = open_data(tmp_path, (6, 8))
+    assert folder.labels(2).tolist() == [1, 0]
+    assert folder.labels(2, classes=tmp_path / "labels.txt").tolist() == [0, 1]
+    with pytest.raises(NeuroDeployError, match=r"none\.txt cannot be read"):
+        folder.labels(2, classes=tmp_path / "none.txt")
+
+
+def test_links_are_followed_but_not_in_circles(tmp_path):
+    write(tmp_path, "data/a/1.png", "other/2.png")
+    (tmp_path / "data/b").symlink_to(tmp_path / "other")
+    (tmp_path / "other/back").symlink_to(tmp_path / "data")
+    assert open_data(tmp_path / "data", (6, 8)).names == ["a/1.png", "b/2.png"]
+
+
 def test_empty_folders_and_damaged_images_are_named(tmp_path):
     with pytest.raises(NeuroDeployError, match="holds no images"):
         open_data(tmp_path, (6, 8))
