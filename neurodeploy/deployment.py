@@ -15,13 +15,12 @@ from neurodeploy_sim.nir_io import load, save
 from neurodeploy_sim.samples import Batch, batches
 
 from .analysis.decisions import classifier_for
-from .analysis.energy import energy
 from .analysis.latency import Latency, latency
 from .ann.source import SourceModel, open_model
 from .backends import simulate
 from .conversion import convert
 from .conversion.data import peek
-from .data.chunks import first_samples, label_array, scale_problem
+from .data.chunks import label_array, scale_problem, take_samples
 from .detection.classes import Names
 from .progress import console
 from .report.diagnosis import Diagnosis, diagnose
@@ -72,7 +71,7 @@ class Deployment(Diagnosis):
 
     def lava_check(self) -> Check:
         if not self.lava:
-            return Check("Lava", "Unknown", "not checked")
+            return Check("Lava", "Not checked", "lava_samples was 0")
         if self.lava.matched:
             return Check("Lava", "Matched", str(self.lava), "good")
         return Check("Lava", "Differs", str(self.lava), "bad")
@@ -149,10 +148,9 @@ def deploy(
 
         save(convert(source, calibration, **conversion), folder / NETWORK_FILE)
         network = load(folder / NETWORK_FILE)
-        samples = first_samples(network, test, lava_samples or 2)
+        samples = take_samples(network, test, lava_samples or 2)
         export(network, "lava", folder / LAVA_FOLDER, samples)
         found = diagnose(source, network, test, labels, classes=classes)
-        found.energy = energy(network, test, source)
         result = Deployment(**vars(found), latency=latency(network, test, source, seconds=0.5))
         if lava_samples:
             with console.status("Checking the spikes in Lava"):

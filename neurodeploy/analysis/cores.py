@@ -23,6 +23,7 @@ from neurodeploy_sim.neurons import Tracker
 from ..backends import Backend, Simulator
 from ..tables import Column, Report, Table, plain
 from .chip import activity_of, record_totals
+from .totals import Totals
 
 SHOWN_LINKS = 10
 
@@ -59,6 +60,13 @@ class CoreMap(Report):
     traffic: Traffic
     messages: sparse.csr_array
     samples: int
+
+    @classmethod
+    def of(cls, placement: Placement, totals: Totals) -> "CoreMap":
+        """`totals` has the sums of `spike_totals`, or nothing."""
+        activity = activity_of(placement.network, totals) if totals else None
+        traffic, messages = count_traffic(placement, activity), message_matrix(placement, activity)
+        return cls(placement, traffic, messages, totals.get("samples", 0))
 
     @property
     def cores(self) -> int:
@@ -220,7 +228,4 @@ def map_cores(
     """
     simulator = Simulator(snn, backend, threads, steps)
     placement = place(snn, chip if isinstance(chip, Chip) else load_chip(chip), chips)
-    totals = {} if inputs is None else record_totals(simulator, inputs)
-    activity = activity_of(snn, totals) if totals else None
-    traffic, messages = count_traffic(placement, activity), message_matrix(placement, activity)
-    return CoreMap(placement, traffic, messages, totals.get("samples", 0))
+    return CoreMap.of(placement, {} if inputs is None else record_totals(simulator, inputs))

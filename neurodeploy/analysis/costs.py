@@ -1,8 +1,8 @@
 """Cost models: what each counted event costs. They are TOML files, ours or the user's."""
 
 import tomllib
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from math import isfinite
 from pathlib import Path
 from typing import Any
@@ -77,3 +77,10 @@ def load_cost_model(name: PathLike) -> CostModel:
     if problem := _problem(content):
         raise NeuroDeployError(f"The cost model {path} {problem}.")
     return CostModel(path.stem, str(content.pop("description", "")), **content)
+
+
+def load_cost_models(names: Iterable[PathLike]) -> list[CostModel]:
+    """Results go by a model's name, so files that share one are called by their paths."""
+    costs = {str(name): load_cost_model(name) for name in names}
+    stems = [cost.name for cost in costs.values()]
+    return [replace(c, name=path) if stems.count(c.name) > 1 else c for path, c in costs.items()]

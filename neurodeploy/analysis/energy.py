@@ -19,7 +19,7 @@ from .costs import (
     SYNAPSE_EVENTS,
     TRAFFIC_EVENTS,
     CostModel,
-    load_cost_model,
+    load_cost_models,
 )
 from .reference import open_reference, require_still
 from .snn_counts import Part, count_parts, spike_totals
@@ -210,6 +210,10 @@ def _joules(cost: CostModel, part: Part) -> float:
     return cost.joules(part.once) + cost.joules(part.running)
 
 
+def _prices_messages(costs: Sequence[CostModel]) -> bool:
+    return any(event in cost.picojoules for cost in costs for event in TRAFFIC_EVENTS)
+
+
 def _count(shared: tuple[Simulator, "MacCounter | None"], chunk: Chunk) -> Totals:
     simulator, counter = shared
     totals = spike_totals(simulator.network, chunk, simulator.run(chunk))
@@ -235,21 +239,27 @@ def energy(
     """
     simulator = Simulator(snn, backend, threads, steps, early_exit=early_exit)
     names = [cost_models] if isinstance(cost_models, str | PathLike) else cost_models
-    costs = [load_cost_model(name) for name in names or BUILT_IN]
+    costs = load_cost_models(names or BUILT_IN)
     counter = None
     if model is not None:
         from .ann_counts import MacCounter
 
         counter = MacCounter(open_reference(model, snn).graph)
-    on_cores = any(event in cost.picojoules for cost in costs for event in TRAFFIC_EVENTS)
-    recording = on_cores and early_exit is None  # Messages depend on which neurons fire.
+    recording = _prices_messages(costs) and early_exit is None  # They depend on which neurons fire.
     simulator = replace(simulator, record=recording)
     pieces = chunks(snn, inputs, layers=recording or counter is not None)
     totals = add_up(map_batches(_count, (simulator, counter), pieces, scheduler))
+    return priced(snn, totals, counter, costs)
+
+
+def priced(
+    snn: Network, totals: Totals, counter: "MacCounter | None", costs: Sequence[CostModel]
+) -> Energy:
+    """`totals` has the sums of `spike_totals` and, with a `counter`, its "effective" MACs."""
     samples = totals["samples"]
     mean_steps = float(totals["steps"] / samples)
     parts = count_parts(snn, totals)
-    loihi = OnLoihi.of(snn, totals) if on_cores else None
+    loihi = OnLoihi.of(snn, totals) if _prices_messages(costs) else None
     for part in parts:
         if loihi and not part.on_host:
             part.running |= loihi.messages(part.name)

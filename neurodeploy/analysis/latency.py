@@ -14,7 +14,7 @@ from neurodeploy_sim.network import Network
 from neurodeploy_sim.samples import Batch
 
 from ..backends import Simulator, simulate
-from ..data.chunks import first_samples
+from ..data.chunks import take_samples
 from ..progress import track
 from ..tables import Column, Report, Table
 from .chip import TIME_METHOD, OnLoihi, record_totals
@@ -59,7 +59,7 @@ def _on_chip(simulator: Simulator, batches: Sequence[Batch]) -> tuple[Timing, On
 
 def _timed_batches(network: Network, inputs: Any, size: int) -> list[Batch]:
     """Whole batches; samples repeat if there are too few."""
-    samples = first_samples(network, inputs, max(size, DISTINCT_SAMPLES))
+    samples = take_samples(network, inputs, max(size, DISTINCT_SAMPLES))
     rows = np.arange(max(len(samples[0]) // size, 1) * size) % len(samples[0])
     return [tuple(each[batch] for each in samples) for batch in rows.reshape(-1, size)]
 

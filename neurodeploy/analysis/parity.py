@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from ..cluster import map_batches
 from ..conversion import LayerActivations
 from ..data.chunks import Chunk, chunks
 from ..tables import Column, Report, Table
+from .ann_counts import MacCounter
 from .costs import BUILT_IN, load_cost_model
 from .decisions import Classifier, classifier_for
 from .keeping import Keeping, Sample
@@ -119,6 +120,7 @@ class _Comparison:
     activations: LayerActivations
     classifier: Classifier | None
     keeping: Keeping | None
+    counter: MacCounter | None
 
     def measure(self, chunk: Chunk) -> Totals:
         wanted = self.source.run(require_still(self.simulator.network, chunk.inputs))
@@ -135,7 +137,12 @@ class _Comparison:
             pairs = list(zip(wanted, run.outputs, strict=True))
             totals[steps, "outputs"] = sum(moments(ann, snn) for ann, snn in pairs)
             totals[steps, "largest"] = Largest(max(np.abs(ann - snn).max() for ann, snn in pairs))
-            counted = spike_totals(self.simulator.network, chunk, replace(run, spike_counts={}))
+            by_neuron = run.spike_counts if self.keeping else {}
+            counted = spike_totals(
+                self.simulator.network, chunk, replace(run, spike_counts=by_neuron)
+            )
+            if main and self.counter:
+                counted["effective"] = self.counter.effective(chunk.inputs)
             totals |= {(steps, "counted", key): value for key, value in counted.items()}
             if main:
                 totals |= self._layers(chunk, run, steps)
@@ -163,8 +170,12 @@ def _share(totals: Totals, key: Any, whole: str) -> float | None:
     return float(totals[key] / totals[whole]) if key in totals else None
 
 
+def _counted(totals: Totals, steps: int) -> Totals:
+    return {key[2]: value for key, value in totals.items() if key[:2] == (steps, "counted")}
+
+
 def _outcome(network: Network, totals: Totals, steps: int) -> Outcome:
-    counted = {key[2]: value for key, value in totals.items() if key[:2] == (steps, "counted")}
+    counted = _counted(totals, steps)
     cost, parts = load_cost_model(BUILT_IN[0]), count_parts(network, counted)
     return Outcome(
         steps,
@@ -203,7 +214,16 @@ def parity(
     `labels` are class numbers or one-hot rows; a data loader's own are used without being named.
     A list of `steps` gives a sweep.
     """
-    return compare(model, Simulator(snn, backend, threads), inputs, labels, steps, scheduler)[0]
+    return compare(model, Simulator(snn, backend, threads), inputs, labels, steps, scheduler).parity
+
+
+class Compared(NamedTuple):
+    """`counted` has the events at the main step count, and the rest the samples that were kept."""
+
+    parity: Parity
+    counted: Totals
+    spread: list[Sample]
+    worst: list[Sample]
 
 
 def compare(
@@ -214,8 +234,9 @@ def compare(
     steps: int | Iterable[int] | None,
     scheduler: Any,
     keeping: Keeping | None = None,
-) -> tuple[Parity, list[Sample], list[Sample]]:
-    """Parity, and the samples that `keeping` asks for: those spread out, and the worst."""
+    counter: MacCounter | None = None,
+) -> Compared:
+    """Parity. With `keeping` and `counter`, the same pass gathers what the report needs too."""
     snn = simulator.network
     sweep = _step_counts(snn, steps)
     main = snn.steps if snn.steps in sweep else sweep[-1]
@@ -223,7 +244,7 @@ def compare(
     classifier = classifier_for(source.graph, labelled=labels is not None)
     activations = LayerActivations(source.graph, snn)
     simulator = replace(simulator, steps=main)
-    job = _Comparison(simulator, sweep, source, activations, classifier, keeping)
+    job = _Comparison(simulator, sweep, source, activations, classifier, keeping, counter)
     pieces = chunks(snn, inputs, labels, layers=True)
     totals = add_up(map_batches(_Comparison.measure, job, pieces, scheduler))
     outcomes = [_outcome(snn, totals, each) for each in sweep]
@@ -240,4 +261,5 @@ def compare(
         ],
         sweep=outcomes,
     )
-    return (result, totals["spread"].items, totals["worst"].items) if keeping else (result, [], [])
+    spread, worst = (totals[key].items if keeping else [] for key in ("spread", "worst"))
+    return Compared(result, _counted(totals, main), spread, worst)

@@ -11,7 +11,7 @@ import typer
 
 from neurodeploy_sim.errors import NeuroDeployError
 
-from . import building, cores, detect, figures, importing, lesions, running, stdp
+from . import building, cores, detect, figures, importing, lesions, parity, running, stdp
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(building.demo)
@@ -19,7 +19,7 @@ app.command()(building.deploy)
 app.command()(building.inspect)
 app.command()(building.convert)
 app.command()(running.simulate)
-app.command()(figures.parity)
+app.command()(parity.parity)
 app.command()(figures.energy)
 app.command()(figures.latency)
 app.command("map")(cores.map_cores)

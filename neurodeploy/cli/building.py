@@ -112,6 +112,25 @@ def open_source(model: Path, shape: str | None) -> "SourceModel":
     return open_model(readable(model), np.zeros((1, *sizes), np.float32) if sizes else None)
 
 
+def open_test(
+    path: Path,
+    source: "SourceModel",
+    calibration: "Dataset",
+    preparation: Preparation,
+    run: "Detector | None",
+    limit: int | None,
+) -> "Dataset":
+    """The data to measure on, prepared as the calibration data is."""
+    from ..data.dataset import open_data
+
+    if run and path.is_dir():
+        return run.images(path, "unseen", limit)
+    unseen = open_data(path, source.graph.inputs, calibration.preprocessing, limit)
+    if calibration.head[0].min() < 0:
+        preparation.require_centred(unseen)
+    return unseen
+
+
 @grouped
 def convert(
     model: Model,
@@ -191,10 +210,7 @@ def deploy(
     source = open_source(model, shape)
     run = trained_run(model)
     data, keywords = conversion.prepare(source, calibration, preparation, run)
-    unseen: Dataset | None = run.images(test, "unseen", limit) if run and test.is_dir() else None
-    unseen = unseen or nd.open_data(test, source.graph.inputs, data.preprocessing, limit)
-    if data.head[0].min() < 0:
-        preparation.require_centred(unseen)
+    unseen = open_test(test, source, data, preparation, run, limit)
     labels = labelling.of(unseen, source.graph)
     names = class_names(source.graph, labelling.classes, model)
     result = nd.deploy(

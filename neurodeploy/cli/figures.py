@@ -1,99 +1,29 @@
-"""The commands that give figures: parity, energy and latency."""
+"""The commands that give figures: energy and latency."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import neurodeploy as nd
 
-from .building import Conversion, Shape, open_source
-from .detect import open_images
+from .building import Conversion, Shape, open_source, open_test
 from .options import (
     Backend,
     Data,
     EarlyExit,
-    Labelling,
     Limit,
-    Model,
     OptionalModel,
     Output,
-    Overwrite,
     Preparation,
     Scheduler,
     Snn,
     Steps,
     Threads,
-    fail_check,
     grouped,
-    output_file,
     readable,
     trained_run,
-    whole_numbers,
 )
-
-
-@grouped
-def parity(
-    model: Model,
-    snn: Snn,
-    data: Data,
-    labelling: Labelling,
-    preparation: Preparation,
-    output: Output,
-    steps: Annotated[str | None, typer.Option(help="Time steps; 8,16,32 gives a sweep.")] = None,
-    min_agreement: Annotated[
-        float | None, typer.Option(min=0, max=1, help="Exit with status 3 below this share.")
-    ] = None,
-    report: Annotated[
-        Path | None,
-        typer.Option(
-            "--report", "--out", "-o", help="Write the HTML report: a .html file, or a folder."
-        ),
-    ] = None,
-    limit: Limit = None,
-    backend: Backend = "auto",
-    threads: Threads = None,
-    scheduler: Scheduler = None,
-    overwrite: Overwrite = False,
-) -> None:
-    """Compare a spiking network with its source model, layer by layer and overall.
-
-    A detector gets mAP too. Its --labels are annotations, as for `detect evaluate`.
-    """
-    if report:
-        report = report if report.suffix.lower() in (".html", ".htm") else report / "report.html"
-        output_file(report, overwrite)
-    from ..analysis.decisions import classifier_for
-    from ..detection.parity import DetectorParity, detector_parity, finds_objects
-
-    sweep = None if steps is None else whole_numbers(steps, "--steps")
-    network = nd.load(snn)
-    if min_agreement is not None and not classifier_for(network.tail):
-        raise nd.NeuroDeployError("--min-agreement needs a model whose output is class scores.")
-    how, run = (sweep, backend, threads, scheduler), trained_run(model)
-    source, detects = run.source if run else model, finds_objects(network, data)
-    inputs: Any
-    labels: Any
-    if detects:
-        inputs = run.images(data, "unseen", limit) if run else None
-        inputs, labels = inputs or open_images(data, network, preparation, limit), labelling.labels
-    else:
-        inputs = preparation.open(data, network, limit)
-        labels = labelling.of(inputs, network.tail)
-    result: Any
-    if report:
-        found = nd.diagnose(source, network, inputs, labels, *how, labelling.classes)
-        found.save(report, overwrite)
-        typer.echo(f"Wrote {report}. {found.errors.finding or ''}", err=True)
-        result = DetectorParity(found.parity, found.detection) if found.detection else found.parity
-    elif detects:
-        result = detector_parity(source, network, inputs, labels, labelling.classes, *how)
-    else:
-        result = nd.parity(source, network, inputs, labels, *how)
-    output.show(result)
-    if min_agreement and (result.agreement or 0) < min_agreement:
-        fail_check(f"agreement is {result.agreement:.2%}, below {min_agreement:.2%}.")
 
 
 @grouped
@@ -167,6 +97,7 @@ def energy_table(
 
     bare = model.suffix.lower() == ".weights"
     source = builtin("tiny-yolo-v2", model) if bare else open_source(model, shape)
-    data, keywords = conversion.prepare(source, calibration, preparation)
-    unseen = nd.open_data(test, source.graph.inputs, data.preprocessing, limit)
+    run = trained_run(model)
+    data, keywords = conversion.prepare(source, calibration, preparation, run)
+    unseen = open_test(test, source, data, preparation, run, limit)
     output.show(nd.energy(nd.convert(source, data, **keywords), unseen, source))

@@ -104,6 +104,10 @@ class Output(Group):
     ] = "text"
     json: Annotated[bool, typer.Option("--json", help="Short for --format json.")] = False
 
+    @property
+    def for_programs(self) -> bool:
+        return self.json or self.format in ("json", "csv")
+
     def show(self, report: "Report") -> None:
         typer.echo(report.render("json" if self.json else self.format))
 

@@ -120,8 +120,8 @@ def chunks(
     return iter(track(pieces, "Simulating", -(-total // step))) if total > step else pieces
 
 
-def first_samples(network: Network, inputs: Any, count: int) -> Batch:
-    """Up to `count` samples, reading no more of the inputs than that takes."""
+def take_samples(network: Network, inputs: Any, count: int) -> Batch:
+    """The first `count` samples, gathered over as many batches as that takes and no more."""
     taken: list[Batch] = []
     for chunk in _cut(network, inputs, None, count):
         taken.append(chunk.inputs)

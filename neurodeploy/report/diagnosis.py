@@ -10,18 +10,19 @@ from typing import Any
 import numpy as np
 
 from neurodeploy_exporters.lava import needs_microcode
-from neurodeploy_exporters.mapping import DoesNotFit, load_chip
+from neurodeploy_exporters.mapping import DoesNotFit, load_chip, place
 from neurodeploy_sim.errors import NeuroDeployError, RangeError
 from neurodeploy_sim.files import PathLike, staged
 from neurodeploy_sim.network import Network
-from neurodeploy_sim.samples import Batch
 
-from ..analysis.cores import CoreMap, map_cores
-from ..analysis.costs import BUILT_IN
-from ..analysis.energy import Energy, energy
+from ..analysis.ann_counts import MacCounter
+from ..analysis.cores import CoreMap
+from ..analysis.costs import BUILT_IN, load_cost_models
+from ..analysis.energy import Energy, priced
 from ..analysis.keeping import Keeping
 from ..analysis.parity import Parity, compare
 from ..analysis.reference import open_reference
+from ..analysis.totals import Totals
 from ..backends import Backend, Simulator
 from ..data.chunks import count_samples
 from ..data.dataset import Dataset, ImageFolder
@@ -74,7 +75,7 @@ class Diagnosis(Report):
     def checks(self) -> list[Check]:
         return [
             verdict.accuracy_check(self.parity, self.detection),
-            verdict.steps_check(self.parity),
+            verdict.steps_check(self.parity, self.detection),
             verdict.energy_check(self.parity, self.energy.estimates[BUILT_IN[0]]),
             verdict.chip_check(self.chip, list(self.needs_microcode)),
             self.lava_check(),
@@ -94,10 +95,11 @@ class Diagnosis(Report):
         parts = {name: value for name, value in vars(self).items() if name != "exhibits"}
         return plain({k: v.to_dict() if isinstance(v, Report) else v for k, v in parts.items()})
 
-    def save(self, path: PathLike, overwrite: bool = False) -> None:
-        """Write one HTML file that needs no network and runs no script."""
+    def save(self, path: PathLike, overwrite: bool = False, subject: str = "") -> None:
+        """Write one HTML file that needs no network and runs no script. `subject` heads it."""
         with staged(path, overwrite) as fresh:
-            fresh.write_text(html.page(self, "page.html"), "utf-8", errors="backslashreplace")
+            page = html.page(self, "page.html", subject)
+            fresh.write_text(page, "utf-8", errors="backslashreplace")
 
     def _repr_html_(self) -> str:
         return html.page(self, "diagnosis.html")
@@ -115,10 +117,10 @@ def _evaluate(
         return None
 
 
-def _fit(network: Network, samples: Batch, steps: int) -> tuple[ChipFit, CoreMap | None]:
+def _fit(network: Network, counted: Totals) -> tuple[ChipFit, CoreMap | None]:
     chip = load_chip(CHIP)
     try:
-        cores = map_cores(network, samples, chip, steps=steps)
+        cores = CoreMap.of(place(network, chip), counted)
     except DoesNotFit as error:
         return ChipFit(chip.description, None, None, str(error)), None
     return ChipFit(chip.description, cores.cores, cores.chips), cores
@@ -161,11 +163,14 @@ def diagnose(
         detection, labels = _evaluate(source, snn, inputs, labels, classes, *how), None
     examined = int(np.clip(EXAMINED_VALUES // neurons, *EXAMINED))
     keeping = Keeping(examined, differences.count, differences.distance)
-    parity, spread, worst = compare(source, simulator, inputs, labels, steps, scheduler, keeping)
+    counter = MacCounter(source.graph)
+    parity, counted, spread, worst = compare(
+        source, simulator, inputs, labels, steps, scheduler, keeping, counter
+    )
 
     samples = tuple(map(np.concatenate, zip(*(each.inputs for each in spread), strict=True)))
     errors, densities = split_errors(source, snn, samples, parity)
-    fit, cores = _fit(snn, samples, parity.steps)
+    fit, cores = _fit(snn, counted)
     names = inputs.names if isinstance(inputs, Dataset) else range(parity.samples)
     examples = [
         differences.example(
@@ -179,7 +184,7 @@ def diagnose(
         snn.metadata,
         parity,
         detection,
-        energy(snn, samples, source, BUILT_IN[:1], parity.steps),
+        priced(snn, counted, counter, load_cost_models(BUILT_IN)),
         errors,
         fit,
         needs_microcode(snn),

@@ -24,6 +24,7 @@ BATCH_VALUES = 1 << 21
 """A batch holds about this many neurons' values, a dozen times over."""
 COARSE = 4
 """A layer that rounds this many times as much as the next is blamed for that one's timing."""
+MOST = 0.5
 
 
 @dataclass
@@ -54,13 +55,17 @@ class LayerErrors:
 
 @dataclass
 class Finding:
-    """The layer that costs most, its main cause, and the keyword of `convert` to change."""
+    """The layer that costs most, its main cause, and the keyword of `convert` to change.
+
+    `overall` says so if another cause, spread over the layers, makes most of the error.
+    """
 
     layer: str
     cost: float
     cause: str
     setting: str
     advice: str
+    overall: str | None
 
     @property
     def headline(self) -> str:
@@ -74,7 +79,7 @@ class Finding:
         return EXPLANATIONS[self.cause]
 
     def __str__(self) -> str:
-        return f"{self.headline} {self.advice}"
+        return " ".join(filter(None, (self.headline, self.advice, self.overall)))
 
 
 @dataclass(repr=False)
@@ -94,10 +99,10 @@ class Errors(Report):
             return []
         columns = [Column("Layer"), Column("Cost", ".0%"), Column("Main cause"), Column("Setting")]
         row = found.layer, found.cost, TITLES[found.cause], found.setting
-        notes = [f"{found.explanation} {found.advice}"]
+        notes = [f"{found.explanation} {found.advice}", *filter(None, [found.overall])]
         return [Table("The layer that costs most", columns, [row], notes)]
 
-    def by_layer(self) -> Table:
+    def by_layer(self, costliest_first: bool = False) -> Table:
         columns = [Column("Layer"), Column("Cost", "z.1%"), Column("Neurons", ",")]
         columns += [Column("Firing rate", ".3f")]
         columns += [Column(title, ".1%") for title in ("Silent", "Missed", "Saturated")]
@@ -105,7 +110,7 @@ class Errors(Report):
         columns += [Column(title, ".1%") for title in ("Own error", *TITLES.values())]
         rows = [
             [each.name, each.cost, *list(vars(each).values())[1:-2], *each.parts.values()]
-            for each in self.layers
+            for each in sorted(self.layers, key=lambda each: -each.cost * costliest_first)
         ]
         notes = [
             "Cost is the layer's share of the output's squared error. It is negative where the "
@@ -115,7 +120,10 @@ class Errors(Report):
             "Errors are relative to the ANN's activation. Own error leaves out what came in with "
             "the input; the last four columns are its parts, which can cancel.",
         ]
-        return Table(f"Errors by layer, on {self.samples:,} samples", columns, rows, notes)
+        title = (
+            f"Errors by layer{', costliest first' * costliest_first}, on {self.samples:,} samples"
+        )
+        return Table(title, columns, rows, notes)
 
     def figures(self) -> list[Any]:
         from .plots import costs_by_layer
@@ -156,7 +164,11 @@ def _layer_errors(
 
 
 def _finding(
-    network: Network, layers: list[LayerErrors], settings: Settings, steps: int
+    network: Network,
+    layers: list[LayerErrors],
+    costs: dict[str, float],
+    settings: Settings,
+    steps: int,
 ) -> Finding:
     by_name = {each.name: each for each in layers}
     sources = {x.name: {c.source for c in x.connections} & by_name.keys() for x in network.layers}
@@ -172,9 +184,17 @@ def _finding(
         upset = [each.costs["timing"] for each in layers if coarsest in sources[each.name]]
         worst, cause = by_name[coarsest], "rounding"
         cost = worst.cost + sum(upset)
-    layer = network.layers[layers.index(worst)]
-    advice = advise(cause, network, layer, settings, steps, worst.saturated or 0)
-    return Finding(layer.name, cost, cause, *advice)
+
+    def advice(cause: str, at: LayerErrors) -> tuple[str, str]:
+        layer = network.layers[layers.index(at)]
+        return advise(cause, network, layer, settings, steps, at.saturated or 0)
+
+    # In a deep network no one layer costs much, and what they have in common matters more.
+    common, overall = max(CAUSES, key=costs.__getitem__), None
+    if common != cause and cost < MOST < costs[common]:
+        _, words = advice(common, max(layers, key=lambda each: each.costs[common]))
+        overall = f"Over all layers, {TITLES[common].lower()} costs {costs[common]:.0%}. {words}"
+    return Finding(worst.name, cost, cause, *advice(cause, worst), overall)
 
 
 def split_errors(
@@ -193,7 +213,7 @@ def split_errors(
     cost = max(sum(totals["costs", layer.name].sum() for layer in network.layers), 0)
     spikes = {each.name: each for each in parity.layers}
     layers = [_layer_errors(each, spikes.get(each.name), totals, cost) for each in network.layers]
-    finding = _finding(network, layers, settings, parity.steps) if cost else None
     costs = {cause: sum(layer.costs[cause] for layer in layers) for cause in CAUSES}
+    finding = _finding(network, layers, costs, settings, parity.steps) if cost else None
     densities = {layer.name: totals["density", layer.name] for layer in network.layers}
     return Errors(len(samples[0]), layers, costs, finding), densities

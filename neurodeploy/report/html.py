@@ -62,9 +62,8 @@ def fragment(report: Report) -> str:
     return _templates().get_template("result.html").render(report=report)
 
 
-def page(diagnosis: "Diagnosis", template: str) -> str:
+def page(diagnosis: "Diagnosis", template: str, subject: str = "") -> str:
     from . import plots
 
-    return (
-        _templates().get_template(template).render(vars(diagnosis), report=diagnosis, plots=plots)
-    )
+    values = vars(diagnosis) | {"report": diagnosis, "plots": plots, "subject": subject}
+    return _templates().get_template(template).render(values)

@@ -171,7 +171,7 @@ def rasters(trains: dict[str, np.ndarray]) -> Figure:
         width = min(4.0, 450 / across / length)
         for colour, fired in ((BLUE, train > 0), (ORANGE, train < 0)):
             neurons, steps = np.nonzero(fired)
-            axes.plot(steps + 1, neurons, "|", color=colour, ms=min(110 / count, 8), mew=width)
+            axes.plot(steps + 1, neurons, "|", color=colour, ms=110 / max(count, 14), mew=width)
         axes.set(xlim=(0.5, length + 0.5), ylim=(-1, count), yticks=[])
         axes.set(xlabel="Step", ylabel=f"{count} neurons")
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))

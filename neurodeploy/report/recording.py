@@ -30,7 +30,7 @@ def weighted_sums(network: Network, batch: Batch, steps: int) -> dict[str, np.nd
 def rasters(
     network: Network, sample: Batch, steps: int, wanted: str | None
 ) -> dict[str, np.ndarray]:
-    """Spikes as (neurons, steps), of the `wanted` layer and of others spread over the depth."""
+    """Some active neurons' spikes as (neurons, steps), in `wanted` and layers of every depth."""
     names = [layer.name for layer in network.layers if layer.spiking]
     places = np.linspace(0, len(names) - 1, min(RASTER_LAYERS, len(names))).round().astype(int)
     if wanted in names:
@@ -40,6 +40,7 @@ def rasters(
     trains, found = _run(network, sample, request).spikes, {}
     for name in chosen:
         neurons = trains[name][0].reshape(steps, -1).T
+        neurons = neurons[neurons.any(axis=1)]
         count = min(len(neurons), RASTER_NEURONS)
         shown = neurons[np.random.default_rng(0).choice(len(neurons), count, replace=False)]
         found[name] = shown[np.argsort(shown.sum(axis=1), kind="stable")]

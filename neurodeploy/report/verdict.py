@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from ..analysis.energy import Estimate
@@ -43,9 +44,12 @@ def _detection_check(detection: Evaluation, steps: int) -> Check | None:
         detail = (
             f"mAP@0.5 is {found.snn_map:.3f} against the ANN's {detection.ann_map:.3f} {images}"
         )
+        status = _grade(found.kept)
         if found.kept_low is not None:
             detail += f"; 95% interval {found.kept_low:.0%} to {found.kept_high:.0%}"
-        return Check("mAP kept", f"{found.kept:.1%}", detail, _grade(found.kept))
+            if status == "good" and found.kept_low < DOUBTFUL:
+                status, detail = "doubtful", f"{detail}, so test on more"
+        return Check("mAP kept", f"{found.kept:.1%}", detail, status)
     if (share := found.boxes_found) is None:
         return None
     extra = f"with {found.extra_boxes:,} extra boxes {images}"
@@ -70,8 +74,25 @@ def accuracy_check(parity: Parity, detection: Evaluation | None) -> Check:
     return Check("Accuracy kept", f"{kept:.1%}", detail, _grade(kept))
 
 
-def steps_check(parity: Parity) -> Check:
-    return Check("Steps", f"{parity.steps:,}", f"with a latency of {parity.latency_steps:,} steps")
+def _kept(parity: Parity, detection: Evaluation | None) -> tuple[str, list[float | None]]:
+    """What `accuracy_check` grades, at each step count of the sweep."""
+    if detection:
+        if detection.ann_map:
+            return "of the mAP", [each.kept for each in detection.sweep]
+        return "of the boxes", [each.boxes_found for each in detection.sweep]
+    if ann := parity.ann_accuracy:
+        return "of the accuracy", [(each.snn_accuracy or 0) / ann for each in parity.sweep]
+    return "agreement", [each.agreement for each in parity.sweep]
+
+
+def steps_check(parity: Parity, detection: Evaluation | None) -> Check:
+    """Also names the step count from which every result of a sweep is good."""
+    detail = f"with a latency of {parity.latency_steps:,} steps"
+    what, shares = _kept(parity, detection)
+    good = len(list(takewhile(lambda share: (share or 0) >= GOOD, reversed(shares))))
+    if good and len(shares) > 1:
+        detail += f"; {GOOD:.0%} {what} from {parity.sweep[-good].steps:,} steps"
+    return Check("Steps", f"{parity.steps:,}", detail)
 
 
 def energy_check(parity: Parity, estimate: Estimate) -> Check:
@@ -81,7 +102,8 @@ def energy_check(parity: Parity, estimate: Estimate) -> Check:
         return Check("Energy", quantity(joules, "J"), detail)
 
     def against(ann: float) -> str:
-        return f"{joules / ann:.3g}x, MORE" if joules > ann else f"{joules / ann:.2g}x"
+        ratio = float(f"{joules / ann:.3g}")
+        return f"{ratio:,g}x{', MORE' * (joules > ann)}"
 
     detail += f"; against an ANN that skips zeros: {against(effective)}"
     status: Status = "good" if joules <= effective else "doubtful" if joules <= dense else "bad"

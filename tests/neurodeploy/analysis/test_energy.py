@@ -152,6 +152,9 @@ def test_a_users_cost_model(tmp_path):
     path = tmp_path / "mine.toml"
     path.write_text('source = "bench"\n[picojoules]\nmac = 0\naccumulate = 0\nspike = 2\n')
     assert nd.energy(tiny_network(), IMAGE, cost_models=path).estimates["mine"].snn == 24e-12
+    namesake = path.rename(tmp_path / "loihi.toml")
+    both = nd.energy(tiny_network(), IMAGE, cost_models=[namesake, "loihi"]).estimates
+    assert both[str(namesake)].snn == 24e-12 != both["loihi"].snn
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import subprocess
 import sys
 import warnings
@@ -12,6 +13,7 @@ from PIL import Image
 import neurodeploy as nd
 from neurodeploy import deployment
 from neurodeploy.cli import main
+from neurodeploy.report import html
 from tests.small_classifier import ann_outputs, classifier
 
 CONVERT = "convert model.onnx --method quick --calibration"
@@ -97,7 +99,7 @@ def test_parity_is_the_same_from_a_file_and_a_folder_and_can_fail(run):
         result = json.loads(run("parity model.onnx net.nir --json --min-agreement 0.5", data))
         assert result["agreement"] == result["snn_accuracy"] == expected.agreement
     assert "below 99" in run(
-        "parity model.onnx net.nir images --steps 1 --min-agreement 0.99", status=3
+        "parity model.onnx net.nir images --steps 1 --min-agreement 0.99 --no-report", status=3
     )
 
 
@@ -108,13 +110,45 @@ def test_parity_writes_its_report_even_when_it_fails_and_keeps_an_earlier_one(ru
     assert "exists already" in run(command, tmp_path / "report.html", status=1)
 
 
+def test_parity_writes_a_report_unasked_but_never_overwrites_or_fails_for_it(
+    run, files, tmp_path, monkeypatch
+):
+    def parity(*options):
+        named = (files / name for name in ("model.onnx", "net.nir", "test.npz"))
+        run("parity --steps 2 --limit 4", *named, *options)
+        return {path.name: path.read_text() for path in tmp_path.iterdir()}
+
+    def overtaken(*_):
+        (tmp_path / "report-2.html").write_text("another run's")
+        return "ours"
+
+    def full_disk(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(html, "page", lambda found, template, subject: subject)
+    assert not parity("--json") and not parity("--format", "csv") and not parity("--no-report")
+    first = {"report.html": "net.nir against model.onnx, on test.npz"}
+    assert parity() == first
+    monkeypatch.setattr(html, "page", overtaken)
+    assert parity() == first | {"report-2.html": "another run's", "report-3.html": "ours"}
+    written = parity("--overwrite")
+    assert written["report.html"] == "ours" and len(written) == 3
+    monkeypatch.setattr(html, "page", full_disk)
+    with warnings.catch_warnings(action="default"):
+        assert parity() == written
+        monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK)
+        monkeypatch.setattr(nd, "diagnose", pytest.fail)
+        assert parity() == written
+
+
 @pytest.mark.parametrize(
     ("command", "heading"),
     [
         ("inspect model.onnx", "Layer"),
         ("inspect net.nir", "Neurons"),
         ("simulate net.nir images --early-exit 0.3", "Accumulates"),
-        ("parity model.onnx net.nir test.npz --steps 4,8 --limit 4", "Correlation"),
+        ("parity model.onnx net.nir test.npz --steps 4,8 --limit 4 --no-report", "Correlation"),
         ("energy net.nir test.npz --model model.onnx --cost-model loihi", "Effective MACs"),
         ("latency net.nir test.npz --model model.onnx --seconds 0", "Hardware"),
         (
@@ -179,7 +213,7 @@ def test_a_late_failure_leaves_the_earlier_deployment_whole(run, tmp_path, monke
         raise OSError(28, "No space left on device")
 
     command = "deploy model.onnx --method quick --calibration images --test test.npz --out"
-    assert "not checked" in run(command, tmp_path, "--lava-samples", 0)
+    assert "Not checked" in run(command, tmp_path, "--lava-samples", 0)
     before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
     assert "exists already" in run(command, tmp_path, status=1)
     monkeypatch.setattr(deployment, "check_in_lava", full_disk)

@@ -16,7 +16,7 @@ from neurodeploy.conversion.data import collect
 from neurodeploy.conversion.lowering import lower
 from neurodeploy.conversion.settings import Settings
 from neurodeploy.report.attribution import Attribution
-from neurodeploy.report.errors import settings_of
+from neurodeploy.report.errors import _finding, settings_of
 
 IMAGES = np.random.default_rng(0).random((264, 2, 6, 5), np.float32)
 CALIBRATION, TEST = IMAGES[64:], IMAGES[:64]
@@ -169,6 +169,18 @@ def test_what_cannot_occur_is_not_found(activation):
     assert third.parts["timing"] > 0.5 * third.parts["rounding"]
     phased = errors_of(source, nd.convert(source, CALIBRATION, schedule="phased", **INSTANT))
     assert all(x.parts["timing"] < 0.2 * x.parts["rounding"] for x in phased.layers[:-1])
+
+
+def test_a_cause_that_is_spread_over_the_layers_is_named_too():
+    network = tuned()
+    layers = errors_of(chain(), network).layers
+    nothing = dict.fromkeys(layers[0].costs, 0)
+    layers = [replace(each, costs=nothing | {"timing": 0.2}) for each in layers]
+    layers[1].costs = nothing | {"clipping": 0.4}
+    costs = nothing | {"timing": 0.6, "clipping": 0.4}
+    finding = _finding(network, layers, costs, settings_of(network), 64)
+    assert (finding.layer, finding.cause) == (layers[1].name, "clipping")
+    assert 'spike timing costs 60%. Convert with spikes="signed"' in str(finding)
 
 
 def test_neurons_that_never_fire_are_counted():

@@ -14,7 +14,8 @@ from torch import nn
 import neurodeploy as nd
 from neurodeploy.backends import Simulator
 from neurodeploy.data import chunks
-from neurodeploy.report import diagnosis
+from neurodeploy.detection.evaluation import Evaluation, Outcome
+from neurodeploy.report import diagnosis, verdict
 from neurodeploy.report.examples import Detections
 from neurodeploy_sim.errors import RangeError
 from tests.small_classifier import ann_outputs, classifier
@@ -48,7 +49,7 @@ def test_the_page_opens_with_the_verdict_needs_nothing_else_and_keeps_names_as_t
     labels = ann_outputs(model, images).argmax(1)
     names = [f"{MARKUP} {number}" for number in range(4)]
     found = nd.diagnose(model, replace(snn, layers=layers), images, labels, [2, 4], classes=names)
-    found.save(tmp_path / "report.html")
+    found.save(tmp_path / "report.html", subject=MARKUP)
     html = (tmp_path / "report.html").read_text("utf-8")
     page = Page(html)
     assert not page.tags & {"script", "link", "iframe"} and "url(" not in html
@@ -74,6 +75,8 @@ def test_only_a_few_samples_are_kept_however_they_arrive(monkeypatch):
         streamed = nd.diagnose(model, snn, iter(np.split(images, 8)), steps=[8, 32])
     assert (streamed.parity.samples, streamed.errors.samples) == (40, 10)
     assert streamed.errors.costs == pytest.approx(whole.errors.costs)
+    assert streamed.energy.to_dict() == nd.energy(snn, images, model).to_dict()
+    assert streamed.exhibits.cores.to_dict() == nd.map_cores(snn, images).to_dict()
     for outcome in whole.parity.sweep:
         counted = nd.energy(snn, images, cost_models="45nm-fp32", steps=outcome.steps)
         assert outcome.joules == pytest.approx(counted.estimates["45nm-fp32"].snn)
@@ -88,6 +91,16 @@ def test_the_sweep_goes_on_to_twice_the_steps_unless_that_leaves_the_range(monke
     assert [each.steps for each in nd.diagnose(*classifier()).parity.sweep] == [4, 8, 16, 32, 64]
     monkeypatch.setattr(Simulator, "run", overflowing)
     assert [each.steps for each in nd.diagnose(*classifier()).parity.sweep] == [4, 8, 16, 32]
+
+
+def test_the_verdict_names_the_steps_that_suffice_and_doubts_a_wide_interval():
+    parity = nd.parity(*classifier(), steps=[4, 8, 16, 32])
+    for outcome, agreement in zip(parity.sweep, (1, 0.9, 0.995, 1), strict=True):
+        outcome.agreement = agreement
+    assert verdict.steps_check(parity, None).detail.endswith("99% agreement from 16 steps")
+    for lowest, status in ((0.97, "good"), (0.85, "doubtful")):
+        detection = Evaluation(12, 0.3, 3, [Outcome(32, 0.3, 1, lowest, 1.2, 1, 0)], [], [])
+        assert verdict.accuracy_check(parity, detection).status == status
 
 
 def test_a_model_without_spikes_images_or_classes_gets_a_report():
