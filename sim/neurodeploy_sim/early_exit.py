@@ -9,10 +9,10 @@ from .engines import Engine
 from .errors import NeuroDeployError
 from .graph import Reshape, Softmax
 from .network import Network
-from .simulation import Run, drive_batches, request_for, summarise
+from .simulation import Run, drive_batches, request_for, steps_for, summarise
 
 CHECKPOINTS = (1 / 4, 3 / 8, 1 / 2, 3 / 4, 1)
-"""Shares of the network's steps. The first can only be confirmed by the second."""
+"""Shares of the run's steps. The first can only be confirmed by the second."""
 
 
 def _gives_probabilities(network: Network) -> bool:
@@ -36,8 +36,9 @@ def run_with_early_exit(
         raise NeuroDeployError(f"early_exit is {confidence}. Give a probability between 0 and 1.")
     if network.schedule == "phased":
         raise NeuroDeployError("A phased network has no early answer. Use the streaming schedule.")
-    checkpoints = sorted({max(round(share * network.steps), 1) for share in CHECKPOINTS})
     for drives in drive_batches(network, inputs, engine.batch_size):
+        longest = steps_for(network, drives, None)
+        checkpoints = sorted({max(round(share * longest), 1) for share in CHECKPOINTS})
         running = np.arange(len(drives[0]))
         previous = np.full(len(running), -1)
         for steps in checkpoints:

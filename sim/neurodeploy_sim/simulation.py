@@ -51,6 +51,11 @@ def _join(parts: Sequence[Any]) -> Any:
 def join_runs(runs: Iterable[Run]) -> Run:
     """One run that holds the samples of several, in order."""
     parts = list(runs)
+    if len(lengths := {int(run.steps[0]) for run in parts if run.spikes}) > 1:
+        raise NeuroDeployError(
+            f"The samples have {min(lengths)} to {max(lengths)} steps, so their spike trains fit "
+            "no one array. Give steps, or simulate them one by one."
+        )
     return Run(*(_join([getattr(run, each.name) for run in parts]) for each in fields(Run)))
 
 

@@ -5,6 +5,7 @@ import neurodeploy as nd
 from neurodeploy_exporters import netx
 from tests.exporters.chains import zero_reset_chain
 from tests.exporters.lava.samples import residual
+from tests.exporters.mapping.small_networks import SAME, chain, ones
 from tests.exporters.runners import run_netx_files
 from tests.networks import random_inputs, random_network
 from tests.small_classifier import classifier
@@ -32,6 +33,14 @@ def test_an_export_reads_back_with_the_same_spikes(tmp_path):
     )
     for one, other in zip(found, wanted, strict=True):
         np.testing.assert_array_equal(one, other)
+
+
+@pytest.mark.parametrize("shape", [(2, 4, 3, 9), (3, 4, 2, 4)])
+def test_a_transposed_or_short_recording_is_refused(shape):
+    network = chain((1, 4, 3), ones(2, 1, SAME))
+    assert netx.output(network, np.zeros((3, 4, 2, 9))).shape == (2, 2, 4, 3)
+    with pytest.raises(nd.NeuroDeployError, match=r"\(3, 4, 2\), and then at least 5 steps"):
+        netx.output(network, np.zeros(shape))
 
 
 def test_a_refusal_names_each_layer_and_the_setting_that_works(tmp_path):

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -42,6 +43,8 @@ def train(module, inputs, labels, rounds):
         assert all(each.grad.abs().sum() > 0 for each in module.parameters())
         optimiser.step()
         losses.append(loss.item())
+    x = torch.from_numpy(inputs)
+    assert torch.equal(deepcopy(module)(x), module(x))  # As a loop that keeps its best model does.
     return losses
 
 

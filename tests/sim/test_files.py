@@ -156,10 +156,11 @@ def test_a_hopeless_place_is_refused_before_the_work(out):
             pytest.fail("The work began.")
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root may write anywhere")
 @pytest.mark.parametrize("locked", ["", "lava"])
 def test_a_read_only_folder_is_named_and_left_whole(out, locked):
     (out / locked).chmod(0o555)
+    if os.access(out / locked, os.W_OK):
+        pytest.skip("root may write anywhere")
     with pytest.raises(NeuroDeployError, match=r"Cannot write \S*out: Permission denied"):
         write(out, NEW)
     (out / locked).chmod(0o755)

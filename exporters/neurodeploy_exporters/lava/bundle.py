@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ from .spiking_network.plan import Plan
 from .spiking_network.storage import RECORDED, write_network
 
 PROGRAM = "spiking_network"
+RECORDED_VALUES = 1 << 27
+"""A large network records fewer samples, since every neuron takes a byte in every step."""
 
 
 def export(network: Network, folder: PathLike, inputs: Any = None, overwrite: bool = False) -> None:
@@ -43,8 +46,11 @@ def _record(network: Network, batch: Sequence[np.ndarray]) -> dict[str, Any]:
     drives = [encode(*pair) for pair in zip(network.inputs, batch, strict=True)]
     names = [layer.name for layer in network.layers]
     request = request_for(network, steps_for(network, drives, None))
-    trace = recorder(network).run(drives, replace(request, spikes=frozenset(names)))
-    recording = {f"input{index}": samples for index, samples in enumerate(batch)}
+    values = request.steps * sum(prod(layer.shape) for layer in network.layers)
+    kept = slice(max(RECORDED_VALUES // values, 1))
+    request = replace(request, spikes=frozenset(names))
+    trace = recorder(network).run([drive[kept] for drive in drives], request)
+    recording = {f"input{index}": samples[kept] for index, samples in enumerate(batch)}
     return recording | {f"layer{index}": trace.spikes[name] for index, name in enumerate(names)}
 
 

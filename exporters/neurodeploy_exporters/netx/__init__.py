@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 
 from neurodeploy_sim.encoding import encode
+from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.files import PathLike
 from neurodeploy_sim.network import Network
 from neurodeploy_sim.samples import batches
@@ -83,6 +84,12 @@ def output(network: Network, received: np.ndarray, steps: int | None = None) -> 
     """
     last, steps = network.layers[-1], steps or network.steps
     delay = _delay(network)
+    flat = received.shape[:-1] == last.shape[:1] and last.shape[1:] == (1, 1)
+    if not (flat or received.shape[:-1] == last.shape[::-1]) or received.shape[-1] < delay + steps:
+        raise NeuroDeployError(
+            f"The recording has shape {received.shape}. It needs the last layer's shape in Lava, "
+            f"{last.shape[::-1]}, and then at least {delay + steps} steps."
+        )
     samples = (received.shape[-1] - delay) // steps
     trains = received.T[delay : delay + samples * steps].reshape(samples, steps, *last.shape)
     trains = trains.astype(np.int64) + (0 if last.spiking else last.bias[0])

@@ -25,6 +25,8 @@ def bin_events(
     """
     if not 0 < dt < np.inf:
         raise NeuroDeployError(f"dt must be a positive time, not {dt}.")
+    if not isinstance(steps, int | np.integer | None):
+        raise NeuroDeployError(f"steps must be an integer, not {steps!r}.")
     source = snn.inputs[0]
     shape = sensor or (source.shape[::-1] if source.shape[1:] == (1, 1) else source.shape)
     if len(shape) != 3 or prod(shape) != prod(source.shape):
@@ -68,4 +70,8 @@ def _columns(events: Any) -> dict[str, np.ndarray]:
     for key, values in columns.items():
         if not ((values >= 0) & (values < 2.0**62)).all():
             raise NeuroDeployError(f"An event's {key} is negative or not a number.")
+        if key != "t" and (values % 1).any():
+            raise NeuroDeployError(
+                f"An event's {key} is not a whole number. The columns are x, p, t or x, y, p, t."
+            )
     return columns

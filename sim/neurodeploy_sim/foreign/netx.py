@@ -43,7 +43,7 @@ GRADED_LIMIT = 32767
 def network_from_netx(groups: Fields, graded_input: bool) -> Network:
     if not groups or set(groups) != set(map(str, range(len(groups)))):
         raise NeuroDeployError(f"its layers are {sorted(groups)[:20]}, not 0, 1, 2 and so on.")
-    chain = _Chain(list(map(groups.__getitem__, map(str, range(len(groups))))), graded_input)
+    chain = _Chain([groups[str(index)] for index in range(len(groups))], graded_input)
     for index, fields in enumerate(chain.groups):
         with blaming(f"layer {index}"):
             chain.add(index, fields)

@@ -48,9 +48,8 @@ def _unnest(graph: nx.DiGraph, group: Fields, prefix: str) -> tuple[list[str], l
             for direction, inner in zip((0, 1), ends[key], strict=True):
                 # An edge may name one of several ports as "subgraph.port".
                 for port in inner:
-                    ends.setdefault(f"{key}.{port[len(name) + 1 :]}", ([], []))[direction].append(
-                        port
-                    )
+                    alias = f"{key}.{port.removeprefix(f'{name}/')}"
+                    ends.setdefault(alias, ([], []))[direction].append(port)
         else:
             graph.add_node(name, kind=kind, fields=fields)
             ends[key] = [name], [name]

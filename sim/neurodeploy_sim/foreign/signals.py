@@ -84,11 +84,10 @@ def per_value(fields: Fields, key: str, axes: Axes, default: float | None = None
         return values.reshape(shape_of(axes))
     values = values.reshape(-1, *[1] * (len(axes) - 1)) if values.shape == axes[:1] else values
     try:
-        return np.broadcast_to(values.item() if values.size == 1 else values, axes).reshape(
-            shape_of(axes)
-        )
+        spread = np.broadcast_to(values.item() if values.size == 1 else values, axes)
     except ValueError:
         raise NeuroDeployError(f"has a {key} of {values.shape} for an input of {axes}.") from None
+    return spread.reshape(shape_of(axes))
 
 
 def _weighted(x: Signal, conv: Conv, fields: Fields, axes: Axes) -> Signal:

@@ -77,6 +77,15 @@ def test_it_gives_the_models_outputs(bundle, python, tmp_path):
     expected = run_on(ReferenceEngine(NETWORK), NETWORK, inputs).outputs
     for got, wanted in zip(np.load(tmp_path / "outputs.npz").values(), expected, strict=True):
         np.testing.assert_allclose(got, wanted, rtol=1e-5)
+    status, text = run(python, bundle / "run.py", "inputs.npy", "inputs.npy", cwd=tmp_path)
+    assert status == 1 and "one .npy file for each" in text, text
+
+
+def test_a_large_network_records_fewer_samples(tmp_path, monkeypatch):
+    monkeypatch.setattr("neurodeploy_exporters.lava.bundle.RECORDED_VALUES", 100)
+    export(NETWORK, tmp_path, random_inputs(NETWORK, 3))
+    with np.load(tmp_path / "recorded.npz") as recorded:
+        assert {len(each) for each in recorded.values()} == {1}
 
 
 def test_the_manuals_example_wires_the_process_into_other_ones(bundle, python):

@@ -210,6 +210,23 @@ def test_events_are_counted_in_steps(tmp_path):
             nd.bin_events(network, events, dt=0.1)
     with pytest.raises(nd.NeuroDeployError, match="unit of the events' times"):
         nd.bin_events(network, rows, dt=1e-9)
+    with pytest.raises(nd.NeuroDeployError, match="x is not a whole number"):
+        nd.bin_events(network, rows[:, ::-1], dt=0.1)
+    with pytest.raises(nd.NeuroDeployError, match="steps must be an integer"):
+        nd.bin_events(network, rows, dt=0.1, steps=1e2)
+
+
+def test_early_exit_takes_its_steps_from_the_time_axis(tmp_path):
+    network, inputs = graphs.recurrent(tmp_path), spikes(2, 120, 6)
+    unsure = nd.simulate(network, inputs, backend="reference", early_exit=1 - 1e-6)
+    assert_same_run(unsure, nd.simulate(network, inputs, backend="reference"))
+
+
+def test_samples_may_differ_in_length_unless_their_trains_are_recorded(tmp_path):
+    network, inputs = graphs.recurrent(tmp_path), [spikes(1, 5, 6), spikes(1, 9, 6)]
+    assert nd.simulate(network, inputs, backend="reference").steps.tolist() == [5, 9]
+    with pytest.raises(nd.NeuroDeployError, match="5 to 9 steps"):
+        nd.simulate(network, inputs, backend="reference", record="spikes")
 
 
 def test_the_command_line_imports_and_then_simulates(tmp_path, monkeypatch):

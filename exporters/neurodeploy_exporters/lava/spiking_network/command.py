@@ -9,7 +9,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from neurodeploy_sim.files import refuse_existing, staged
+from neurodeploy_sim.files import require_kind, staged
 from neurodeploy_sim.simulation import drive_batches, request_for, steps_for
 
 from .host import model_output
@@ -71,16 +71,20 @@ def check(options: argparse.Namespace) -> bool:
 
 
 def infer(options: argparse.Namespace) -> None:
-    refuse_existing(options.out, options.overwrite)
     network = read_network()
+    if len(options.inputs) != len(network.inputs):
+        names = ", ".join(repr(source.name) for source in network.inputs)
+        raise ValueError(f"Give one .npy file for each of the model's inputs: {names}.")
     inputs = tuple(np.load(path) for path in options.inputs)
     batches = list(drive_batches(network, inputs, BATCH))
     plan = Plan(network, request_for(network, steps_for(network, batches[0], None)).steps)
-    with announce(plan, list(network.tail.inputs), options) as session:
-        results = [model_output(plan, session.run(drives)) for drives in batches]
-    columns = zip(*(each if isinstance(each, tuple) else (each,) for each in results), strict=True)
-    with staged(options.out, options.overwrite) as fresh, fresh.open("wb") as file:
-        np.savez(file, *map(np.concatenate, columns))
+    require_kind(options.out, folder=False)
+    with staged(options.out, options.overwrite) as fresh:
+        with announce(plan, list(network.tail.inputs), options) as session:
+            results = [model_output(plan, session.run(drives)) for drives in batches]
+        rows = (each if isinstance(each, tuple) else (each,) for each in results)
+        with fresh.open("wb") as file:
+            np.savez(file, *map(np.concatenate, zip(*rows, strict=True)))
     print(f"Wrote the model's outputs, in order, to {options.out}.")
 
 
@@ -93,7 +97,7 @@ def main() -> int:
         infer(options)
     except KeyboardInterrupt:
         return 130
-    except (BadZipFile, OSError, ValueError) as error:
+    except (BadZipFile, EOFError, OSError, ValueError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1
     return 0

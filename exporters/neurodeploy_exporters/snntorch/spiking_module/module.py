@@ -142,3 +142,7 @@ class SpikingNetwork(nn.Module):
             for layer in self.layers:
                 sent[layer.name] = layer([current(each) for each in layer.synapses], step == 0)
             yield sent
+        # State that holds on to autograd's graph would keep the module from being copied.
+        for layer in self.layers:
+            if layer.spiking:
+                layer.neurons.reset_mem()
