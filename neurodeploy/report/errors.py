@@ -24,7 +24,6 @@ BATCH_VALUES = 1 << 21
 """A batch holds about this many neurons' values, a dozen times over."""
 COARSE = 4
 """A layer that rounds this many times as much as the next is blamed for that one's timing."""
-MOST = 0.5
 
 
 @dataclass
@@ -57,7 +56,7 @@ class LayerErrors:
 class Finding:
     """The layer that costs most, its main cause, and the keyword of `convert` to change.
 
-    `overall` says so if another cause, spread over the layers, makes most of the error.
+    `overall` says so if another cause, spread over the layers, costs over twice as much.
     """
 
     layer: str
@@ -191,7 +190,7 @@ def _finding(
 
     # In a deep network no one layer costs much, and what they have in common matters more.
     common, overall = max(CAUSES, key=costs.__getitem__), None
-    if common != cause and cost < MOST < costs[common]:
+    if common != cause and costs[common] > 2 * cost:
         _, words = advice(common, max(layers, key=lambda each: each.costs[common]))
         overall = f"Over all layers, {TITLES[common].lower()} costs {costs[common]:.0%}. {words}"
     return Finding(worst.name, cost, cause, *advice(cause, worst), overall)

@@ -175,12 +175,12 @@ def test_a_cause_that_is_spread_over_the_layers_is_named_too():
     network = tuned()
     layers = errors_of(chain(), network).layers
     nothing = dict.fromkeys(layers[0].costs, 0)
-    layers = [replace(each, costs=nothing | {"timing": 0.2}) for each in layers]
-    layers[1].costs = nothing | {"clipping": 0.4}
-    costs = nothing | {"timing": 0.6, "clipping": 0.4}
+    layers = [replace(each, costs=nothing | {"timing": 0.24}) for each in layers]
+    layers[1].costs = nothing | {"clipping": 0.28}
+    costs = nothing | {"timing": 0.72, "clipping": 0.28}
     finding = _finding(network, layers, costs, settings_of(network), 64)
     assert (finding.layer, finding.cause) == (layers[1].name, "clipping")
-    assert 'spike timing costs 60%. Convert with spikes="signed"' in str(finding)
+    assert 'spike timing costs 72%. Convert with spikes="signed"' in str(finding)
 
 
 def test_neurons_that_never_fire_are_counted():
