@@ -113,18 +113,17 @@ def encode(
     overwrite: Overwrite = False,
 ) -> None:
     """Turn images into input for RUN/network.nir, for simulate, energy, latency and export."""
-    import numpy as np
-
     from neurodeploy_sim.files import staged
 
     from .. import NeuroDeployError, stdp
+    from ..stdp.features import save_encoded
     from ..stdp.images import read_images
 
     if out.suffix != ".npz":
         raise NeuroDeployError(f"{out} must end in .npz.")
     output_file(out, overwrite)
     classifier = stdp.load(run)
-    inputs = stdp.encode(classifier.network, read_images(data, classifier.size)[0])
+    pixels, _ = read_images(data, classifier.size)
     with staged(out, overwrite) as fresh:
-        np.savez_compressed(fresh, inputs=inputs)
+        save_encoded(classifier.network, pixels, fresh)
     typer.echo(f"Wrote {out}", err=True)

@@ -3,9 +3,12 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from math import inf
+from pathlib import Path
 from typing import Any
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
+from numpy.lib import format as npy
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
@@ -50,17 +53,32 @@ def _events(images: Any, coding: Coding, source: Input) -> Iterator[Events]:
     return (Events.of(spike_trains(batch, coding, source)) for batch in _batches(images, coding))
 
 
+def encoded_batches(network: Network, images: Any) -> Iterator[np.ndarray]:
+    coding = coding_of(network)
+    return (network_input(batch, coding) for batch in _batches(images, coding))
+
+
 def encode(network: Network, images: Any) -> np.ndarray:
     """Images as this network's input, for `simulate`, `energy`, `latency` and `export`."""
-    coding = coding_of(network)
-    return np.concatenate([network_input(batch, coding) for batch in _batches(images, coding)])
+    return np.concatenate(list(encoded_batches(network, images)))
+
+
+def save_encoded(network: Network, images: np.ndarray, path: Path) -> None:
+    """`encode` into a .npz file, a batch at a time: spikes take many times the images' memory."""
+    first = encode(network, images[:1])
+    header = npy.header_data_from_array_1_0(first) | {"shape": (len(images), *first.shape[1:])}
+    with (
+        ZipFile(path, "w", ZIP_DEFLATED) as archive,
+        archive.open("inputs.npy", "w", force_zip64=True) as file,
+    ):
+        npy.write_array_header_1_0(file, header)
+        for batch in encoded_batches(network, images):
+            file.write(batch.tobytes())
 
 
 def simulated_features(network: Network, images: Any, backend: Backend) -> np.ndarray:
     """The network's output for each image, from one of the back ends."""
-    coding = coding_of(network)
-    inputs = (network_input(batch, coding) for batch in _batches(images, coding))
-    return simulate(network, inputs, backend).output
+    return simulate(network, encoded_batches(network, images), backend).output
 
 
 def event_driven_features(network: Network, images: Any) -> np.ndarray:

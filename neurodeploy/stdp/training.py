@@ -1,11 +1,9 @@
 """From labelled images to a saved run, scored on images that it has not seen."""
 
-from pathlib import Path
-
 import numpy as np
 
 from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.files import PathLike, refuse_existing, staged
+from neurodeploy_sim.files import PathLike, refuse_existing, require_kind, staged
 
 from ..tables import Column, Table
 from . import pictures
@@ -53,8 +51,7 @@ def train(
     each file's patient, and keeps a patient's images on one side. The forest also learns from
     `copies` jittered copies of each training image.
     """
-    if Path(out).is_file():
-        raise NeuroDeployError(f"{out} is a file, and a run is a folder.")
+    require_kind(out, folder=True)
     refuse_existing(out, overwrite)
     if test is not None and groups is not None:
         raise NeuroDeployError("--groups guides the split, so it excludes --test.")

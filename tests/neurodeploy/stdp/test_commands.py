@@ -60,6 +60,8 @@ def test_train_then_evaluate_and_predict(images, run, tmp_path):
 def test_the_ordinary_commands_take_the_network(images, trained, run, tmp_path):
     spikes, network = tmp_path / "spikes.npz", trained / "network.nir"
     run("stdp", "encode", trained, "--data", images, "--out", spikes)
+    wanted = stdp.encode(stdp.load(trained).network, read_labelled(images, 18).pixels)
+    np.testing.assert_array_equal(np.load(spikes)["inputs"], wanted, strict=True)
     energy = json.loads(run("energy", network, spikes, "--json"))
     assert energy["accumulates"] > 1000 and energy["macs"] == 0
     assert "Loihi" in run("latency", network, spikes, "--seconds", 0)
