@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, get_args
 
 from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.files import PathLike
@@ -58,15 +58,13 @@ class Recipe:
     def __post_init__(self) -> None:
         for each in fields(self):
             value = getattr(self, each.name)
-            if get_origin(each.type) is Literal:
-                valid, wanted = value in get_args(each.type), ", ".join(get_args(each.type))
-            else:
-                valid, wanted = (
-                    type(value) is each.type,
-                    f"any {getattr(each.type, '__name__', '')}",
-                )
-            if not valid:
-                raise NeuroDeployError(f"{each.name} is {value!r}. Choose from {wanted}.")
+            if choices := get_args(each.type):
+                if value not in choices:
+                    wanted = ", ".join(choices)
+                    raise NeuroDeployError(f"{each.name} is {value!r}. Choose from {wanted}.")
+            elif type(value) is not each.type:
+                wanted = type(each.default).__name__
+                raise NeuroDeployError(f"{each.name} is {value!r}, but must be a plain {wanted}.")
         rules = {
             f"size must be a multiple of 32 from 64 to {MAX_SIZE}": (
                 self.size in range(64, MAX_SIZE + 1, 32)
@@ -81,5 +79,6 @@ class Recipe:
                 or (self.pyramid and self.saliency and self.backbone == Recipe.backbone)
             ),
         }
-        for rule in (rule for rule, kept in rules.items() if not kept):
-            raise NeuroDeployError(f"{rule}.")
+        for rule, kept in rules.items():
+            if not kept:
+                raise NeuroDeployError(f"{rule}.")

@@ -1,13 +1,14 @@
 """The commands for object detectors."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 import neurodeploy as nd
 
-from ..runs import is_run
+from ..runs import RESEARCH_ONLY, is_run
 from .lesions import Confidence, one_of, train
 from .options import (
     Backend,
@@ -23,9 +24,6 @@ from .options import (
     trained_run,
     whole_numbers,
 )
-
-if TYPE_CHECKING:
-    from ..data.dataset import Dataset
 
 app = typer.Typer(no_args_is_help=True, help="Train, draw and evaluate object detectors.")
 app.command()(train)
@@ -43,14 +41,6 @@ Classes = Annotated[
 ]
 
 
-def open_images(
-    path: Path, network: "nd.Network", preparation: Preparation, limit: int | None
-) -> "Dataset":
-    from ..detection.annotations import images_within
-
-    return preparation.open(images_within(path), network, limit)
-
-
 def _inputs(
     model: Path, snn: Path | None, images: Path | None, data: Path | None
 ) -> tuple["nd.Network | None", Path]:
@@ -65,8 +55,9 @@ def _inputs(
 
 
 def _refuse(what: str, **options: object) -> None:
-    for name in (name for name, value in options.items() if value is not None):
-        raise nd.NeuroDeployError(f"--{name} does not apply to {what}.")
+    for name, value in options.items():
+        if value is not None:
+            raise nd.NeuroDeployError(f"--{name} does not apply to {what}.")
 
 
 @app.command()
@@ -89,11 +80,12 @@ def predict(
 ) -> None:
     """Draw the ANN's boxes and the spiking network's side by side, and list them."""
     from .. import detection
+    from ..detection.annotations import images_within
 
     network, found = _inputs(model, snn, images, data)
     how = steps, backend, threads, overwrite
     if network and not is_run(model):
-        folder = open_images(found, network, preparation, limit)
+        folder = preparation.open(images_within(found), network, limit)
         output.show(detection.predict(model, network, folder, out, classes, confidence, *how))
         return
     from .. import training
@@ -135,6 +127,7 @@ def evaluate(
     A run alone gets mAP@0.5, precision and recall, on the images that it was not trained on.
     """
     from .. import detection
+    from ..detection.annotations import images_within
 
     network, found = _inputs(model, snn, images, data)
     if is_run(model):
@@ -148,9 +141,10 @@ def evaluate(
     shares = [max(network.steps // part, 1) for part in (4, 2, 1)]
     sweep = shares if steps is None else whole_numbers(steps, "--steps")
     run, how = trained_run(model), (annotations, classes, sweep, backend, threads, scheduler)
-    folder = (
-        run.images(found, "all" if include_seen else "unseen", limit)
-        if run
-        else open_images(found, network, preparation, limit)
-    )
-    output.show(detection.evaluate(run.source if run else model, network, folder, *how))
+    if not run:
+        folder = preparation.open(images_within(found), network, limit)
+        output.show(detection.evaluate(model, network, folder, *how))
+        return
+    scans = run.images(found, "all" if include_seen else "unseen", limit)
+    result = detection.evaluate(run.source, network, scans, *how)
+    output.show(replace(result, notes=[*result.notes, *scans.collection.notes, RESEARCH_ONLY]))

@@ -1,5 +1,6 @@
 """Finds the annotations that belong to a folder of images, in the usual layouts."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -9,7 +10,7 @@ from neurodeploy_sim.errors import NeuroDeployError
 
 from ..data.dataset import ImageFolder
 from .classes import read_names
-from .formats import Object, read_coco, read_voc, read_yolo
+from .formats import Coco, Object, read_coco, read_voc, read_yolo
 
 _IMAGE_FOLDERS = ("images", "jpegimages")
 _ANNOTATION_FOLDERS = ("labels", "annotations")
@@ -20,10 +21,14 @@ Listing = Callable[[Path], dict[str, Path]]
 
 @dataclass(frozen=True)
 class Annotations:
-    """Each image's objects; None where it has no annotation. `classes` is the data's own list."""
+    """Each image's objects; None where it has no annotation. `classes` is the data's own list.
+
+    If the format `lists_empty` images too, nothing is known of one without an annotation.
+    """
 
     objects: list[list[Object] | None]
     classes: list[str] | None = None
+    lists_empty: bool = False
 
 
 class AnnotatedImages(ImageFolder):
@@ -61,7 +66,9 @@ def find_annotations(data: Path, images: Sequence[Path], stated: Path | None) ->
     root = (data if data.is_dir() else data.parent).absolute()
     images = [image.absolute() for image in images]
     if stated and stated.is_file():
-        return _from_coco([stated], root, images)
+        if not (table := read_coco(stated)):
+            raise NeuroDeployError(f"{stated} is not valid COCO JSON: it lacks 'annotations'.")
+        return _from_coco({table: images}, root, images)
     listing = cache(_list)
 
     def file_for(image: Path, suffix: str) -> Path | None:
@@ -76,9 +83,7 @@ def find_annotations(data: Path, images: Sequence[Path], stated: Path | None) ->
         objects = [read_yolo(file) if file else None for file in files]
         return Annotations(objects, _yolo_classes(next(filter(None, files)).parent))
     near = (listing(folder).get("annotations") for folder in (root, *root.parents[:2]))
-    folders = [stated] if stated else [root, *filter(None, near)]
-    files = [file for each in folders for file in listing(each).values()]
-    tables = [file for file in files if file and file.suffix.lower() == ".json"]
+    tables = _coco_tables(images, [stated] if stated else [root, *filter(None, near)], not stated)
     return _from_coco(tables, root, images) if tables else None
 
 
@@ -93,28 +98,54 @@ def _yolo_classes(labels: Path) -> list[str] | None:
     return None
 
 
-def _from_coco(files: list[Path], root: Path, images: Sequence[Path]) -> Annotations:
-    # COCO itself has files for captions and key points too, and one of each for every split.
-    split = images[0].parent.name
-    files = [file for file in files if file.name.startswith("instances")] or files
-    files = [file for file in files if split in file.stem] or files
-    if len(files) > 1:
-        raise NeuroDeployError(
-            f"The annotations could be {' or '.join(map(str, files[:3]))}. Pass --annotations."
-        )
-    by_file, classes = read_coco(files[0])
-    by_name: dict[str, list[list[Object]]] = {}
-    for file, objects in by_file.items():
-        by_name.setdefault(file.name.casefold(), []).append(objects)
+def _coco_tables(images: Sequence[Path], places: list[Path], own: bool) -> dict[Coco, list[Path]]:
+    """Each folder of images goes with one COCO file: its `own`, or else one in `places`."""
+    read, listing = cache(read_coco), cache(_list)
 
-    def objects_in(image: Path) -> list[Object] | None:
-        alike = by_name.get(image.name.casefold(), [])
-        exact = by_file.get(PureWindowsPath(image.relative_to(root)))
-        if exact is None and len(alike) > 1:
-            raise NeuroDeployError(f"{files[0]} lists several images called {image.name}.")
-        return alike[0] if len(alike) == 1 else exact
+    def fitting(folders: list[Path], split: str) -> list[Coco]:
+        # COCO itself has files for captions and key points too, and one of each for every split.
+        files = [x for y in folders for x in listing(y).values() if x.suffix.lower() == ".json"]
+        files = [file for file in files if file.name.startswith("instances")] or files
+        named = [file for file in files if split in file.stem]
+        return list(filter(None, map(read, named))) or list(filter(None, map(read, files)))
 
-    found = [objects_in(image) for image in images]
-    if all(each is None for each in found):
-        raise NeuroDeployError(f"{files[0]} lists none of the images in {root}.")
-    return Annotations(found, classes)
+    @cache
+    def candidates(folder: Path) -> list[Coco]:
+        return fitting([folder] if own else [], folder.name) or fitting(places, folder.name)
+
+    tables = defaultdict(list)
+    for image in images:
+        if len(found := candidates(image.parent)) == 1:
+            tables[found[0]].append(image)
+    if not tables and (found := candidates(images[0].parent)):
+        names = " or ".join(str(table.path) for table in found[:3])
+        raise NeuroDeployError(f"The annotations could be {names}. Pass --annotations.")
+    return tables
+
+
+def _entries(table: Coco, root: Path, images: Sequence[Path]) -> dict[Path, list[Object]]:
+    """An entry is found by its path, or by its name if no other image or entry has that."""
+    by_name = defaultdict(list)
+    for file in table.images:
+        by_name[file.name.casefold()].append(file)
+    on_disk, found = Counter(image.name.casefold() for image in images), {}
+    for image in images:
+        name, path = image.name.casefold(), PureWindowsPath(image.relative_to(root))
+        if path in table.images:
+            found[image] = table.images[path]
+        elif len(by_name[name]) == on_disk[name] == 1:
+            found[image] = table.images[by_name[name][0]]
+        elif by_name[name]:
+            raise NeuroDeployError(
+                f"Several images are called {image.name}, and {table.path} does not tell them "
+                f"apart. List each by its path from {root}."
+            )
+    if not found:
+        raise NeuroDeployError(f"{table.path} lists none of the images in {images[0].parent}.")
+    return found
+
+
+def _from_coco(tables: dict[Coco, list[Path]], root: Path, images: Sequence[Path]) -> Annotations:
+    found = {k: v for table, own in tables.items() for k, v in _entries(table, root, own).items()}
+    classes = dict.fromkeys(name for table in tables for name in table.classes)
+    return Annotations(list(map(found.get, images)), list(classes), lists_empty=True)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import yaml
 
@@ -23,8 +24,9 @@ _VOC_TO_COCO = {
 }
 
 
-def _key(name: str) -> str:
-    plain = re.sub(r"[\s_-]", "", name.casefold())
+def class_key(name: str) -> str:
+    """What the spellings of one name have in common."""
+    plain = re.sub(r"[\s_-]", "", normalize("NFC", name).casefold())
     return _VOC_TO_COCO.get(plain, plain)
 
 
@@ -59,7 +61,7 @@ def model_classes(stated: Names, model: Any, count: int) -> list[str] | None:
 
 
 def backgrounds(names: Sequence[str] | None) -> list[int]:
-    return [number for number, name in enumerate(names or ()) if _key(name) == "background"]
+    return [number for number, name in enumerate(names or ()) if class_key(name) == "background"]
 
 
 def match_classes(
@@ -84,12 +86,14 @@ def match_classes(
             f"The data has {len(in_model)} classes and the model {count}. List the model's classes "
             "in order, one a line, in a file, and pass that as --classes."
         )
-    places = {_key(name): place for place, name in enumerate(in_model)}
-    matched = {label: places[_key(name)] for label, name in named.items() if _key(name) in places}
+    alike = {class_key(name): place for place, name in enumerate(in_model)}
+    exact = {name: place for place, name in enumerate(in_model)}  # A and a can be two classes.
+    places = {label: exact.get(name, alike.get(class_key(name))) for label, name in named.items()}
+    matched = {label: place for label, place in places.items() if place is not None}
     lacking = sorted({name for label, name in named.items() if label not in matched})
     if not matched:
         raise NeuroDeployError(
             f"The model knows none of the data's classes ({', '.join(lacking[:5])}). "
-            "Check --classes."
+            f"Its own are called {', '.join(in_model[:5])}{', ...' * (count > 5)}."
         )
     return matched, in_model, lacking

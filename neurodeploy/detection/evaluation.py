@@ -4,6 +4,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -88,7 +89,8 @@ def _truth(
     if lacking:
         doubts.append(f"Left out, because the model has no such class: {', '.join(lacking)}.")
     if bare := annotations.objects.count(None):
-        doubts.append(f"Images without an annotation count as empty: {bare:,} of {len(objects):,}.")
+        fate = "are left out of mAP" if annotations.lists_empty else "count as empty"
+        doubts.append(f"Images without an annotation {fate}: {bare:,} of {len(objects):,}.")
     for doubt in doubts:
         warnings.warn(doubt, stacklevel=3)
     truth = [
@@ -148,9 +150,11 @@ def evaluate(
     if not found:
         notes.append("There is no mAP, because no annotations were found. Pass --annotations.")
         return Evaluation(len(ann), None, ann_boxes, outcomes, [], notes)
-    reference = Precision(ann, truth)
+    scored = [objects is not None or not found.lists_empty for objects in found.objects]
+    truth = list(compress(truth, scored))
+    reference = Precision(list(compress(ann, scored)), truth)
     for outcome, boxes in zip(outcomes, spiking, strict=True):
-        precision = Precision(boxes, truth)
+        precision = Precision(list(compress(boxes, scored)), truth)
         outcome.snn_map = precision.mean
         outcome.kept = precision.mean / reference.mean if reference.mean else None
         outcome.kept_low, outcome.kept_high = kept_interval(reference, precision) or (None, None)

@@ -1,8 +1,10 @@
 """Annotation files: VOC XML, YOLO text and COCO JSON."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from math import isfinite
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
@@ -76,6 +78,11 @@ def read_yolo(path: Path) -> list[Object]:
     for line in read_lines(path):
         if line.lstrip().startswith("#"):
             continue
+        if re.search(r"[^\W\d_]{2}", line):  # It may be a patient's report, so it is not quoted.
+            raise NeuroDeployError(
+                f"{path} holds words, but each line of YOLO text is five numbers: class, centre x, "
+                "centre y, width, height. If it is no annotation, move it."
+            )
         with _parsing(f"The line {line[:60]!r} of {path}", "YOLO text"):
             cells = line.replace(";", " ").split()
             cells = cells if len(cells) > 1 else line.split(",")
@@ -95,14 +102,25 @@ def read_yolo(path: Path) -> list[Object]:
     return objects
 
 
-def read_coco(path: Path) -> tuple[dict[PureWindowsPath, list[Object]], list[str]]:
+@dataclass(frozen=True, eq=False)
+class Coco:
     """Each listed image's objects, and the classes in the order of their ids.
 
     Windows paths are the keys because they ignore case, and take either kind of slash.
     """
+
+    path: Path
+    images: dict[PureWindowsPath, list[Object]]
+    classes: list[str]
+
+
+def read_coco(path: Path) -> Coco | None:
+    """None for JSON of another kind, such as an image's metadata."""
     with _parsing(path, "COCO JSON"):
         content = json.loads(path.read_bytes())
-        names = {each["id"]: str(each["name"]) for each in content["categories"]}
+        if not (isinstance(content, dict) and "annotations" in content):
+            return None
+        names = {each["id"]: str(each["name"]).strip() for each in content["categories"]}
         images = {each["id"]: each for each in content["images"]}
         objects: dict[Any, list[Object]] = {key: [] for key in images}
         for each in content["annotations"]:
@@ -115,4 +133,4 @@ def read_coco(path: Path) -> tuple[dict[PureWindowsPath, list[Object]], list[str
             ignored = any(each.get(key) in (1, "1") for key in ("iscrowd", "ignore"))
             objects[each["image_id"]].append(Object(names[each["category_id"]], corners, ignored))
         by_file = {PureWindowsPath(images[key]["file_name"]): x for key, x in objects.items()}
-        return by_file, [names[key] for key in sorted(names)]
+        return Coco(path, by_file, [names[key] for key in sorted(names)])

@@ -1,6 +1,6 @@
 """Mean average precision at an overlap of 0.5, by pycocotools, and its spread over images."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from io import StringIO
@@ -120,8 +120,10 @@ class Precision:
         return float(np.mean(averages)) if averages else np.nan
 
 
-def _draws(images: int) -> np.ndarray:
-    return np.random.default_rng(0).multinomial(images, np.full(images, 1 / images), RESAMPLES)
+def _draws(images: int) -> Iterator[np.ndarray]:
+    """How often each image occurs, in one resample after another."""
+    rng, chances = np.random.default_rng(0), np.full(images, 1 / images)
+    return (rng.multinomial(images, chances) for _ in range(RESAMPLES))
 
 
 def kept_interval(reference: Precision, other: Precision) -> tuple[float, float] | None:

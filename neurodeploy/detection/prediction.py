@@ -1,12 +1,13 @@
 """Draws a detector's boxes beside those of its spiking network."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from neurodeploy_sim.files import PathLike, refuse_existing, staged
+from neurodeploy_sim.files import PathLike, refuse_existing, require_kind, staged
 from neurodeploy_sim.network import Network
 from neurodeploy_sim.simulation import request_for
 
@@ -52,6 +53,11 @@ def side_by_side(image: Image.Image, found: dict[str, Boxes], names: Sequence[st
     return Image.fromarray(np.hstack([part for each in panels for part in (gap, each)][1:]))
 
 
+def save_picture(picture: Image.Image, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    picture.save(path, compress_level=1)  # The default takes longer than finding the boxes.
+
+
 def predict(
     model: Any,
     snn: Network,
@@ -85,13 +91,13 @@ def draw(
     overwrite: bool,
 ) -> Table:
     """`found` has each image's boxes by title. A title starts with its network's three letters."""
+    require_kind(out, folder=True)
     rows: list[list[Cell]] = []
     with staged(out, overwrite) as fresh:
         for path, name, panels in zip(folder.paths, folder.names, found, strict=True):
-            image, picture = open_image(path), fresh / f"{name}.png"
-            picture.parent.mkdir(parents=True, exist_ok=True)
+            image = open_image(path)
             shown = as_scan(image) if image.mode == "F" else image
-            side_by_side(shown, panels, names).save(picture)
+            save_picture(side_by_side(shown, panels, names), fresh / f"{name}.png")
             for title, boxes in panels.items():
                 listed = zip(boxes.classes, boxes.scores, _pixels(boxes, image), strict=True)
                 rows += [[name, title[:3], names[n], float(score), *at] for n, score, at in listed]

@@ -7,12 +7,13 @@ import numpy as np
 from PIL import Image
 
 from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.files import PathLike, refuse_existing, staged
+from neurodeploy_sim.files import PathLike, refuse_existing, require_kind, staged
 from neurodeploy_sim.network import Network
 
 from ..backends import Backend
 from ..data.images import open_image
 from ..detection.detectors import CONFIDENCE
+from ..detection.prediction import save_picture
 from ..progress import track
 from ..runs import RESEARCH_ONLY
 from ..tables import Column, Report, Table
@@ -69,6 +70,7 @@ def explain(
     the last before the predictions. `unseen` leaves out the images that the training saw.
     """
     refuse_existing(out, overwrite)
+    require_kind(out, folder=True)
     detector = open_run(run)
     layers, snn = _layers(detector, layer), snn or detector.network()
     networks: list[Ann | Spiking] = [Ann(detector)]
@@ -87,13 +89,14 @@ def explain(
                 drawing = network.name, boxes, detector.classes, maps
                 rows.append(row_of_panels(image, case.objects or (), *drawing))
                 kept |= {f"{network.name} {method}": values for method, values in maps.items()}
+                if case.objects is None:
+                    continue
                 marks = {"Boxes": box_marks(boxes)}
                 marks |= {k: map_marks(resized(v, *sample.shape[1:])) for k, v in maps.items()}
-                for method, places in marks.items() if case.objects is not None else ():
+                for method, places in marks.items():
                     key = network.name, method
-                    counts.setdefault(key, Count(*key)).add(places, case.objects or ())
-            (fresh / name).parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(np.vstack(rows)).save(fresh / f"{name}.png")
+                    counts.setdefault(key, Count(*key)).add(places, case.objects)
+            save_picture(Image.fromarray(np.vstack(rows)), fresh / f"{name}.png")
             np.savez(fresh / f"{name}.npz", allow_pickle=False, **kept)
     notes = [f"Drawn in {out}. Eigen-CAM is of {layers[0]}.", *images.collection.notes]
     if counts:

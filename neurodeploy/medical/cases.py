@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
+
 from neurodeploy_sim.errors import NeuroDeployError
 
 from ..detection.formats import Object
@@ -30,11 +32,12 @@ class Case:
 
 @dataclass(frozen=True)
 class Collection:
-    """`notes` say what was left out, and why."""
+    """`notes` say what was left out, and why. Its parts share the `signatures` read so far."""
 
     root: Path
     cases: Sequence[Case]
     notes: Sequence[str] = ()
+    signatures: dict[Path, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.cases)

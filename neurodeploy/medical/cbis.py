@@ -37,7 +37,8 @@ def _rows(table: Path) -> Iterator[_Row]:
                 raise NeuroDeployError(
                     f"The row {line[:40]!r} of {table} lacks its pathology or its mask's path."
                 )
-            (folder, patient, series), *others = paths
+            # A mask's and a crop's folder is the film's, with the lesion's number after it.
+            (folder, patient, series), *others = sorted(paths, key=lambda x: x[0][-1].isdigit())
             mask = tuple(name for each in others for name in each[::2])
             yield _Row(patient, pathology[1], (folder, series), mask)
 

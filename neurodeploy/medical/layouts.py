@@ -10,11 +10,12 @@ from neurodeploy_sim.files import PathLike
 from ..data.images import find_files, is_dicom, is_image
 from ..data.labels import labels_by_file
 from ..detection.annotations import find_annotations, images_within
+from ..detection.classes import class_key
 from ..detection.formats import Object
 from .cases import Case, Collection
 from .cbis import read_cbis
 from .headers import Header, read_header, read_presented
-from .masks import read_masked
+from .masks import read_masked, without_masks
 from .mias import read_mias
 
 _PATIENT_HEADINGS = ("patient", "patientid", "subject", "subjectid", "case", "caseid")
@@ -25,16 +26,25 @@ def _from_boxes(root: Path, images: Sequence[Path]) -> Collection:
     if not found:
         return Collection(root, [Case(image, None) for image in images])
 
-    def named(each: Object) -> Object:
-        if isinstance(each.label, str) or not found.classes:
-            return each._replace(label=str(each.label))
-        if each.label >= len(found.classes):
-            raise NeuroDeployError(f"{root} has a box of class {each.label}, which has no name.")
-        return each._replace(label=found.classes[each.label])
+    spellings: dict[str, str] = {}
 
-    # In these formats an image without objects usually has no file.
-    pairs = zip(images, found.objects, strict=True)
-    return Collection(root, [Case(image, list(map(named, each or ()))) for image, each in pairs])
+    def named(each: Object) -> Object:
+        name = str(each.label)
+        if isinstance(each.label, int) and found.classes:
+            if each.label >= len(found.classes):
+                raise NeuroDeployError(f"{root} has a box of class {name}, which has no name.")
+            name = found.classes[each.label]
+        return each._replace(label=spellings.setdefault(class_key(name), name))
+
+    # A file for each image is usually left out where there is nothing to mark.
+    unlisted: list[Object] | None = None if found.lists_empty else []
+    cases = [
+        Case(image, unlisted if objects is None else list(map(named, objects)))
+        for image, objects in zip(images, found.objects, strict=True)
+    ]
+    bare = 0 if found.lists_empty else found.objects.count(None)
+    note = f"Images without an annotation file count as normal: {bare} of {len(images)}."
+    return Collection(root, cases, [note] * bool(bare))
 
 
 def _with_patients(found: Collection, headers: Sequence[Header], tables: list[Path]) -> Collection:
@@ -47,8 +57,11 @@ def _with_patients(found: Collection, headers: Sequence[Header], tables: list[Pa
     return replace(found, cases=[replace(case, patient=patient) for case, patient in pairs])
 
 
-def open_cases(data: PathLike) -> Collection:
-    """Read one image, or a folder in any layout of docs/medical-data.md."""
+def open_cases(data: PathLike, lesions: bool = True) -> Collection:
+    """Read one image, or a folder in any layout of docs/medical-data.md.
+
+    `lesions=False` is for listing the images: masks and boxes beside them are not read.
+    """
     path = Path(data)
     if not path.exists():
         raise NeuroDeployError(f"The data {path} does not exist.")
@@ -57,16 +70,15 @@ def open_cases(data: PathLike) -> Collection:
     root = images_within(path)
     files = find_files(root)
     headers = [read_header(file) for file in files if is_dicom(file)]
-    pictures = {header.path: bool(header.size) for header in headers}
-    images = [file for file in files if pictures.get(file, is_image(file))]
+    sizes = {header.path: header.size for header in headers}
+    images = [file for file in files if sizes.get(file, is_image(file))]
     tables = [file for file in files if file.suffix.lower() in (".txt", ".csv", ".tsv")]
-    readers = (
-        lambda: read_cbis(root, images, headers, tables),
-        lambda: read_mias(root, images, tables),
-        lambda: read_presented(root, headers),
-        lambda: read_masked(root, images),
-    )
-    found = next(filter(None, (read() for read in readers)), None) or _from_boxes(root, images)
+    found = read_cbis(root, images, headers, tables) or read_mias(root, images, tables)
+    if lesions:
+        found = found or read_presented(root, headers) or read_masked(root, images, sizes)
+        found = found or _from_boxes(root, images)
+    elif not found:
+        found = Collection(root, [Case(image, None) for image in without_masks(root, images)])
     if not found:
         raise NeuroDeployError(f"{path} holds no images.")
-    return _with_patients(found, headers, tables)
+    return _with_patients(found, headers, tables) if lesions else found

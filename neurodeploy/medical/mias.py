@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import dropwhile
 from pathlib import Path
 
 from neurodeploy_sim.errors import NeuroDeployError
@@ -16,13 +17,20 @@ _FILM = re.compile(r"mdb(\d{3})", re.IGNORECASE)
 _SEVERITY = {"B": "benign", "M": "malignant"}
 
 
+def _cells(line: str) -> list[str]:
+    """From the film's name on. Between semicolons or tabs, a comma is a decimal one."""
+    spaced = line if ";" in line or "\t" in line else line.replace(",", " ")
+    cells = re.findall(r"[^\s;\"'|]+", spaced.upper())
+    return list(dropwhile(lambda cell: not _FILM.fullmatch(cell), cells))
+
+
 def _lesion(cells: list[str], line: str, path: Path) -> Object | None:
     """None for a lesion that has no place, as where calcifications are widespread."""
     try:
         label, place = _SEVERITY[cells[3]], cells[4:7]
         if not place or "NOTE" in place[0]:
             return None
-        x, y, radius = (float(cell) / _SIDE for cell in place)
+        x, y, radius = (float(cell.replace(",", ".")) / _SIDE for cell in place)
         if not (0 <= x <= 1 and 0 <= y <= 1 and 0 < radius <= 1):
             raise ValueError
     except (LookupError, ValueError):
@@ -37,8 +45,8 @@ def _lesion(cells: list[str], line: str, path: Path) -> Object | None:
 def read_info(path: Path) -> dict[str, list[Object | None]]:
     films: dict[str, list[Object | None]] = {}
     for line in read_lines(path):
-        cells = re.findall(r"[^\s,;\"'|]+", line.upper())
-        if len(cells) >= 3 and _FILM.fullmatch(cells[0]) and cells[1] in ("F", "G", "D"):
+        cells = _cells(line)
+        if len(cells) >= 3 and cells[1] in ("F", "G", "D"):
             lesions = films.setdefault(cells[0], [])
             if cells[2] != "NORM":
                 lesions.append(_lesion(cells, line, path))

@@ -24,12 +24,12 @@ class Scans:
 
     @classmethod
     def read(cls, collection: Collection, size: int, steps: Preprocessing) -> "Scans":
-        pixels, signatures = [], []
-        for case in track(collection.cases, "Reading images", len(collection)):
+        pixels, signatures = np.empty((len(collection), 1, size, size), np.uint8), []
+        for row, case in enumerate(track(collection.cases, "Reading images")):
             image = open_image(case.path)
-            pixels.append(np.rint(steps.image(image, (1, size, size)) * 255).astype(np.uint8))
+            pixels[row] = np.rint(steps.image(image, (1, size, size)) * 255)
             signatures.append(signature(image))
-        return cls(collection, np.array(pixels), np.array(signatures))
+        return cls(collection, pixels, np.array(signatures))
 
     def __len__(self) -> int:
         return len(self.pixels)
@@ -57,6 +57,5 @@ class CaseImages(AnnotatedImages):
         Dataset.__init__(self, found.root, len(found), [shape], steps, limit)
         self._all_names, self.collection = found.names, found.take(self.rows)
         self.paths = [case.path for case in self.collection.cases]
-        objects = [case.objects for case in self.collection.cases]
-        known = None not in objects and any(objects)
-        self.annotations = Annotations([list(each or ()) for each in objects]) if known else None
+        objects = [None if x.objects is None else list(x.objects) for x in self.collection.cases]
+        self.annotations = Annotations(objects, lists_empty=True) if any(objects) else None

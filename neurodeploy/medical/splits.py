@@ -1,20 +1,20 @@
 """Folds that keep a patient's images, and copies of an image, on one side."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
 from PIL import Image
 from scipy.fft import dctn
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
-from scipy.spatial.distance import cdist
 
 from neurodeploy_sim.errors import NeuroDeployError
 
-from .cases import Case
+from ..data.images import open_image
+from ..progress import track
+from .cases import Case, Collection
 
-BITS = 256
 SAME_IMAGE = 24
 """Signatures this near are of one picture, resized or compressed."""
 SAME_VIEW = 64
@@ -27,22 +27,45 @@ def signature(image: Image.Image) -> np.ndarray:
     return dctn(small)[:16, :16].ravel() > 0
 
 
-def distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return cdist(a, b, "hamming") * BITS
+def signatures_of(found: Collection) -> np.ndarray:
+    """Each image's signature. No image is read for it twice."""
+    known = found.signatures
+    for path in track([x.path for x in found.cases if x.path not in known], "Recognising images"):
+        known[path] = signature(open_image(path))
+    return np.array([known[case.path] for case in found.cases])
+
+
+def distances(signatures: Iterable[np.ndarray], others: np.ndarray) -> Iterator[np.ndarray]:
+    """For one signature after another, in how many bits it differs from each of `others`."""
+    words = np.packbits(others, axis=1).view(np.uint64).T.copy()
+    for bits in signatures:
+        own = np.packbits(bits).view(np.uint64)[:, None]
+        yield np.bitwise_count(words ^ own).sum(axis=0, dtype=np.int16)
+
+
+def _components(links: np.ndarray, count: int) -> np.ndarray:
+    graph = coo_array((np.ones(len(links), bool), tuple(links.T)), shape=(count, count))
+    return connected_components(graph)[1]
 
 
 def groups_of(cases: Sequence[Case], signatures: np.ndarray) -> np.ndarray:
     """A number for each image, shared by those that must stay together."""
-    apart = distances(signatures, signatures)
-    patients = np.array([case.patient or "" for case in cases])
-    known = patients != ""
-    # Likeness stands in for unknown patients. Where all images are alike, as mammograms are, it
-    # would chain them into one group, and must be stricter.
+    known = np.array([bool(case.patient) for case in cases])
+    close = []
+    for row, apart in enumerate(distances(signatures, signatures)):
+        others = np.flatnonzero(apart[:row] <= SAME_VIEW)
+        # Likeness stands in for unknown patients. Between known ones, only a copy counts.
+        others = others[~(known[row] & known[others]) | (apart[others] <= SAME_IMAGE)]
+        close.append(np.column_stack([np.full_like(others, row), others, apart[others]]))
+    pairs = np.concatenate(close)
+    # Where all images are alike, as mammograms are, likeness would chain them into one group.
     for limit in range(SAME_VIEW, 0, -8):
-        alike = apart <= np.where(known & known[:, None], min(limit, SAME_IMAGE), limit)
-        if np.bincount(connected_components(coo_array(alike))[1]).max() <= max(len(cases) / 20, 4):
+        alike = pairs[pairs[:, 2] <= limit, :2]
+        if np.bincount(_components(alike, len(cases))).max() <= max(len(cases) / 20, 4):
             break
-    return connected_components(coo_array(alike | (known & (patients == patients[:, None]))))[1]
+    last = {case.patient: row for row, case in enumerate(cases) if case.patient}
+    same_patient = [(row, last.get(case.patient or "", row)) for row, case in enumerate(cases)]
+    return _components(np.vstack([alike, same_patient]), len(cases))
 
 
 def deal(groups: np.ndarray, kinds: Sequence[Hashable], folds: int, seed: int) -> np.ndarray:
@@ -73,7 +96,8 @@ def split(
     if (count := groups.max() + 1) < folds:
         raise NeuroDeployError(
             f"The {len(cases)} images are of only {count} distinct patients or pictures, which is "
-            f"too few for {folds} folds. Add images, or pass fewer --folds."
+            f"too few for {folds} folds. Add images, or pass fewer --folds. If anonymising gave "
+            "everyone the same ID, tell the patients apart in a patients.csv."
         )
     parts = np.where(deal(groups, kinds, folds, seed) == fold - 1, "test", "train").astype(object)
     rest = np.flatnonzero(parts == "train")

@@ -21,7 +21,6 @@ from neurodeploy_sim.nir_io import load
 
 from ..ann.pytorch.module import trace
 from ..ann.source import SourceModel
-from ..data.images import open_image
 from ..data.preprocessing import Preprocessing
 from ..detection.boxes import Boxes, decode
 from ..detection.detectors import OVERLAP
@@ -30,8 +29,9 @@ from ..detection.models.darknets import darknet
 from ..detection.models.resnet import ResNet, Stages, Weights, backbone
 from ..detection.models.saliency import SaliencyDetector
 from ..medical import Collection, open_cases
+from ..medical.cases import LESION
 from ..medical.scans import CaseImages
-from ..medical.splits import SAME_IMAGE, distances, signature
+from ..medical.splits import SAME_IMAGE, distances, signatures_of
 from ..runs import Recipe, run_folder
 
 RECORD, WEIGHTS, SPLIT = "run.json", "model.safetensors", "split.json"
@@ -45,7 +45,7 @@ def build(recipe: Recipe, classes: int, weights: Weights | None = None) -> nn.Mo
     """An untrained model. `weights`, which it is about to get, spare fetching its backbone."""
     if recipe.model == "saliency":
         own = {key.removeprefix("backbone."): value for key, value in (weights or {}).items()}
-        trunk = ResNet(Stages.of(own)) if own else backbone(recipe.backbone)
+        trunk = backbone(recipe.backbone) if weights is None else ResNet(Stages.of(own))
         return SaliencyDetector(trunk, classes, recipe.pyramid, recipe.saliency)
     if recipe.model.startswith("csp"):
         return CspYolo(recipe.model[4], classes, recipe.model.endswith("transformer"))
@@ -97,15 +97,18 @@ class Detector:
         """Whether each image, under any name and at any size, had a part in the training."""
         rows = [(part, text) for part, images in self.split.items() for text in images.values()]
         stored = np.array([np.unpackbits(np.frombuffer(bytes.fromhex(x), "u1")) for _, x in rows])
-        own = np.array([signature(open_image(case.path)) for case in found.cases])
-        apart = distances(own, stored)
-        held_out = np.array([part == "test" for part, _ in rows])
-        return (apart.min(axis=1) <= SAME_IMAGE) & ~held_out[apart.argmin(axis=1)]
+        parts = np.array([part for part, _ in rows])
+        held_out, earlier, seen = parts == "test", parts == "earlier", []
+        for apart in distances(signatures_of(found), stored):
+            # An earlier run's copy of a held-out image counts, although it is not the nearest.
+            nearest, same = apart.argmin(), apart <= SAME_IMAGE
+            seen.append((same[nearest] and not held_out[nearest]) or same[earlier].any())
+        return np.array(seen)
 
     def cases(self, data: PathLike | Collection, part: Part = "all") -> Collection:
         """The images in `data`. "fitted" takes those that the training saw, if there are any."""
         found = data if isinstance(data, Collection) else open_cases(data)
-        found = found.as_one_class() if self.recipe.one_class else found
+        found = found.as_one_class() if self.classes == [LESION] else found
         if part == "all" or not (fitted := self.fitted(found)).any():
             return found
         if part == "fitted":

@@ -16,12 +16,13 @@ from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.files import staged
 
 from ..detection.evaluation import LOWEST_SCORE
+from ..detection.metrics import Precision
 from ..medical.scans import Scans
 from ..progress import track
 from .augment import PRESETS, augmented, balanced
 from .detector import Detector, reading
 from .loss import Loss
-from .scoring import score, truth_of
+from .scoring import truth_of
 
 _WEIGHT_DECAY = 0.05
 _WARM_UP = 0.08
@@ -115,8 +116,8 @@ class Fitting:
             due = (epochs - number - 1) % max(epochs // _VALIDATIONS, 1) == 0
             if due and validation.collection.classes:
                 found = self.detector.find(validation.batches(), LOWEST_SCORE)
-                figures = score(found, validation.collection, self.detector.classes)
-                row["validation_map50"] = round(figures.map50, 4)
+                truth = truth_of(validation.collection, self.detector.classes)
+                row["validation_map50"] = round(Precision(found, truth).mean, 4)
             ended = time.monotonic()
             history.append(row | {"seconds": round(ended - start, 2)})
             if checkpoint and ended >= next_saving and number + 1 < epochs:

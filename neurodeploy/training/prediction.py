@@ -8,6 +8,7 @@ from neurodeploy_sim.network import Network
 from ..backends import Backend
 from ..detection import prediction
 from ..detection.detectors import CONFIDENCE
+from ..medical import open_cases
 from ..runs import RESEARCH_ONLY
 from ..tables import Table
 from .detector import Detector, open_run
@@ -28,7 +29,7 @@ def predict(
     """As `detection.predict`. `snn` is by default the run's own network."""
     refuse_existing(out, overwrite)
     detector = open_run(run)
-    images, names = detector.images(data, limit=limit), detector.classes
+    images, names = detector.images(open_cases(data, lesions=False), limit=limit), detector.classes
     if snn := snn or detector.network():
         how = confidence, steps, backend, threads, overwrite
         table = prediction.predict(detector.source, snn, images, out, names, *how)

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.files import PathLike, refuse_existing, staged
+from neurodeploy_sim.files import PathLike, refuse_existing, require_kind, staged
 
 from ..medical import open_cases
 from ..medical.scans import Scans
@@ -117,8 +117,7 @@ def is_unfinished(folder: Path) -> bool:
 
 
 def check_place(out: Path, overwrite: bool) -> None:
-    if out.is_file():
-        raise NeuroDeployError(f"{out} is a file. Name a folder for the run.")
+    require_kind(out, folder=True)
     refuse_existing(out, overwrite or is_unfinished(out))
 
 
@@ -195,6 +194,8 @@ def cross_validate(
     folders = {fold: out / f"fold-{fold}" for fold in range(1, recipe.folds + 1)}
     present = set(out.glob("fold-*"))
     check_place(out, overwrite or bool(present))
+    if (out / RECORD).exists():
+        raise NeuroDeployError(f"{out} is a single run, which would hide the folds. Move it away.")
     if others := present - set(folders.values()):
         raise NeuroDeployError(f"{min(others)} is of another number of folds. Move it away.")
     earlier = None if transfer is None else open_run(transfer)

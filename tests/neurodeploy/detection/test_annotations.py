@@ -59,7 +59,8 @@ def read(root, image, files, data=".", stated=None):
             {"val/labels/a.txt": YOLO, "data.yaml": "names: [dog, café]"},
             {"data": "val"},
         ),
-        ("a.jpg", {"_annotations.coco.json": COCO}, {}),
+        ("a.jpg", {"_annotations.coco.json": COCO, "a.json": '{"camera": 1}', "b.json": "[]"}, {}),
+        ("a.jpg", {"a.json": COCO.replace("caf\\u00e9", " cafe\\u0301")}, {}),
         ("a.jpg", {"x/any.json": COCO.encode("utf-16")}, {"stated": "x/any.json"}),
         (
             "val/a.jpg",
@@ -85,16 +86,29 @@ def test_layouts_and_spellings(image, files, options, tmp_path):
         ("a.xml", VOC.replace("50.0", "nan"), "nan is no coordinate"),
         ("a.txt", "1 30 25 40 30", "not pixels"),
         ("a.txt", "1 0.9 0.3 0.5 0.4 0.6", "class, centre x"),
-        ("a.txt", "dog 0.3 0.5 0.4 0.6", r"line 'dog .* of .*a\.txt"),
+        ("a.txt", "dog 0.3 0.5 0.4 0.6", r"a\.txt holds words"),
         ("a.json", COCO.replace("bbox", "box"), "lacks 'bbox'"),
         ("a.json", COCO.replace('"category_id": 7', '"category_id": 3'), "unlisted"),
         ("a.json", COCO.replace("A.jpg", "b.jpg"), "lists none of the images"),
-        ("a.json", "[]", "not valid COCO JSON"),
+        ("a.json", COCO[:-9], "not valid COCO JSON"),
     ],
 )
 def test_messages(name, content, message, tmp_path):
     with pytest.raises(NeuroDeployError, match=message):
         read(tmp_path, "a.jpg", {name: content})
+
+
+@pytest.mark.parametrize("table", ["annotations/instances_{}.json", "{}/_annotations.coco.json"])
+def test_each_split_has_a_coco_file_of_its_own(table, tmp_path):
+    files = {table.format("train"): COCO.replace('"category_id": 7', '"category_id": 2')}
+    files |= {table.format("val"): COCO, "train/a.jpg": b"", "train/unlisted.jpg": b""}
+    found = read(tmp_path, "val/a.jpg", files).objects
+    assert [each and each[0].label for each in found] == ["dog", None, "café"]
+
+
+def test_one_entry_never_serves_two_images(tmp_path):
+    with pytest.raises(NeuroDeployError, match=r"Several images are called a\.jpg"):
+        read(tmp_path, "val/a.jpg", {"boxes.json": COCO, "train/a.jpg": b""})
 
 
 @pytest.mark.parametrize(
@@ -113,6 +127,7 @@ def test_class_names_are_matched_across_data_sets():
     assert match_classes(labels, None, model, 2) == (numbers, model, ["unicorn"])
     assert match_classes([1], None, model, 2)[0] == {1: 1}
     assert match_classes(["b", "a"], None, None, 2)[0] == {"a": 0, "b": 1}
+    assert match_classes(["a", "A"], None, ["A", "a"], 2)[0] == {"A": 0, "a": 1}
 
 
 @pytest.mark.parametrize(

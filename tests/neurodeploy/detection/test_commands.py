@@ -115,3 +115,14 @@ def test_other_models_are_refused(folder):
     network = nd.convert(model, samples("relu", 16), method="quick")
     with pytest.raises(nd.NeuroDeployError, match="a detector's are boxes"):
         detection.evaluate(model, network, folder / "images")
+
+
+def test_images_that_a_coco_file_does_not_list_are_left_out(run, tmp_path):
+    table = {
+        "images": [{"id": 1, "file_name": "4.png", "width": 256, "height": 128}],
+        "categories": [{"id": 1, "name": "red"}],
+        "annotations": [{"image_id": 1, "category_id": 1, "bbox": [64, 32, 64, 32]}],
+    }
+    (tmp_path / "one.json").write_text(json.dumps(table))
+    result = json.loads(run("detect evaluate", "--annotations", tmp_path / "one.json", "--json"))
+    assert result["ann_map"] == pytest.approx(1) and "left out of mAP: 5 of 6" in result["notes"][0]

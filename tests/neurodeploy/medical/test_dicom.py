@@ -7,6 +7,8 @@ import neurodeploy as nd
 from neurodeploy.data.images import open_image
 from neurodeploy.explain import explain
 from neurodeploy.medical import open_cases
+from neurodeploy.training import Recipe, evaluate, train
+from tests.scans import save, tissue
 
 SECRET = "Lovelace"
 RAMP = np.arange(0, 4096, 2, dtype=np.uint16).reshape(32, 64)
@@ -101,6 +103,27 @@ def test_no_patient_detail_reaches_an_output(study, tmp_path, caplog, recwarn):
     said += [str(each.message) for each in recwarn]
     assert len(written) == 2
     assert SECRET.lower() not in " ".join(written + said).lower()
+
+
+def test_a_run_holds_no_patient_detail(tmp_path):
+    (scans := tmp_path / "scans").mkdir()
+    for n in range(4):
+        pixels, person = np.uint16(tissue(n) * 8), {"PatientID": f"{SECRET}-{n // 2}"}
+        write(scans / f"{n}.dcm", uid.UltrasoundImageStorage, pixels, **person)
+        save(scans / f"{n}_mask.png", np.pad(np.ones((16, 16), bool), 24))
+    recipe = Recipe(backbone="small", size=64, epochs=1, folds=2, pyramid=False)
+    detector = train(scans, tmp_path / "run", recipe, device="cpu")
+    assert list(detector.split["test"]) in (["0.dcm", "1.dcm"], ["2.dcm", "3.dcm"])
+    written = [path.read_bytes().decode("latin-1") for path in (tmp_path / "run").iterdir()]
+    assert SECRET not in " ".join([*written, evaluate(detector, scans).render("json")])
+
+
+def test_a_report_beside_a_scan_is_not_quoted(tmp_path):
+    film(tmp_path / "a.dcm")
+    (tmp_path / "a.txt").write_text(f"PatientName {SECRET}")
+    with pytest.raises(nd.NeuroDeployError, match=r"a\.txt holds words") as refusal:
+        open_cases(tmp_path)
+    assert SECRET not in str(refusal.value)
 
 
 def test_a_cut_file_is_named(tmp_path):

@@ -1,3 +1,4 @@
+import json
 from collections import Counter
 
 import cv2
@@ -67,6 +68,26 @@ def test_boxes_and_a_table_of_patients(tmp_path):
     (tmp_path / "patients.csv").write_text("File;Label;Patient ID\r\nb.png;x;7\r\na.png;y;8\r\n")
     assert contents(tmp_path) == {"a.png": [("mass", 24, 16, 40, 48)], "b.png": []}
     assert [case.patient for case in open_cases(tmp_path).cases] == ["8", "7"]
+    assert "count as normal: 1 of 2" in open_cases(tmp_path).notes[0]
+
+
+def test_an_image_that_a_coco_file_omits_is_not_normal(tmp_path):
+    for name in "abc":
+        save(tmp_path / f"{name}.png", tissue(0))
+    table = {
+        "images": [{"id": x, "file_name": f"{x}.png", "width": 64, "height": 64} for x in "ab"],
+        "categories": [{"id": 1, "name": "solid mass"}, {"id": 2, "name": "Solid_Mass"}],
+        "annotations": [{"image_id": "a", "category_id": n, "bbox": [n, 2, 3, 4]} for n in (1, 2)],
+    }
+    (tmp_path / "boxes.json").write_text(json.dumps(table))
+    lesions = [("solid mass", 1, 2, 4, 6), ("solid mass", 2, 2, 5, 6)]
+    assert contents(tmp_path) == {"a.png": lesions, "b.png": [], "c.png": None}
+
+
+def test_mias_as_pandas_writes_it_with_decimal_commas(tmp_path):
+    (tmp_path / "info.csv").write_text(";REFNUM;BG\n0;mdb001;G;CIRC;B;256,0;128,0;64,0")
+    save(tmp_path / "mdb001.png", tissue(0))
+    assert contents(tmp_path) == {"mdb001.png": [("benign", 12, 52, 20, 60)]}
 
 
 @pytest.mark.parametrize("separator", [" ", ",", ";", "\t"])
@@ -94,6 +115,8 @@ def test_cbis_tells_masks_from_crops_by_their_size(tmp_path):
         name = f"Mass-Test_P_0000{number}_LEFT_CC"
         marks = f"{name}_1/1.3/1.{number}5/00000"
         paths = f'{name}/1.2/1.{number}4/000000.dcm,{marks}0.dcm,"{marks}1.dcm\n"'
+        if number == 1:  # With the columns in another order.
+            paths = ",".join(reversed(paths.replace("\n", "").split(",")))
         rows.append(f"P_0000{number},4,LEFT,CC,1,mass,{pathology},5,{paths}")
         save(tmp_path / name / "study/film.png", tissue(0))
         save(tmp_path / f"{name}_1/study/1-1.png", tissue(1, 16))

@@ -1,3 +1,4 @@
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,14 @@ def test_each_fold_gets_its_share_of_each_class():
     assert (held_out != (split(cases, signatures, 5, 2, False, 1) == "test")).any()
     with pytest.raises(nd.NeuroDeployError, match="only 2 distinct patients"):
         split(cases_of("aabb"), signatures[:4], 5, 1, False, 0)
+
+
+def test_grouping_holds_no_table_of_all_pairs():
+    cases, signatures = cases_of([None] * 2000), np.random.default_rng(0).random((2000, 256)) < 0.5
+    tracemalloc.start()
+    groups, (_, peak) = groups_of(cases, signatures), tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert len(set(groups)) == 2000 and peak < 2000**2
 
 
 def test_a_resized_and_darkened_copy_is_a_duplicate():

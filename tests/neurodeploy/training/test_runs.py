@@ -11,7 +11,7 @@ import neurodeploy as nd
 from neurodeploy.cli import main
 from neurodeploy.deployment import check_in_lava
 from neurodeploy.runs import SHIPPED
-from neurodeploy.training import Recipe, evaluate, open_run, train
+from neurodeploy.training import Recipe, cross_validate, evaluate, open_run, predict, train
 from tests.scans import write_busi
 
 RECIPE = Recipe(backbone="small", size=64, epochs=25, batch_size=8, learning_rate=3e-3)
@@ -79,6 +79,40 @@ def test_a_run_deploys_and_its_spikes_are_explained(command, run, scans, tmp_pat
 def test_prediction_skips_masks_and_needs_no_spiking_network(command, run, few, tmp_path):
     rows = command("detect", "predict", run, few / "malignant", "--out", tmp_path)["rows"]
     assert {row["Network"] for row in rows} == {"ANN"} and len(list(tmp_path.iterdir())) == 5
+
+
+def test_prediction_reads_no_annotation(run, few, tmp_path):
+    (scans := tmp_path / "scans").mkdir()
+    shutil.copy(few / "benign" / "benign (1).png", scans / "new.png")
+    (scans / "new.txt").write_text("A report")
+    (scans / "patients.csv").write_text("file,patient\nother.png,1")
+    assert predict(run, scans, tmp_path / "out").rows[0][0] == "new.png"
+
+
+def test_one_unmarked_image_does_not_cost_the_spiking_map(command, few, tmp_path):
+    shutil.copytree(few / "malignant", tmp_path / "malignant")
+    (tmp_path / "malignant" / "malignant (1)_mask.png").unlink()
+    network = SHIPPED / "busi-small" / "network.nir"
+    how = "--include-seen", "--steps", 1, "--backend", "reference"
+    result = command("detect", "evaluate", "busi-small", network, tmp_path, *how)
+    assert result["classes"][0]["objects"] == 4 and "research only" in result["notes"][-1]
+
+
+def test_what_an_earlier_run_saw_is_not_held_out(run, scans):
+    detector = open_run(run)
+    name, text = next(iter(detector.split["test"].items()))
+    detector.split["earlier"] = {"0": f"{int(text, 16) ^ 0b111:064x}"}  # As if it were resized.
+    assert name in detector.cases(scans, "fitted").names
+
+
+def test_a_detector_of_plain_lesions_is_scored_on_any_class(run, few):
+    detector = replace(open_run(run), classes=["lesion"])
+    assert detector.cases(few).classes == ["lesion"]
+
+
+def test_folds_are_not_written_behind_a_single_run(run, few):
+    with pytest.raises(nd.NeuroDeployError, match="single run"):
+        cross_validate(few, run, BRIEF, overwrite=True)
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(few, tmp_path):
