@@ -13,6 +13,7 @@ from neurodeploy_sim.graph import Graph
 from neurodeploy_sim.samples import to_numpy
 
 from .builder import Shape
+from .defaults import plain_torch
 from .ops import Unsupported
 
 Arrays = Sequence[np.ndarray]
@@ -61,6 +62,7 @@ class SourceModel:
         parts = batch if isinstance(batch, tuple | list) else [batch]
         return [np.array(to_numpy(part), np.float32) for part in parts[: len(self.graph.inputs)]]
 
+    @plain_torch()
     def run(self, batch: Any) -> list[np.ndarray]:
         """The real model's outputs for any number of samples, given one array for each input."""
         arrays = self._arrays(batch)
@@ -74,6 +76,7 @@ class SourceModel:
             chunks.append([_by_sample(output, size, shape) for output, shape in pairs])
         return [np.concatenate(parts)[:count] for parts in zip(*chunks, strict=True)]
 
+    @plain_torch()
     def verify(self, batch: Any) -> None:
         """Raise unless the graph gives what the real model gives on these samples."""
         if self.blockers:

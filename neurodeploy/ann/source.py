@@ -11,6 +11,7 @@ from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.samples import raw_batches
 
 from . import darknet
+from .defaults import plain_torch
 from .model import Arrays, SourceModel, resolve_shapes
 from .onnx.file import read_onnx
 from .pytorch.archive import read_archive
@@ -24,6 +25,7 @@ _NEEDS_ARCHITECTURE = (
 )
 
 
+@plain_torch()
 def open_model(model: Any, example: Any = None) -> SourceModel:
     """Read a torch module, or a .pt2, .onnx or Darknet .cfg file.
 

@@ -9,6 +9,7 @@ from onnx import numpy_helper
 
 from neurodeploy_sim.graph import Graph
 
+from ..advice import unknown_operator
 from ..builder import MISFITS, Builder, Inexpressible, Shape, Value
 from ..limits import Tally
 from ..model import at_batch_one, for_one_sample
@@ -88,7 +89,7 @@ class _Reader:
         if kind in ("Shape", "Size") or not any(isinstance(x, Value) for x in call.inputs):
             return call.evaluate([self._zeros(x) for x in call.inputs])
         if kind not in OPERATORS or call.node.domain not in ("", "ai.onnx"):
-            raise Inexpressible(f"the operator {kind} is not supported")
+            raise unknown_operator(kind)
         place = _SPELL_OUT_BATCH.get(kind)
         if place and isinstance(call[place], np.ndarray) and not call.get("axes"):
             call.inputs[place] = np.array(at_batch_one(call[place], self.batch_size), np.int64)

@@ -14,7 +14,6 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import fx
 from torch._export.serde.serialize import deserialize_scalar_type
@@ -25,7 +24,7 @@ from neurodeploy_sim.errors import NeuroDeployError
 from ..limits import check_file, check_inputs, check_weights
 from ..model import Arrays, SourceModel, first_line, resolve_shapes
 from .reader import Program, read_program
-from .sizes import WithinLimits
+from .sizes import try_out
 
 _SIZE_ARITHMETIC = {
     f"{prefix}.{name}": getattr(module, name)
@@ -90,10 +89,8 @@ def read_archive(path: Path, example: Arrays | None) -> SourceModel:
                 f"{path} fails on data of shape {given}: {first_line(error)}"
             ) from error
 
-    samples = program.batch_size or 1
-    with WithinLimits(samples):
-        forward([np.zeros((samples, *shape), np.float32) for shape in shapes])
-    return SourceModel(read_program(program, shapes), forward, module, program.batch_size)
+    batch_size = try_out(forward, shapes, program.batch_size)
+    return SourceModel(read_program(program, shapes), forward, module, batch_size)
 
 
 def _dtype(code: int) -> torch.dtype:

@@ -3,13 +3,15 @@
 import copy
 import inspect
 import threading
+import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
+from dataclasses import fields, is_dataclass
 from functools import partial
 from io import StringIO
+from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves
@@ -20,7 +22,7 @@ from ..builder import Shape
 from ..limits import check_inputs, check_weights
 from ..model import Arrays, SourceModel, first_line
 from .reader import Program, read_program
-from .sizes import WithinLimits
+from .sizes import try_out
 
 _SWITCHING_MODES = threading.RLock()
 
@@ -50,19 +52,31 @@ def trace(module: nn.Module, shapes: list[Shape], original: nn.Module | None = N
 
     check_inputs(shapes)
     try:
-        with WithinLimits():
-            forward([np.zeros((1, *shape), np.float32) for shape in shapes])
+        batch_size = try_out(forward, shapes)
     except NeuroDeployError:
         raise
     except Exception as error:
         raise NeuroDeployError(
-            f"The model fails on samples of shape {' and '.join(map(str, shapes))}: "
-            f"{first_line(error)}. Check their size, and that the data's axes are in the model's "
-            "order, with the sample first."
+            f"The model fails on samples of shape {' and '.join(map(str, shapes))}"
+            f"{_failing_layer(module, error)}: {first_line(error)}. Check that it takes float32 of "
+            "that size, and that the data's axes are in the model's order, with the sample first."
         ) from error
     with evaluating():
-        program = _export(module, shapes)
-    return SourceModel(read_program(program, shapes), forward, module, evaluating=evaluating)
+        program = _export(module, shapes, batch_size or 1)
+    graph = read_program(program, shapes)
+    return SourceModel(graph, forward, module, batch_size, evaluating=evaluating)
+
+
+def _failing_layer(module: nn.Module, error: Exception) -> str:
+    names = {id(part): name for name, part in module.named_modules() if name}
+    owners = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    layer = next((each for each in reversed(owners) if id(each) in names), None)
+    return "" if layer is None else f", in '{names[id(layer)]}' ({type(layer).__name__})"
+
+
+def _unpack_dataclasses(module: nn.Module, inputs: Any, outputs: Any) -> Any:
+    """torch.export refuses a dataclass that has not been registered with it."""
+    return [getattr(outputs, x.name) for x in fields(outputs)] if is_dataclass(outputs) else outputs
 
 
 def _inference_copy(module: nn.Module) -> nn.Module:
@@ -85,6 +99,7 @@ def _inference_copy(module: nn.Module) -> nn.Module:
         private.eval()
     for part in private.modules():
         part.training = False
+    private.register_forward_hook(_unpack_dataclasses)
     return private
 
 
@@ -119,11 +134,11 @@ def _inputs_among(module: nn.Module, example: Arrays) -> Arrays:
     return example[:count]
 
 
-def _export(module: nn.Module, shapes: list[Shape]) -> Program:
+def _export(module: nn.Module, shapes: list[Shape], samples: int) -> Program:
     try:
         # On failure torch prints the partial graph, which would bury our message.
         with redirect_stderr(StringIO()):
-            inputs = tuple(torch.zeros(1, *shape) for shape in shapes)
+            inputs = tuple(torch.zeros(samples, *shape) for shape in shapes)
             exported = torch.export.export(module, inputs, strict=False)
     except Exception as error:
         raise NeuroDeployError(
@@ -135,4 +150,4 @@ def _export(module: nn.Module, shapes: list[Shape]) -> Program:
     constants = {
         spec.arg.name: tensors[spec.target] for spec in signature.input_specs if spec.target
     }
-    return Program(exported.graph, constants)
+    return Program(exported.graph, constants, samples)

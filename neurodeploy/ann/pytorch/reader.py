@@ -15,8 +15,9 @@ from neurodeploy_sim.errors import UnsupportedError
 from neurodeploy_sim.graph import Graph
 
 from ..activations import where
+from ..advice import unknown_operator
 from ..builder import MISFITS, Builder, Inexpressible, Shape, Value, follow, number
-from ..model import at_batch_one, for_one_sample
+from ..model import at_batch_one, first_line, for_one_sample
 from .memory import Memory
 from .operators import OPERATORS, REARRANGING, SHAPE_ONLY, Call
 
@@ -73,6 +74,14 @@ def _layer_names(graph: fx.Graph) -> dict[fx.Node, str]:
     return names
 
 
+def _compute(name: str, target: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    try:
+        return target(*args, **kwargs)
+    except (RuntimeError, ValueError, IndexError) as error:
+        reason = f"it must work on a batch of one sample too, but fails: {first_line(error)}"
+        raise UnsupportedError({name: reason}) from error
+
+
 class _Reader:
     def __init__(self, batch_size: int | None) -> None:
         self.builder = Builder()
@@ -106,15 +115,18 @@ class _Reader:
         varies = any(map(self.memory.holds, tree_leaves((args, kwargs))))
         if varies and kind in _SPELL_OUT_BATCH and isinstance(args[1], list):
             args[1] = at_batch_one(args[1], self.batch_size)
+        if varies and target is torch.ops.aten.squeeze.default and self.batch_size != 1:
+            # With the several samples that the program was made for, the batch axis stays.
+            target, args = torch.ops.aten.squeeze.dims, [args[0], list(range(1, args[0].ndim))]
         if not varies or kind in SHAPE_ONLY or target is operator.getitem:
-            return target(*args, **kwargs)
+            return _compute(name, target, args, kwargs)
         if kind in _SAMPLE_BY_SAMPLE:
             args = tree_map(
                 lambda x: x if self.memory.holds(x) else for_one_sample(x, self.batch_size), args
             )
         self.builder.begin(name)
         operands, options = tree_map(self.operand, (args, kwargs))
-        result = target(*args, **kwargs)
+        result = _compute(name, target, args, kwargs)
         tensors = [x for x in tree_leaves(result) if isinstance(x, torch.Tensor)]
         if kind in ("item", "_local_scalar_dense"):
             raise UnsupportedError({name: "it turns a tensor's value into a Python number"})
@@ -144,7 +156,7 @@ class _Reader:
         if kind in REARRANGING and not (kind == "index_put" and any(args[3:])):  # Not if it adds.
             return _rearrange(kind, target, args, kwargs)
         if kind not in OPERATORS or getattr(target, "namespace", "") != "aten":
-            raise Inexpressible(f"the operator {kind} is not supported")
+            raise unknown_operator(kind)
         try:
             return [OPERATORS[kind](Call(target, args, kwargs, results[0]))]
         except MISFITS as error:

@@ -1,12 +1,35 @@
 """Holds a running torch model to the limits."""
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from ..builder import Shape
 from ..limits import Tally
+from ..model import Arrays
+
+
+def try_out(
+    forward: Callable[[Arrays], Arrays], shapes: list[Shape], batch_size: int | None = None
+) -> int | None:
+    """Run a model within the limits. Returns the batch size to hold it to, if it needs one.
+
+    Many models fail on a single sample, because a bare `squeeze()` drops its batch axis too.
+    """
+    failures = []
+    for size in (batch_size,) if batch_size else (None, 2):
+        try:
+            with WithinLimits(size or 1):
+                forward([np.zeros((size or 1, *shape), np.float32) for shape in shapes])
+        except Exception as error:
+            failures.append(error)
+        else:
+            return size
+    raise failures[0]
 
 
 class WithinLimits(TorchDispatchMode):

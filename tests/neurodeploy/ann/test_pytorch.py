@@ -1,4 +1,5 @@
 import copy
+from dataclasses import dataclass
 
 import cloudpickle
 import numpy as np
@@ -181,6 +182,28 @@ def test_labels_are_dropped_and_optional_inputs_are_not():
     assert len(open_model(Masked(), (IMAGES, IMAGES, labels)).input_shapes) == 2
 
 
+def test_a_dataclass_of_outputs_is_flattened():
+    @dataclass
+    class Result:
+        small: torch.Tensor
+        whole: torch.Tensor
+
+    source = open_model(apply(lambda x: Result(x[:, 0], x.relu())), IMAGES)
+    assert_faithful(source, (IMAGES,), [IMAGES[:, 0], IMAGES.clip(0)])
+
+
+@pytest.mark.parametrize("form", ["module", "fixed", "free"])
+def test_a_bare_squeeze_keeps_the_batch_axis(form, tmp_path):
+    last = nn.BatchNorm1d(4), nn.Linear(4, 2), nn.Softmax(1)
+    model = seeded(lambda: nn.Sequential(nn.AdaptiveAvgPool2d(1), apply(torch.squeeze), *last))
+    wanted = outputs_of(model, (IMAGES,))
+    if form != "module":
+        free = [{0: torch.export.Dim.DYNAMIC}] if form == "free" else None
+        program = torch.export.export(model, (torch.tensor(IMAGES),), dynamic_shapes=free)
+        torch.export.save(program, model := tmp_path / "model.pt2")
+    assert_faithful(open_model(model, IMAGES), (IMAGES,), wanted)
+
+
 def test_every_blocker_is_listed_with_its_shape():
     layers = {"norm": nn.GroupNorm(2, 4), "conv": nn.Conv2d(4, 2, 3), "rnn": nn.GRU(7, 3)}
     model = Net(lambda m, x: m.rnn(m.conv(m.norm(x)).sin().flatten(1, 2))[0], **layers)
@@ -205,6 +228,7 @@ def test_every_blocker_is_listed_with_its_shape():
         (lambda x: F.conv2d(x, x[:1]), "depend on the input"),
         (lambda x: F.instance_norm(x), "statistics of its input"),
         (lambda x: x.gather(1, x.argmax(1, keepdim=True)), "argmax"),
+        (lambda x: F.layer_norm(x, (9,)), "train with BatchNorm"),
     ],
 )
 def test_blockers_give_their_reason(function, reason):
@@ -216,6 +240,11 @@ def test_a_value_taken_out_of_torch_is_not_frozen_into_the_graph():
         open_model(apply(lambda x: x * x.sum().item()), IMAGES)
 
 
+def test_a_layer_that_needs_several_samples_is_named():
+    with pytest.raises(UnsupportedError, match="select: it must work on a batch of one"):
+        open_model(apply(lambda x: x - x[1]), IMAGES)
+
+
 def test_verify_notices_a_model_that_mixes_samples():
     with pytest.raises(NeuroDeployError, match="treat each sample alone"):
         open_model(apply(lambda x: x.flip(0) + 1), IMAGES).verify((IMAGES,))
@@ -225,6 +254,7 @@ def test_verify_notices_a_model_that_mixes_samples():
     ("model", "example", "message"),
     [
         (nn.Conv2d(3, 4, 1), IMAGES, r"fails on samples of shape \(4, 7, 9\)"),
+        (nn.Sequential(nn.ReLU(), nn.Linear(3, 4)), IMAGES, r"in '1' \(Linear\)"),
         (nn.ReLU(), None, "Pass sample data"),
         (TwoInputs(), IMAGES, "has 2 inputs"),
         (apply(lambda x: x if x.sum() > 0 else -x), IMAGES, "must not branch"),

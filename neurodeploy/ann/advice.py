@@ -1,0 +1,22 @@
+"""What to do about the operators that users most often find unsupported."""
+
+import re
+
+from .builder import Inexpressible
+
+_ADVICE = {
+    "(layer|group|instance|rms)norm|lrn": "train with BatchNorm in its place",
+    "lstm|gru|rnn": "train with 1-D convolutions over time in its place",
+    "attention": "only networks of convolutions and dense layers convert",
+    "argm(ax|in)|topk|sort|nms|nonmax": "return the scores, and choose among them afterwards",
+    "stft|fft|dft|embedding": "compute it beforehand, and make its result the model's input",
+    "quanti[sz]e|qlinear": "convert the floating-point model that this one was made from",
+}
+
+
+def unknown_operator(kind: str) -> Inexpressible:
+    """`kind` is torch's name for the operator, or ONNX's."""
+    plain = kind.lower().replace("_", "")
+    fitting = (advice for names, advice in _ADVICE.items() if re.search(names, plain))
+    advice = next(fitting, "replace it, or move it out of the model")
+    return Inexpressible(f"the operator {kind} is not supported; {advice}")
