@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from neurodeploy.ann.defaults import plain_torch
 from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.graph import Graph
 from neurodeploy_sim.network import Network
@@ -15,6 +16,7 @@ from .plan import Plan
 from .rates import RateModel
 
 
+@plain_torch()
 def plan_of(graph: Graph, network: Network) -> Plan:
     """A plan whose values compare with the layers' mean spikes times their scale.
 
@@ -33,6 +35,7 @@ class LayerActivations:
     def __init__(self, graph: Graph, network: Network) -> None:
         self._layers, self._model = network.layers, RateModel(plan_of(graph, network))
 
+    @plain_torch()
     @torch.no_grad()
     def __call__(self, batch: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
         pairs = zip(self._layers, self._model(batch).values(), strict=True)

@@ -6,15 +6,17 @@ from typing import Any, Literal
 
 import torch
 
+from neurodeploy.ann.defaults import plain_torch
 from neurodeploy.ann.source import open_model
+from neurodeploy.data.dataset import Dataset
+from neurodeploy.data.preprocessing import Preprocessing
 from neurodeploy.progress import track
-from neurodeploy_sim.engines import gpu
-from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.network import Encoding, Network, Schedule
 
 from .centres import centred, choose_centres
 from .codes import choose_codes
 from .data import Samples, calibrate_inputs, collect, peek
+from .devices import CPU, find_device, gains_from_gpu, run_on, run_on_gpu_or_cpu
 from .fewest_steps import fewest_steps
 from .lowering import lower
 from .plan import Plan
@@ -48,8 +50,8 @@ def convert(
     sparsity: float = 0.0,
     max_steps: int | None = None,
     seed: int = 0,
-    device: str = "cpu",
-    preprocessing: dict[str, Any] | None = None,
+    device: str | torch.device = "auto",
+    preprocessing: Preprocessing | dict[str, Any] | None = None,
 ) -> Network:
     """Convert a trained model to a spiking network. The model is left as it was.
 
@@ -66,10 +68,11 @@ def convert(
         weight_bits: None keeps floating point, which no chip runs.
         sparsity: The share of weights to remove. Above 0, fewer spikes also go before fewer steps.
         max_steps: The longest run to leave room for; by default twice `steps`, or 64 more.
-        device: "cpu", or "cuda", which has not yet been tried on a GPU.
-        preprocessing: How image files become inputs, to be kept with the network.
+        device: "auto" takes a GPU if there is one and the model is large; or "cpu", or "cuda".
+        preprocessing: How image files become inputs, to be kept with the network. By default
+            that of `calibration`, if `open_data` made it.
     """
-    lif = find_neuron(neuron)
+    lif, place = find_neuron(neuron), find_device(device)
     settings = Settings(
         steps=min(max_steps or MAX_STEPS, MAX_STEPS) if steps == "auto" else steps,
         max_steps=max_steps,
@@ -86,32 +89,29 @@ def convert(
     example, data = peek(calibration)
     source = open_model(model, example)
     plan = lower(source.graph)
-    samples = collect(data, source.input_shapes, seed)
+    samples = collect(data, source.input_shapes, settings.seed)
     source.verify(samples[:2].arrays)
-    place = _device(device)
 
-    def attempt(settings: Settings, samples: Samples) -> Network:
-        # The caller may have switched gradients off, and cuDNN's fastest kernels do not repeat.
-        repeatable = torch.backends.cudnn.flags(enabled=True, deterministic=True)
-        with torch.inference_mode(False), torch.enable_grad(), repeatable:
-            network = Tuner(calibrate(plan, samples, settings, place), samples).run()
-        return replace(network, metadata={"conversion": asdict(settings)})
+    @plain_torch()
+    def job(device: torch.device) -> Network:
+        def attempt(settings: Settings, samples: Samples) -> Network:
+            with torch.inference_mode(False), torch.enable_grad():  # Whatever the caller has set.
+                network = Tuner(calibrate(plan, samples, settings, device), samples).run()
+            return replace(network, metadata={"conversion": asdict(settings)})
 
-    if steps == "auto":
-        network = fewest_steps(attempt, source, settings, samples, agreement, place)
+        if steps == "auto":
+            return fewest_steps(attempt, source, settings, samples, agreement, device)
+        return attempt(settings, samples)
+
+    if place is None and gains_from_gpu(plan.macs, method):
+        network = run_on_gpu_or_cpu(job)
     else:
-        network = attempt(settings, samples)
-    if preprocessing := preprocessing or source.preprocessing:
-        network.metadata["preprocessing"] = preprocessing
+        network = run_on(place or CPU, job)
+    used = calibration.preprocessing if isinstance(calibration, Dataset) else None
+    if kept := preprocessing or used or source.preprocessing:
+        plain = kept.to_dict() if isinstance(kept, Preprocessing) else dict(kept)
+        network.metadata["preprocessing"] = plain
     return network
-
-
-def _device(name: str) -> torch.device:
-    if str(name).partition(":")[0] not in ("cpu", "cuda"):
-        raise NeuroDeployError(f'device is {name!r}. Choose "cpu" or "cuda".')
-    if name != "cpu":
-        gpu.require_gpu()
-    return torch.device(name)
 
 
 def calibrate(plan: Plan, samples: Samples, settings: Settings, device: torch.device) -> Quantiser:

@@ -49,18 +49,19 @@ def collect(data: Any, shapes: Shapes, seed: int) -> Samples:
     """All the samples or, past the limits, a seeded choice: folders come sorted by class."""
     room = max(min(MAX_SAMPLES, MAX_BYTES // (4 * sum(map(prod, shapes)))), 1)
     rng = np.random.default_rng(seed)
-    kept: list[Batch] = []
+    # Samples are copied at once, since a generator may fill the same array again.
+    kept = Samples(tuple(np.empty((room, *shape), np.float32) for shape in shapes))
     samples = (
         one
         for batch in batches(data, shapes, 64, "calibration")
         for one in zip(*batch, strict=True)
     )
     for seen, sample in enumerate(samples):
-        if seen < room:
-            kept.append(sample)
-        elif (place := int(rng.integers(seen + 1))) < room:
-            kept[place] = tuple(array.copy() for array in sample)
-    return Samples(tuple(np.stack(column) for column in zip(*kept, strict=True)))
+        place = seen if seen < room else int(rng.integers(seen + 1))
+        if place < room:
+            for column, array in zip(kept.arrays, sample, strict=True):
+                column[place] = array
+    return kept[: seen + 1]
 
 
 def calibrate_inputs(plan: Plan, samples: Samples, settings: Settings) -> Iterator[Input]:

@@ -29,10 +29,8 @@ class Effort:
 def plan_effort(plan: Plan, settings: Settings, ratchets: bool) -> Effort:
     streaming = settings.schedule == "streaming"
     timing = ratchets and streaming and settings.exact and 4 <= settings.steps <= TIMING_STEPS
-    pairs = [(p, each.weights.weight.size) for p in plan.populations for each in p.connections]
-    weights = sum(size for _, size in pairs)
-    macs = sum(size * prod(population.shape[1:]) for population, size in pairs)
-    neurons = sum(prod(population.shape) for population in plan.populations)
+    weights = sum(each.weights.weight.size for p in plan.populations for each in p.connections)
+    macs, neurons = plan.macs, sum(prod(population.shape) for population in plan.populations)
     batch = min(max(BATCH_NEURONS // neurons, 2), MAX_BATCH)
     # Nanoseconds on a recent x86 core, measured roughly.
     passes, steps = 10 if timing else 4, settings.steps if streaming else 4

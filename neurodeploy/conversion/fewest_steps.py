@@ -4,18 +4,21 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
+from numbers import Real
 
 import numpy as np
 import torch
 
+from neurodeploy.analysis.decisions import classifier_for
 from neurodeploy.ann.source import SourceModel
 from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.graph import Graph
 from neurodeploy_sim.network import Network
 from neurodeploy_sim.simulation import join_runs, run_batches
 
 from .data import Samples
+from .devices import start_engine
 from .settings import MAX_STEPS, Settings
-from .tuning import start_engine
 
 LADDER = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 """Steps, in units of the shortest time between two spikes."""
@@ -24,10 +27,12 @@ HELD_OUT_SHARE = 0.25
 MIN_SAMPLES = 16
 
 
-def _agreement(actual: tuple[np.ndarray, ...], wanted: list[np.ndarray]) -> float:
-    """Top-1 agreement for class scores. For other outputs, one less the relative RMS error."""
-    if len(wanted) == 1 and wanted[0].ndim == 2 and wanted[0].shape[1] > 1:
-        return float(np.mean(actual[0].argmax(axis=1) == wanted[0].argmax(axis=1)))
+def _agreement(graph: Graph, actual: tuple[np.ndarray, ...], wanted: list[np.ndarray]) -> float:
+    """A classifier's agreement, as parity gives it. Otherwise, one less the relative RMS error."""
+    classifier = classifier_for(graph) if len(wanted) == 1 else None
+    # One score that is no probability may be a regression's, whose sign says nothing.
+    if classifier and (classifier.outputs > 1 or classifier.threshold):
+        return float(np.mean(classifier.decide(actual[0]) == classifier.decide(wanted[0])))
     pairs = zip(actual, wanted, strict=True)
     return min(1 - float(np.sqrt(np.mean((a - b) ** 2)) / (b.std() + 1e-30)) for a, b in pairs)
 
@@ -41,8 +46,8 @@ def fewest_steps(
     device: torch.device,
 ) -> Network:
     """Quick conversions find a rung of the ladder, and the method asked for goes on from there."""
-    if not 0 < goal <= 1:
-        raise NeuroDeployError(f"agreement is {goal}. Give a share above 0 and at most 1.")
+    if not (isinstance(goal, Real) and 0 < goal <= 1):
+        raise NeuroDeployError(f"agreement is {goal!r}. Give a share above 0 and at most 1.")
     if len(samples) < MIN_SAMPLES:
         raise NeuroDeployError(f'steps="auto" needs at least {MIN_SAMPLES} calibration samples.')
     order = np.random.default_rng(settings.seed).permutation(len(samples))
@@ -55,7 +60,7 @@ def fewest_steps(
     def trial(rung: int, method: str) -> tuple[float, Network]:
         network = attempt(replace(settings, steps=ladder[rung], method=method), kept)  # type: ignore[arg-type]
         run = join_runs(run_batches(network, start_engine(network, device), held.arrays))
-        return _agreement(run.outputs, wanted), network
+        return _agreement(source.graph, run.outputs, wanted), network
 
     def passes(rung: int, method: str = settings.method) -> bool:
         return trial(rung, method)[0] >= goal

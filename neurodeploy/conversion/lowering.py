@@ -7,6 +7,7 @@ from itertools import permutations
 import numpy as np
 
 from neurodeploy.ann.builder import positions
+from neurodeploy.ann.defaults import plain_torch
 from neurodeploy.ann.ops import Convolution, MaxPooling, SumPooling, Unsupported
 from neurodeploy_sim.errors import NeuroDeployError, UnsupportedError
 from neurodeploy_sim.graph import (
@@ -42,7 +43,10 @@ def blockers(graph: Graph) -> dict[str, str]:
         elif node.name in spiking and isinstance(op, Softmax):
             found[node.name] = "softmax cannot spike, and only the last weights may precede it"
         elif node.name in spiking and isinstance(op, Function) and _has_pole(op):
-            found[node.name] = f"a division, root or logarithm ({op.name}) cannot spike"
+            found[node.name] = (
+                f"a division, root or logarithm ({op.name}) cannot spike, and only the last "
+                "weights may precede it"
+            )
     return found
 
 
@@ -52,6 +56,7 @@ def _has_pole(op: Function) -> bool:
     return op.name == "log"
 
 
+@plain_torch()
 def lower(graph: Graph) -> Plan:
     graph = simplify(graph)
     if found := blockers(graph):
@@ -75,10 +80,11 @@ class _Lowering:
 
     def plan(self) -> Plan:
         spiking = must_spike(self.graph)
+        feeding = {name for n in self.graph.nodes if n.name in spiking for name in n.inputs}
         tail = []
         for node in self.graph.nodes:
             if node.name in spiking or self._folds(node):
-                self._place(node, spiking)
+                self._place(node, feeding)
             else:
                 tail.append(node)
         needed = [name for node in tail for name in node.inputs] + list(self.graph.outputs)
@@ -96,10 +102,10 @@ class _Lowering:
             return value.transform(node.op) is not None
         return isinstance(node.op, Reshape)
 
-    def _place(self, node: Node, spiking: set[str]) -> None:
+    def _place(self, node: Node, feeding: set[str]) -> None:
+        """`feeding` names the tensors that a spiking node reads."""
         value = self.values[node.name] = self._evaluate(node)
-        feeds_spikes = any(node.name in n.inputs for n in self.graph.nodes if n.name in spiking)
-        if isinstance(value, Current) and self.uses[node.name] > 1 and feeds_spikes:
+        if isinstance(value, Current) and self.uses[node.name] > 1 and node.name in feeding:
             self._relay(node.name)  # Or each user would repeat the weights.
         self.uses.subtract(node.inputs)
         for name in set(node.inputs):

@@ -1,7 +1,7 @@
 """The spiking network's structure, still in the source model's units and in floating point."""
 
 from dataclasses import dataclass
-from math import inf
+from math import inf, prod
 from typing import Literal
 
 import numpy as np
@@ -58,3 +58,8 @@ class Plan:
     def shapes(self) -> dict[str, Shape]:
         parts: tuple[Input | Population, ...] = (*self.inputs, *self.populations)
         return {part.name: part.shape for part in parts}
+
+    @property
+    def macs(self) -> int:
+        pairs = ((p, each) for p in self.populations for each in p.connections)
+        return sum(each.weights.weight.size * prod(p.shape[1:]) for p, each in pairs)

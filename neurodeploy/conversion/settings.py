@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 from math import expm1, isfinite
-from numbers import Integral
 from typing import Literal, get_args
+
+import numpy as np
 
 from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.network import Encoding, Schedule
@@ -19,6 +20,13 @@ SPARE_STEPS = 64
 """Room for longer runs costs bits of the weights, so by default there is only so much."""
 
 
+def _make_plain(settings: object) -> None:
+    """Settings are stored as JSON, which has no NumPy numbers."""
+    for name, value in vars(settings).items():
+        if isinstance(value, np.generic):
+            object.__setattr__(settings, name, value.item())
+
+
 @dataclass(frozen=True)
 class LIF:
     """A leaky neuron. `tau`, `dt` and `refractory` are times, all in one unit, such as seconds.
@@ -32,6 +40,7 @@ class LIF:
     reset: Reset | None = None
 
     def __post_init__(self) -> None:
+        _make_plain(self)
         if not (self.tau > 0 and 0 < self.dt <= self.tau and 0 <= self.refractory < float("inf")):
             raise NeuroDeployError(
                 f"{self} needs 0 < dt <= tau and a refractory time of 0 or more."
@@ -61,7 +70,7 @@ PRESETS = {
 
 
 def _choose(name: str, value: object, choices: tuple[object, ...]) -> None:
-    if value not in choices:
+    if not any(value == each and isinstance(value, type(each)) for each in choices):
         raise NeuroDeployError(f"{name} is {value!r}. Choose from {', '.join(map(repr, choices))}.")
 
 
@@ -87,16 +96,22 @@ class Settings:
     seed: int = 0
 
     def __post_init__(self) -> None:
+        _make_plain(self)
         kinds = {"spikes": Spikes, "schedule": Schedule, "reset": Reset, "encoding": Encoding}
         for name, kind in {**kinds, "method": Method}.items():
             _choose(name, getattr(self, name), get_args(kind))
         _choose("weight_bits", self.weight_bits, (*range(2, WEIGHT_BITS + 1), None))
-        if not isinstance(self.steps, Integral) or not 1 <= self.steps <= MAX_STEPS:
+        if type(self.steps) is not int or not 1 <= self.steps <= MAX_STEPS:
             raise NeuroDeployError(f'steps is {self.steps!r}. Give 1 to {MAX_STEPS}, or "auto".')
-        if not self.steps <= self.longest_run <= 2 * MAX_STEPS:
-            raise NeuroDeployError(f"max_steps must lie between steps and {2 * MAX_STEPS}.")
-        if not 0 <= self.sparsity < 1:
-            raise NeuroDeployError(f"sparsity is {self.sparsity}. Give at least 0 and less than 1.")
+        if type(self.longest_run) is not int or not self.steps <= self.longest_run <= 2 * MAX_STEPS:
+            raise NeuroDeployError(
+                f"max_steps is {self.max_steps!r}. Give a whole number between steps and "
+                f"{2 * MAX_STEPS}."
+            )
+        if not isinstance(self.sparsity, int | float) or not 0 <= self.sparsity < 1:
+            raise NeuroDeployError(f"sparsity is {self.sparsity!r}. Give 0 or more, and below 1.")
+        if type(self.seed) is not int or self.seed < 0:
+            raise NeuroDeployError(f"seed is {self.seed!r}. Give a whole number of 0 or more.")
         if not self.exact and (self.schedule == "phased" or self.spikes in ("signed", "graded")):
             raise NeuroDeployError(
                 "A leak, a refractory period or a reset to zero needs binary spikes and the "

@@ -15,8 +15,7 @@ import torch.nn.functional as F
 
 from neurodeploy.progress import track
 from neurodeploy_sim.encoding import encode
-from neurodeploy_sim.engines import Engine, Trace, gpu
-from neurodeploy_sim.engines.cpu import CpuEngine
+from neurodeploy_sim.engines import Engine, Trace
 from neurodeploy_sim.errors import RangeError
 from neurodeploy_sim.network import Network
 from neurodeploy_sim.samples import Batch
@@ -25,6 +24,7 @@ from neurodeploy_sim.simulation import request_for
 from .adjustments import Adjustments
 from .augment import augmented
 from .data import Samples
+from .devices import start_engine
 from .effort import plan_effort
 from .plan import Population
 from .quantise import Quantiser
@@ -34,12 +34,6 @@ from .surrogate import Follow, Ratchet
 
 LAYER_LOSS = 30.0
 WARM_UP_ROUNDS = 8
-
-
-def start_engine(network: Network, device: torch.device) -> Engine:
-    if device.type == "cuda":
-        return gpu.GpuEngine(network, str(device))
-    return CpuEngine(network, torch.get_num_threads())
 
 
 def _relative_error(actual: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
@@ -63,6 +57,8 @@ class Tuner:
         )
 
     def run(self) -> Network:
+        if self.settings.sparsity and not self.effort.rounds:
+            self._prune_at_once()
         self._fit_readout(self._fresh_batches(1))
         before = self.quantiser.build()
         if not self.effort.rounds:
@@ -75,6 +71,12 @@ class Tuner:
         # With few samples or rounds, tuning can do harm.
         checks = list(self._fresh_batches(1))
         return min((after, before), key=lambda network: self._output_error(network, checks))
+
+    @torch.no_grad()
+    def _prune_at_once(self) -> None:
+        adjustments = Adjustments(self.quantiser)
+        adjustments.prune(self.settings.sparsity)
+        adjustments.apply()
 
     def _fresh_batches(self, times: int) -> Iterable[Batch]:
         size = self.effort.batch

@@ -1,5 +1,6 @@
 """Neurons, codes, methods, and what bad settings or data are told."""
 
+from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
@@ -13,7 +14,7 @@ from neurodeploy.ann.source import open_model
 from neurodeploy_sim.engines.cpu import CpuEngine
 from neurodeploy_sim.neurons import IntegrateAndFire
 from tests.networks import assert_matches_reference
-from tests.zoo import ZOO, samples
+from tests.zoo import ZOO, conv, samples, seeded
 
 
 @cache
@@ -86,6 +87,47 @@ def test_sparsity_removes_weights_and_their_accumulates():
     assert 0.49 < np.mean(sparse.layers[1].connections[0].weights.weight == 0) < 0.55
 
 
+def test_sparsity_holds_without_tuning():
+    snn = convert("conv_dilated", "channel-percentile", sparsity=0.5)
+    assert 0.49 < np.mean(snn.layers[1].connections[0].weights.weight == 0) < 0.55
+
+
+def test_numpy_numbers_serve_as_settings(tmp_path):
+    snn = convert("relu", steps=np.int64(8), neuron=nd.LIF(np.float32(50), 1))
+    nd.save(snn, tmp_path / "net.nir")
+    assert nd.load(tmp_path / "net.nir").metadata["conversion"]["steps"] == 8
+
+
+def test_the_calibration_datas_preprocessing_is_kept(tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(8, 3, 12, 12), dtype=np.uint8)
+    np.save(tmp_path / "pixels.npy", pixels)
+    data = nd.open_data(tmp_path / "pixels.npy", (3, 12, 12), nd.Preprocessing(mean=(0.4,)))
+    for given, mean in ((None, [0.4]), (nd.Preprocessing(mean=(0.1,)), [0.1])):
+        snn = nd.convert(zoo_source("relu"), data, method="layer-percentile", preprocessing=given)
+        assert snn.metadata["preprocessing"]["mean"] == mean
+
+
+@contextmanager
+def doubles_by_default():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize(
+    "defaults", [doubles_by_default, lambda: torch.autocast("cpu"), lambda: torch.device("meta")]
+)
+def test_the_callers_defaults_for_torch_change_nothing(defaults):
+    model, inputs = ZOO["relu"][0](), samples("relu", 128)
+    with defaults():
+        snn = nd.convert(model, inputs, method="quick")
+        assert nd.parity(model, snn, samples("relu")).output_error < 0.2
+    assert error_of(snn, "relu") == error_of(convert("relu"), "relu")
+
+
 def test_the_same_seed_gives_the_same_file(tmp_path):
     for name, seed in (("a", 0), ("b", 0), ("c", 1)):
         with torch.no_grad():  # As users often call it.
@@ -120,6 +162,14 @@ def test_auto_takes_more_steps_for_more_agreement(digits):
     assert few.steps < many.steps <= 32
     assert many.metadata["conversion"]["held_out_agreement"] >= 0.99
     assert np.mean(nd.simulate(many, test).output.argmax(axis=1) == answers) >= 0.95
+
+
+def test_auto_counts_agreement_as_parity_does():
+    """Scores of shape (classes, 1, 1) agree in their top class long before their values do."""
+    model = seeded(lambda: nn.Sequential(conv(3, 8), nn.AdaptiveAvgPool2d(1), nn.Conv2d(8, 5, 1)))
+    settings = {"steps": "auto", "agreement": 1, "max_steps": 64, "method": "channel-percentile"}
+    snn = nd.convert(model, samples("relu", 16), **settings)
+    assert snn.metadata["conversion"]["held_out_agreement"] == 1
 
 
 def test_early_exit_saves_steps_and_keeps_the_answers(digits):
@@ -157,6 +207,10 @@ def test_resnet20_converts_as_written(data):
         ("relu", {"neuron": "fast"}, "neuron is 'fast'"),
         ("relu", {"neuron": "saliency-detector"}, "refractory period is 100 steps"),
         ("relu", {"reset": "zero", "schedule": "phased"}, "needs binary spikes and the streaming"),
+        ("relu", {"seed": -1}, "seed is -1"),
+        ("relu", {"max_steps": 64.5}, "max_steps is 64.5"),
+        ("relu", {"weight_bits": 4.0}, "weight_bits is 4.0"),
+        ("relu", {"sparsity": "half"}, "sparsity is 'half'"),
         ("relu", {"device": "tpu"}, "device is 'tpu'"),
         ("leaky_relu", {"spikes": "binary"}, "values can be negative"),
         ("sigmoid", {"reset": "zero"}, "not a ReLU"),
@@ -186,7 +240,9 @@ def test_bad_calibration_data_is_named(calibration, message):
 def test_a_data_loader_and_a_generator_serve_as_well_as_an_array():
     (images,) = samples("relu", 24)
     labelled = torch.utils.data.TensorDataset(torch.from_numpy(images), torch.zeros(24))
-    forms = images, torch.utils.data.DataLoader(labelled, 5), iter(np.split(images, 3))
+    buffer = np.empty_like(images[:8])
+    refilled = (np.positive(part, out=buffer) for part in np.split(images, 3))
+    forms = images, torch.utils.data.DataLoader(labelled, 5), refilled
     first, *others = (
         nd.simulate(nd.convert(zoo_source("relu"), f, method="quick"), images) for f in forms
     )

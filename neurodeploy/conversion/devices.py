@@ -1,0 +1,88 @@
+"""Where a conversion computes: on the CPU, or on a GPU."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+
+from neurodeploy.ann.model import first_line
+from neurodeploy_sim.engines import Engine, gpu
+from neurodeploy_sim.engines.cpu import CpuEngine
+from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.network import Network
+
+GPU_MACS_TUNED, GPU_MACS = 1e7, 2e8
+"""A smaller model converts on the CPU in about the time that a GPU's kernels take to compile."""
+
+CPU = torch.device("cpu")
+
+
+def count_gpus() -> int:
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def find_device(name: str | torch.device) -> torch.device | None:
+    """The device that the user names, or None for "auto"."""
+    if name == "auto":
+        return None
+    kind, colon, number = str(name).partition(":")
+    if kind not in ("cpu", "cuda") or (colon and not number.isdecimal()):
+        raise NeuroDeployError(f'device is {name!r}. Choose "auto", "cpu", "cuda" or "cuda:N".')
+    if kind == "cpu":
+        return CPU
+    if int(number or 0) >= (count := count_gpus()):
+        raise NeuroDeployError(f'device is "{name}", but torch sees {count} GPUs. Choose "cpu".')
+    return torch.device(name)
+
+
+def gains_from_gpu(macs: int, method: str) -> bool:
+    return macs >= (GPU_MACS_TUNED if method == "tuned" else GPU_MACS) and count_gpus() > 0
+
+
+def run_on(device: torch.device, job: Callable[[torch.device], Network]) -> Network:
+    try:
+        with _precise_and_repeatable(device):
+            return job(device)
+    except torch.OutOfMemoryError as error:
+        raise NeuroDeployError(
+            f'The conversion ran out of memory on {device}. Free some, or take device="cpu".'
+        ) from error
+
+
+def run_on_gpu_or_cpu(job: Callable[[torch.device], Network]) -> Network:
+    """Nobody asked for the GPU, so no fault of its may end the conversion."""
+    device = torch.device("cuda")
+    try:
+        with _precise_and_repeatable(device):
+            return job(device)
+    except NeuroDeployError:
+        raise
+    except Exception as error:
+        warnings.warn(f"The GPU failed, so the CPU converts: {first_line(error)}.", stacklevel=3)
+    return job(CPU)  # Outside the handler, whose traceback holds the GPU's tensors.
+
+
+@contextmanager
+def _precise_and_repeatable(device: torch.device) -> Iterator[None]:
+    """TF32 keeps 10 bits, fewer than the input has, and cuDNN's fastest kernels do not repeat."""
+    cudnn = torch.backends.cudnn
+    flags = [
+        (cudnn.conv, "fp32_precision", "ieee"),  # type: ignore[attr-defined]
+        (torch.backends.cuda.matmul, "fp32_precision", "ieee"),
+        (cudnn, "deterministic", True),
+        (cudnn, "benchmark", False),
+    ]
+    with ExitStack() as stack:
+        for owner, name, value in flags if device.type == "cuda" else ():
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield
+
+
+def start_engine(network: Network, device: torch.device) -> Engine:
+    """The engines give the same spikes, so the CPU's can serve a conversion on the GPU too."""
+    leaky = any(getattr(layer.neuron, "decay", 0) for layer in network.layers)
+    if device.type == "cuda" and network.is_integer and not leaky and gpu.available():
+        return gpu.GpuEngine(network, str(device))
+    return CpuEngine(network, torch.get_num_threads())
