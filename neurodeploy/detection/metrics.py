@@ -29,9 +29,17 @@ def _as_coco(images: int, classes: list[int], entries: list[dict[str, Any]]) -> 
     return coco
 
 
-def _entry(image: int, label: Any, corners: Any, **more: Any) -> dict[str, Any]:
-    box = with_sizes(corners)[0].tolist()
+def _entry(image: int, label: Any, box: list[float], **more: Any) -> dict[str, Any]:
     return {"image_id": image, "category_id": int(label), "bbox": box, "area": 1, **more}
+
+
+def _offered(image: int, boxes: Boxes, classes: list[int]) -> Iterator[dict[str, Any]]:
+    """Only what pycocotools will count, since it takes a kilobyte for each box."""
+    for label in set(boxes.classes.tolist()).intersection(classes):
+        own = boxes[boxes.classes == label]
+        best = own[np.argsort(-own.scores, kind="stable")[:MOST_BOXES]]
+        for box, score in zip(with_sizes(best.corners).tolist(), best.scores.tolist(), strict=True):
+            yield _entry(image, label, box, score=score)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,16 +62,13 @@ class Precision:
         self.images = len(truth)
         classes = sorted({int(x.label) for objects in truth for x in objects if not x.ignored})
         wanted = [
-            _entry(image, x.label, x.corners, iscrowd=int(x.ignored))
+            _entry(
+                image, x.label, with_sizes(np.array(x.corners))[0].tolist(), iscrowd=int(x.ignored)
+            )
             for image, objects in enumerate(truth)
             for x in objects
         ]
-        offered = [
-            _entry(image, label, corners, score=float(score))
-            for image, boxes in enumerate(found)
-            for corners, label, score in zip(*vars(boxes).values(), strict=True)
-            if label in classes
-        ]
+        offered = [x for image, boxes in enumerate(found) for x in _offered(image, boxes, classes)]
         with redirect_stdout(StringIO()):
             sides = (_as_coco(self.images, classes, side) for side in (wanted, offered))
             judge = COCOeval(*sides, "bbox")
