@@ -261,5 +261,5 @@ def compare(
         ],
         sweep=outcomes,
     )
-    spread, worst = (totals[key].items if keeping else [] for key in ("spread", "worst"))
+    spread, worst = (totals["spread"].items, totals["worst"].items) if keeping else ([], [])
     return Compared(result, _counted(totals, main), spread, worst)
