@@ -65,7 +65,7 @@ def measure(row, cache, quick):
 
         snn = spikingjelly_convert(model, calibration)
     else:
-        snn = nd.convert(model, calibration, **settings)
+        snn = nd.convert(model, calibration, device="cpu", **settings)
     seconds = time.process_time() - start
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     source = open_model(model, (test[:2],))

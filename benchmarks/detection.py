@@ -47,7 +47,8 @@ class Benchmark:
                 keywords = {"method": "quick"} | keywords
             model = self.model if size == self.size else darknet.load(CFG, size=size)
             start = time.perf_counter()
-            nd.save(nd.convert(model, self.images(CALIBRATION, size), **keywords), path)
+            images = self.images(CALIBRATION, size)
+            nd.save(nd.convert(model, images, device="cpu", **keywords), path)
             print(f"Converted {path.stem} in {time.perf_counter() - start:.0f} s.\n")
         return nd.load(path)
 

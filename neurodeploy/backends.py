@@ -15,7 +15,6 @@ from neurodeploy_sim.encoding import encode
 from neurodeploy_sim.engines import Engine, gpu
 from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.network import Network
-from neurodeploy_sim.neurons import IntegrateAndFire
 from neurodeploy_sim.simulation import Record, Run, join_runs, request_for, steps_for, summarise
 
 from .cluster import map_batches
@@ -42,10 +41,6 @@ class _Engines:
             lambda threads, steps: _start(twin, "cpu", threads)
         )
         self.elsewhere = cache(lambda backend: _start(twin, backend, None))
-        self.leaky = any(
-            isinstance(layer.neuron, IntegrateAndFire) and layer.neuron.decay
-            for layer in network.layers
-        )
         self.synapses = sum(
             each.weights.weight.size * prod(network.current_shape(layer)[1:])
             for layer, each in network.connections
@@ -104,11 +99,8 @@ def engine_for(
         _cache.by_network[network] = _Engines(network)
     engines = _cache.by_network[network]
     if backend == "auto":
-        # Only integers give the same spikes everywhere, so floating point stays on the CPU.
         large = engines.synapses * network.steps * samples >= GPU_WORTHWHILE
-        # The leaky neuron's kernel has run only in Triton's interpreter.
-        proven = network.is_integer and not engines.leaky
-        backend = "cuda" if large and proven and gpu.available() else "cpu"
+        backend = "cuda" if large and gpu.is_proven_for(network) and gpu.available() else "cpu"
     if backend == "cpu":
         return engines.on_cpu(threads, steps or network.steps)
     return engines.elsewhere(backend)

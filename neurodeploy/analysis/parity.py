@@ -1,6 +1,6 @@
 """How closely a spiking network follows its source model: layer by layer, and overall."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, NamedTuple
@@ -20,10 +20,13 @@ from ..tables import Column, Report, Table
 from .ann_counts import MacCounter
 from .costs import BUILT_IN, load_cost_model
 from .decisions import Classifier, classifier_for
-from .keeping import Keeping, Sample
+from .keeping import Keeping, Outputs, Sample
 from .reference import open_reference, require_still
 from .snn_counts import count_parts, spike_totals
 from .totals import FirstFew, Largest, Totals, add_up, correlation, moments, relative_error
+
+Reader = Callable[[list[Outputs]], list[Any]]
+"""From a batch's outputs, the ANN's and then the sweep's, to one reading for each sample."""
 
 
 @dataclass
@@ -121,6 +124,7 @@ class _Comparison:
     classifier: Classifier | None
     keeping: Keeping | None
     counter: MacCounter | None
+    read: Reader | None
 
     def measure(self, chunk: Chunk) -> Totals:
         wanted = self.source.run(require_still(self.simulator.network, chunk.inputs))
@@ -131,9 +135,11 @@ class _Comparison:
             labels = self.classifier.classes_of(chunk.labels)
             if labels is not None:
                 totals |= {"labelled": len(labels), "ann correct": (decided == labels).sum()}
+        outputs: list[Outputs] = [wanted]
         for steps in self.sweep:
             main = steps == self.simulator.steps
             run = replace(self.simulator, steps=steps, record=main).run(chunk)
+            outputs.append(run.outputs)
             pairs = list(zip(wanted, run.outputs, strict=True))
             totals[steps, "outputs"] = sum(moments(ann, snn) for ann, snn in pairs)
             totals[steps, "largest"] = Largest(max(np.abs(ann - snn).max() for ann, snn in pairs))
@@ -154,7 +160,7 @@ class _Comparison:
                     totals[steps, "correct"] = (answers == labels).sum()
                 if main:
                     totals["differ"] = FirstFew(chunk.start + np.flatnonzero(answers != decided))
-        return totals
+        return totals | {"readings": self.read(outputs) if self.read else []}
 
     def _layers(self, chunk: Chunk, run: Run, steps: int) -> Totals:
         totals: Totals = {("active", name): n.any(axis=0) for name, n in run.spike_counts.items()}
@@ -218,12 +224,13 @@ def parity(
 
 
 class Compared(NamedTuple):
-    """`counted` has the events at the main step count, and the rest the samples that were kept."""
+    """`counted` has the events at the main step count, `spread` and `worst` the kept samples."""
 
     parity: Parity
     counted: Totals
     spread: list[Sample]
     worst: list[Sample]
+    readings: list[Any]
 
 
 def compare(
@@ -235,8 +242,9 @@ def compare(
     scheduler: Any,
     keeping: Keeping | None = None,
     counter: MacCounter | None = None,
+    read: Reader | None = None,
 ) -> Compared:
-    """Parity. With `keeping` and `counter`, the same pass gathers what the report needs too."""
+    """Parity. With the last three arguments, the same pass gathers what the report needs too."""
     snn = simulator.network
     sweep = _step_counts(snn, steps)
     main = snn.steps if snn.steps in sweep else sweep[-1]
@@ -244,7 +252,7 @@ def compare(
     classifier = classifier_for(source.graph, labelled=labels is not None)
     activations = LayerActivations(source.graph, snn)
     simulator = replace(simulator, steps=main)
-    job = _Comparison(simulator, sweep, source, activations, classifier, keeping, counter)
+    job = _Comparison(simulator, sweep, source, activations, classifier, keeping, counter, read)
     pieces = chunks(snn, inputs, labels, layers=True)
     totals = add_up(map_batches(_Comparison.measure, job, pieces, scheduler))
     outcomes = [_outcome(snn, totals, each) for each in sweep]
@@ -262,4 +270,4 @@ def compare(
         sweep=outcomes,
     )
     spread, worst = (totals["spread"].items, totals["worst"].items) if keeping else ([], [])
-    return Compared(result, _counted(totals, main), spread, worst)
+    return Compared(result, _counted(totals, main), spread, worst, totals["readings"])

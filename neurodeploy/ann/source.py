@@ -14,7 +14,6 @@ from . import darknet
 from .defaults import plain_torch
 from .model import Arrays, SourceModel, resolve_shapes
 from .onnx.file import read_onnx
-from .pytorch.archive import read_archive
 from .pytorch.module import read_module
 
 __all__ = ["SourceModel", "open_model"]
@@ -58,6 +57,8 @@ def _open_file(path: Path, example: Arrays | None) -> SourceModel:
         case ".weights":
             raise NeuroDeployError(f"{path} holds only weights. Pass the .cfg file beside it.")
         case ".pt2":
+            from .pytorch.archive import read_archive  # Its part of torch takes a second to load.
+
             return read_archive(path, example)
         case ".pt" | ".pth" | ".ckpt" | ".pkl" | ".bin" | ".safetensors":
             raise NeuroDeployError(

@@ -68,6 +68,7 @@ class Conversion(Group):
     weight_bits: Annotated[int, _converting("0 keeps floating point.", min=0)] = 8
     sparsity: Annotated[float, _converting("Trades accuracy for fewer spikes.", min=0)] = 0.0
     seed: Annotated[int, _converting("For every random choice.", min=0)] = 0
+    device: Annotated[str, _converting("auto, cpu or cuda. auto takes a GPU if it pays.")] = "auto"
     calibration_samples: Annotated[int, _converting("Use at most this many.", min=1)] = 2048
 
     def prepare(

@@ -82,7 +82,6 @@ def _precise_and_repeatable(device: torch.device) -> Iterator[None]:
 
 def start_engine(network: Network, device: torch.device) -> Engine:
     """The engines give the same spikes, so the CPU's can serve a conversion on the GPU too."""
-    leaky = any(getattr(layer.neuron, "decay", 0) for layer in network.layers)
-    if device.type == "cuda" and network.is_integer and not leaky and gpu.available():
+    if device.type == "cuda" and gpu.is_proven_for(network) and gpu.available():
         return gpu.GpuEngine(network, str(device))
     return CpuEngine(network, torch.get_num_threads())

@@ -61,6 +61,10 @@ def _shown(dataset: pydicom.Dataset, stored: np.ndarray) -> np.ndarray:
     return 1 - shown if dataset.PhotometricInterpretation == "MONOCHROME1" else shown
 
 
+def _in_bytes(shown: np.ndarray) -> np.ndarray:
+    return np.rint(shown * 255).astype(np.uint8)
+
+
 def open_dicom(path: Path) -> Image.Image:
     """The image as a viewer shows it, in mode L or RGB, and without any header."""
     with discreetly(path):
@@ -68,5 +72,13 @@ def open_dicom(path: Path) -> Image.Image:
         stored = _stored_values(dataset, path)
         if dataset.PhotometricInterpretation == "PALETTE COLOR":
             stored = pixels.apply_color_lut(stored, dataset)
-        shown = stored / np.iinfo(stored.dtype).max if stored.ndim == 3 else _shown(dataset, stored)
-        return Image.fromarray(np.rint(shown * 255).astype(np.uint8))
+        if stored.ndim == 3:
+            return Image.fromarray(_in_bytes(stored / np.iinfo(stored.dtype).max))
+        if stored.itemsize > 2:
+            return Image.fromarray(_in_bytes(_shown(dataset, stored)))
+        # A film has millions of pixels, but few values.
+        present, table = np.zeros(1 << 16, bool), np.zeros(1 << 16, np.uint8)
+        present[stored] = True
+        values = np.flatnonzero(present).astype(stored.dtype)
+        table[values] = _in_bytes(_shown(dataset, values))
+        return Image.fromarray(table[stored])

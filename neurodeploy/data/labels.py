@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from unicodedata import normalize
 
 import numpy as np
-from charset_normalizer import from_path
+from charset_normalizer import from_bytes
 
 from neurodeploy_sim.errors import NeuroDeployError
 
@@ -19,9 +19,12 @@ FILE_HEADINGS = ("file", "filename", "path", "filepath", "image", "imageid", "na
 def read_lines(path: Path) -> list[str]:
     """The lines of a text file that are not blank, whatever its encoding and line ends."""
     try:
-        text = from_path(path).best()
+        data = path.read_bytes()
     except OSError as error:
         raise NeuroDeployError(f"{path} cannot be read: {error.strerror}.") from None
+    # Left to guess, the library takes short UTF-8 with accents for another encoding.
+    text = from_bytes(data, cp_isolation=["utf_8"], threshold=1).best() if 0 not in data else None
+    text = text if text is not None else from_bytes(data).best()
     if text is None:
         raise NeuroDeployError(f"{path} is not a text file. Save it as CSV.")
     return [line for line in normalize("NFC", str(text)).splitlines() if line.strip(' \t,;"\x1a')]

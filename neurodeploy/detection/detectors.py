@@ -1,9 +1,11 @@
 """A detector and its spiking network, run side by side on image files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.network import Network
@@ -65,6 +67,10 @@ class Detectors:
     def _detect(self, chunk: Chunk) -> list[tuple[Boxes, ...]]:
         outputs = [self.source.run(chunk.inputs)]
         outputs += [list(replace(self.simulator, steps=n).run(chunk).outputs) for n in self.steps]
+        return self.boxes_in(outputs)
+
+    def boxes_in(self, outputs: Sequence[Sequence[np.ndarray]]) -> list[tuple[Boxes, ...]]:
+        """For each image of a batch, the boxes in each network's outputs."""
         found = (decode(x, self.confidence, OVERLAP, backgrounds(self.names)) for x in outputs)
         return list(zip(*found, strict=True))
 

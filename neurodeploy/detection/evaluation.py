@@ -14,6 +14,7 @@ from neurodeploy_sim.network import Network
 from neurodeploy_sim.simulation import request_for
 
 from ..backends import Backend, Simulator
+from ..data.dataset import ImageFolder
 from ..tables import Column, Report, Table
 from .annotations import AnnotatedImages, Annotations, find_annotations
 from .boxes import Boxes, count_shared
@@ -107,6 +108,83 @@ def _agreement(ann: Sequence[Boxes], snn: Sequence[Boxes]) -> tuple[float | None
     return shared / wanted if wanted else None, offered - shared
 
 
+@dataclass(frozen=True)
+class Scoring:
+    """An evaluation that waits for its boxes, which parity's pass over the images can find too."""
+
+    detectors: Detectors
+    folder: ImageFolder
+    found: Annotations | None
+    truth: list[list[Object]]
+    names: list[str]
+    doubts: list[str]
+
+    @classmethod
+    def open(
+        cls,
+        model: Any,
+        simulator: Simulator,
+        images: Any,
+        annotations: PathLike | None,
+        classes: Names,
+        steps: int | Iterable[int] | None,
+    ) -> "Scoring":
+        snn = simulator.network
+        asked = list(steps) if isinstance(steps, Iterable) else [] if steps is None else [steps]
+        sweep = sorted({request_for(snn, each).steps for each in asked or [snn.steps]})
+        folder = open_images(images, snn)
+        if isinstance(folder, AnnotatedImages) and not annotations:
+            found, classes = folder.annotations, classes or folder.model_classes or None
+        else:
+            stated = Path(annotations) if annotations else None
+            found = find_annotations(folder.path, folder.paths, stated)
+        if annotations and not found:
+            raise NeuroDeployError(
+                f"{annotations} has no annotation for any image in {folder.path}."
+            )
+        detectors = Detectors.open(model, simulator, sweep, classes, LOWEST_SCORE)
+        truth, names, notes = _truth(found, detectors) if found else ([], [], [])
+        return cls(detectors, folder, found, truth, names, notes)
+
+    def score(self, detected: Iterable[tuple[Boxes, ...]]) -> Evaluation:
+        """`detected` has each image's boxes, as `Detectors.detect` gives them."""
+        found, truth, names, notes = self.found, self.truth, self.names, list(self.doubts)
+        ann, *spiking = zip(*detected, strict=True)
+        outcomes = [
+            Outcome(each, None, None, None, None, *_agreement(ann, boxes))
+            for each, boxes in zip(self.detectors.steps, spiking, strict=True)
+        ]
+        ann_boxes = sum(len(boxes.above(CONFIDENCE)) for boxes in ann)
+        notes.append(
+            f"Boxes found: of the ANN's {ann_boxes:,} that score {CONFIDENCE} or more, those that "
+            "the SNN has too, with that score, the same class and an overlap of 0.5. Extra: its "
+            "others."
+        )
+        if not found:
+            notes.append("There is no mAP, because no annotations were found. Pass --annotations.")
+            return Evaluation(len(ann), None, ann_boxes, outcomes, [], notes)
+        scored = [objects is not None or not found.lists_empty for objects in found.objects]
+        truth = list(compress(truth, scored))
+        reference = Precision(list(compress(ann, scored)), truth)
+        for outcome, boxes in zip(outcomes, spiking, strict=True):
+            precision = Precision(list(compress(boxes, scored)), truth)
+            outcome.snn_map = precision.mean
+            outcome.kept = precision.mean / reference.mean if reference.mean else None
+            outcome.kept_low, outcome.kept_high = kept_interval(reference, precision) or (
+                None,
+                None,
+            )
+        notes.append(
+            f"The interval of the kept share is from {RESAMPLES:,} resamples of the images."
+        )
+        counts = Counter(x.label for objects in truth for x in objects if not x.ignored)
+        by_class = [
+            ClassPrecision(names[label], counts[label], value, precision.by_class[label])
+            for label, value in reference.by_class.items()
+        ]
+        return Evaluation(len(ann), reference.mean, ann_boxes, outcomes, by_class, notes)
+
+
 def evaluate(
     model: Any,
     snn: Network,
@@ -124,44 +202,7 @@ def evaluate(
     file. `classes` are the model's class names, or a file of them. A list of `steps` gives mAP
     against steps.
     """
-    simulator = Simulator(snn, backend, threads)
-    asked = list(steps) if isinstance(steps, Iterable) else [] if steps is None else [steps]
-    sweep = sorted({request_for(snn, each).steps for each in asked or [snn.steps]})
-    folder = open_images(images, snn)
-    if isinstance(folder, AnnotatedImages) and not annotations:
-        found, classes = folder.annotations, classes or folder.model_classes or None
-    else:
-        stated = Path(annotations) if annotations else None
-        found = find_annotations(folder.path, folder.paths, stated)
-    if annotations and not found:
-        raise NeuroDeployError(f"{annotations} has no annotation for any image in {folder.path}.")
-    detectors = Detectors.open(model, simulator, sweep, classes, LOWEST_SCORE)
-    truth, names, notes = _truth(found, detectors) if found else ([], [], [])
-    ann, *spiking = zip(*detectors.detect(folder, scheduler), strict=True)
-    outcomes = [
-        Outcome(each, None, None, None, None, *_agreement(ann, boxes))
-        for each, boxes in zip(sweep, spiking, strict=True)
-    ]
-    ann_boxes = sum(len(boxes.above(CONFIDENCE)) for boxes in ann)
-    notes.append(
-        f"Boxes found: of the ANN's {ann_boxes:,} that score {CONFIDENCE} or more, those that the "
-        "SNN has too, with that score, the same class and an overlap of 0.5. Extra: its others."
+    scoring = Scoring.open(
+        model, Simulator(snn, backend, threads), images, annotations, classes, steps
     )
-    if not found:
-        notes.append("There is no mAP, because no annotations were found. Pass --annotations.")
-        return Evaluation(len(ann), None, ann_boxes, outcomes, [], notes)
-    scored = [objects is not None or not found.lists_empty for objects in found.objects]
-    truth = list(compress(truth, scored))
-    reference = Precision(list(compress(ann, scored)), truth)
-    for outcome, boxes in zip(outcomes, spiking, strict=True):
-        precision = Precision(list(compress(boxes, scored)), truth)
-        outcome.snn_map = precision.mean
-        outcome.kept = precision.mean / reference.mean if reference.mean else None
-        outcome.kept_low, outcome.kept_high = kept_interval(reference, precision) or (None, None)
-    notes.append(f"The interval of the kept share is from {RESAMPLES:,} resamples of the images.")
-    counts = Counter(x.label for objects in truth for x in objects if not x.ignored)
-    by_class = [
-        ClassPrecision(names[label], counts[label], value, precision.by_class[label])
-        for label, value in reference.by_class.items()
-    ]
-    return Evaluation(len(ann), reference.mean, ann_boxes, outcomes, by_class, notes)
+    return scoring.score(scoring.detectors.detect(scoring.folder, scheduler))

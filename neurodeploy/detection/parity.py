@@ -1,5 +1,6 @@
 """Parity for a detector: the comparison by layer, and mAP after it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,12 +9,13 @@ from neurodeploy_sim.files import PathLike
 from neurodeploy_sim.network import Network
 
 from ..analysis.decisions import output_shapes
-from ..analysis.parity import Parity, parity
+from ..analysis.parity import Parity, compare
+from ..backends import Backend, Simulator
 from ..data.images import is_image
 from ..tables import Report, Table
 from .boxes import is_detector
 from .classes import Names
-from .evaluation import Evaluation, evaluate
+from .evaluation import Evaluation, Scoring
 
 
 @dataclass(repr=False)
@@ -34,8 +36,18 @@ def finds_objects(snn: Network, data: Path) -> bool:
 
 
 def detector_parity(
-    model: Any, snn: Network, images: Any, annotations: PathLike | None, classes: Names, *run: Any
+    model: Any,
+    snn: Network,
+    images: Any,
+    annotations: PathLike | None,
+    classes: Names,
+    steps: Sequence[int] | None,
+    backend: Backend,
+    threads: int | None,
+    scheduler: Any,
 ) -> DetectorParity:
-    """`run` is steps, back end, threads and scheduler, as both comparisons take them."""
-    detection = evaluate(model, snn, images, annotations, classes, *run)
-    return DetectorParity(parity(model, snn, images, None, *run), detection)
+    simulator = Simulator(snn, backend, threads)
+    scoring = Scoring.open(model, simulator, images, annotations, classes, steps)
+    source, read = scoring.detectors.source, scoring.detectors.boxes_in
+    compared = compare(source, simulator, scoring.folder, None, steps, scheduler, read=read)
+    return DetectorParity(compared.parity, scoring.score(compared.readings))

@@ -27,7 +27,7 @@ from ..backends import Backend, Simulator
 from ..data.chunks import count_samples
 from ..data.dataset import Dataset, ImageFolder
 from ..detection.classes import Names
-from ..detection.evaluation import Evaluation, evaluate
+from ..detection.evaluation import Evaluation, Scoring
 from ..tables import Column, Report, Table, plain
 from . import html, recording, verdict
 from .errors import Errors, split_errors
@@ -105,11 +105,11 @@ class Diagnosis(Report):
         return html.page(self, "diagnosis.html")
 
 
-def _evaluate(
-    model: Any, snn: Network, images: Any, annotations: Any, *rest: Any
-) -> Evaluation | None:
+def _scoring(
+    model: Any, simulator: Simulator, images: Any, annotations: Any, classes: Names, steps: Any
+) -> Scoring | None:
     try:
-        return evaluate(model, snn, images, annotations, *rest)
+        return Scoring.open(model, simulator, images, annotations, classes, steps)
     except NeuroDeployError as error:
         if annotations:
             raise
@@ -157,15 +157,14 @@ def diagnose(
             with suppress(RangeError):
                 running = backend, threads, scheduler
                 return diagnose(source, snn, inputs, labels, longer, *running, classes)
-    steps, detection = list(steps) if isinstance(steps, Iterable) else steps, None
+    steps, scoring = list(steps) if isinstance(steps, Iterable) else steps, None
     if on_images:
-        how = steps, backend, threads, scheduler
-        detection, labels = _evaluate(source, snn, inputs, labels, classes, *how), None
+        scoring, labels = _scoring(source, simulator, inputs, labels, classes, steps), None
     examined = int(np.clip(EXAMINED_VALUES // neurons, *EXAMINED))
     keeping = Keeping(examined, differences.count, differences.distance)
-    counter = MacCounter(source.graph)
-    parity, counted, spread, worst = compare(
-        source, simulator, inputs, labels, steps, scheduler, keeping, counter
+    counter, read = MacCounter(source.graph), scoring.detectors.boxes_in if scoring else None
+    parity, counted, spread, worst, boxes = compare(
+        source, simulator, inputs, labels, steps, scheduler, keeping, counter, read
     )
 
     samples = tuple(map(np.concatenate, zip(*(each.inputs for each in spread), strict=True)))
@@ -183,7 +182,7 @@ def diagnose(
     return Diagnosis(
         snn.metadata,
         parity,
-        detection,
+        scoring.score(boxes) if scoring else None,
         priced(snn, counted, counter, load_cost_models(BUILT_IN)),
         errors,
         fit,

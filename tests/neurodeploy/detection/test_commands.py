@@ -77,6 +77,12 @@ def test_evaluate_gives_map_against_steps(run):
     assert "'=green" in run("detect evaluate", "--format", "csv", "--steps", "32")
 
 
+def test_the_report_has_the_map_of_an_evaluation_on_its_own(run, tmp_path):
+    page = f"--report={tmp_path / 'report.html'}"
+    both = json.loads(run("parity", "--json", "--steps=4,8", page))
+    assert both["detection"] == json.loads(run("detect evaluate", "--json", "--steps=4,8"))
+
+
 def test_parity_gives_map_too(run):
     result = json.loads(run("parity", "--json"))
     assert result["layers"] and result["detection"]["sweep"][0]["snn_map"] > 0.7

@@ -8,11 +8,13 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from ...errors import NeuroDeployError
+from ...network import Network
+from ...neurons import IntegrateAndFire
 
 if TYPE_CHECKING:
     from .engine import GpuEngine
 
-__all__ = ["GpuEngine", "available", "obstacle"]
+__all__ = ["GpuEngine", "available", "is_proven_for", "obstacle"]
 
 
 @cache
@@ -38,6 +40,16 @@ def obstacle() -> str | None:
 def available() -> bool:
     """Whether there is a GPU to run on. Without a driver this imports nothing."""
     return obstacle() is None
+
+
+def is_proven_for(network: Network) -> bool:
+    """Whether a real GPU has given the CPU's spikes for such a network.
+
+    Floating-point sums can differ, and the leaky neuron has run only in Triton's interpreter.
+    """
+    neurons = (layer.neuron for layer in network.layers)
+    leaky = any(isinstance(each, IntegrateAndFire) and each.decay for each in neurons)
+    return network.is_integer and not leaky
 
 
 def require_gpu() -> None:
