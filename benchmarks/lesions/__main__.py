@@ -2,8 +2,8 @@
 
     python -m benchmarks.lesions --out FOLDER [--quick] [--workers N] [PART ...]
 
-The parts are search, small, tiny, busi, mias, short and latency. Runs that FOLDER holds are not
-repeated, and --tables only prints them. Without a GPU, a run takes about half an hour.
+The parts are search, small, tiny, busi, long, mias, short and latency. Runs that FOLDER holds are
+not repeated, and --tables only prints them. All of it takes about two hours on two cores.
 """
 
 import argparse

@@ -9,6 +9,7 @@ from neurodeploy.tables import Column, Table
 from .jobs import ABLATION, DETECTORS, SEARCH, SHORT, STEPS
 
 PAPER_ABLATION = dict(zip(ABLATION, (0.8225, 0.8569, 0.8462, 0.9067), strict=True))
+LONGER = dict.fromkeys(("long", "default"), PAPER_ABLATION["both"])
 PAPER_SHORT = {"csp-n": 0.368, "csp-s": 0.387, "csp-m": 0.397, "csp-l": 0.364}
 PAPER_SHORT |= {"low": 0.366, "medium": 0.433}
 PAPER_TRANSFER = {"scratch": 0.561, "transfer": 0.621}
@@ -49,7 +50,7 @@ def _busi(results):
     for protocol, title in protocols.items():
         rows = [
             [name, *_accuracy(results[key]), None if protocol == "clean" else paper]
-            for name, paper in PAPER_ABLATION.items()
+            for name, paper in (PAPER_ABLATION | LONGER).items()
             if (key := f"{protocol}-{name}") in results
         ]
         yield Table(title, columns, rows)

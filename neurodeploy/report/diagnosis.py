@@ -149,7 +149,9 @@ def diagnose(
     differences = differences_for(snn.tail, classes)
     on_images = isinstance(differences, Detections) and isinstance(inputs, ImageFolder)
     neurons = sum(prod(part.shape) for part in snn.inputs + snn.layers)
-    if steps is None:
+    if steps is None and backend == "lava":
+        steps = [snn.steps]  # Lava takes hundreds of times as long, so it sweeps only if asked.
+    elif steps is None:
         steps = [max(snn.steps // part, 1) for part in (8, 4, 2, 1)]
         if not on_images and 0 < neurons * snn.steps * count_samples(inputs) <= CHEAP_RUN:
             longer = [*steps, min(2 * snn.steps, snn.max_steps)]
