@@ -78,7 +78,6 @@ class Job:
 def all_jobs(backbone):
     """By part. Only the search has validation images, and it never scores the held-out ones."""
     base = Recipe(backbone=backbone, size=160, epochs=30, batch_size=16, validate=False)
-    longer = replace(base, epochs=80)
     trial = replace(base, size=128, epochs=20, validate=True)
     untrained = Recipe(batch_size=16, learning_rate=2e-3, validate=False)
     tiny = replace(untrained, model="tiny-yolo", size=160, epochs=60)
@@ -97,7 +96,7 @@ def all_jobs(backbone):
         ]
         + [Job("leaky-both", "leaky", base, searched=True)],
         "long": [
-            *(Job(f"{each}-long", each, longer, searched=True) for each in ("paper", "leaky")),
+            Job("leaky-long", "leaky", replace(base, epochs=80), searched=True),
             Job("clean-default", "clean", Recipe(backbone=backbone, validate=False)),
         ],
         "mias": [Job("source", "clean", source)]
