@@ -2,8 +2,8 @@
 
     python -m benchmarks.lesions --out FOLDER [--quick] [--workers N] [PART ...]
 
-The parts are search, small, tiny, busi, long, mias, short and latency. Runs that FOLDER holds are
-not repeated, and --tables only prints them. All of it takes about two hours on two cores.
+The parts are search, small, tiny, busi, long, mias, short, latency and lava. Runs that FOLDER holds
+are not repeated, and --tables only prints them. All of it takes about 90 minutes on two cores.
 """
 
 import argparse
@@ -26,6 +26,7 @@ from . import jobs
 from .tables import tables
 
 QUICK = ("busi-small", "leaky-both", "source", "mias-transfer-1", "short-csp-n")
+ON_THEIR_OWN = {"latency": jobs.time_on_this_machine, "lava": jobs.check_in_lava}
 
 
 def _pool(workers):
@@ -78,12 +79,11 @@ def _chosen(options):
 def _measure(out, options):
     done = {name for name, result in _results(out).items() if result.get("complete")}
     outcomes = _run_all([job for job in _chosen(options) if job.name not in done], out, options)
-    if "latency" in options.parts or not options.parts:
-        with _pool(1) as pool:
-            for name in jobs.DETECTORS:
-                if (out / name / NETWORK).exists():
-                    timing = pool.submit(jobs.time_on_this_machine, name, out, options.quick)
-                    outcomes.append(_succeeded(timing))
+    for part, measure in ON_THEIR_OWN.items():
+        if part in options.parts or not (options.parts or (options.quick and part == "lava")):
+            with _pool(1) as pool:
+                ready = (name for name in jobs.DETECTORS if (out / name / NETWORK).exists())
+                outcomes += [_succeeded(pool.submit(measure, x, out, options.quick)) for x in ready]
     return all(outcomes)
 
 
@@ -101,7 +101,7 @@ def main():
     options = parser.parse_args()
     by_part = jobs.all_jobs(options.backbone)
     names = (job.name for listed in by_part.values() for job in listed)
-    if unknown := set(options.parts) - {*by_part, *names, "latency"}:
+    if unknown := set(options.parts) - {*by_part, *names, *ON_THEIR_OWN}:
         parser.error(f"there is no part {unknown.pop()}")
     torch.set_num_threads(1)
     with TemporaryDirectory() as scratch:

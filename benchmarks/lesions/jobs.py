@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 import neurodeploy as nd
+from benchmarks.lava_match import differences
 from benchmarks.models import DATA
 from neurodeploy.detection.boxes import decode
 from neurodeploy.detection.detectors import OVERLAP
@@ -208,9 +209,23 @@ def run(job, out, quick, method):
     return f"{job.name}: mAP {result['ann']['map50']:.3f} after {time.monotonic() - start:.0f} s"
 
 
-def time_on_this_machine(name, out, quick):
-    detector, network = open_run(out / name), nd.load(out / name / NETWORK)
+def _deployed(name, out, quick):
+    """A run, its spiking network, and a few held-out images."""
+    detector = open_run(out / name)
     images = next(parts_for(Job(name, "clean", detector.recipe), quick)["test"].batches(8))
+    return detector, nd.load(out / name / NETWORK), images
+
+
+def check_in_lava(name, out, quick):
+    _, network, images = _deployed(name, out, quick)
+    lava, own = (nd.simulate(network, images[:1], on, record="spikes") for on in ("lava", "cpu"))
+    result = {"spikes": int(lava.fired.sum()), "differences": int(differences(lava, own))}
+    (out / f"lava-{name}.json").write_text(json.dumps(result))
+    return f"{name}: {result['differences']} differences in Lava"
+
+
+def time_on_this_machine(name, out, quick):
+    detector, network, images = _deployed(name, out, quick)
     result = nd.latency(network, images, detector.source, threads=1, seconds=0.1 if quick else 1)
     (out / f"latency-{name}.json").write_text(result.render("json"))
     return f"{name}: timed"

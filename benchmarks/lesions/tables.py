@@ -87,6 +87,16 @@ def _latency(results):
     return Table("Time for one image, on one thread", [*columns, Column("Median", "s")], rows)
 
 
+def _lava(results):
+    rows = [
+        [name, *results[f"lava-{key}"].values()]
+        for key, name in DETECTORS.items()
+        if f"lava-{key}" in results
+    ]
+    columns = [Column("Model"), Column("Spikes", ",d"), Column("Differences", "d")]
+    return Table("Real Lava against the CPU engine, on one held-out image", columns, rows)
+
+
 def _mias(results):
     rows = []
     for name, paper in PAPER_TRANSFER.items():
@@ -114,6 +124,7 @@ def tables(results):
         *_busi(results),
         _energy(results),
         _latency(results),
+        _lava(results),
         _mias(results),
         _runs(results, "short", SHORT, "Short runs on BUSI", PAPER_SHORT),
     ]
