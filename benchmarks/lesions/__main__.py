@@ -3,7 +3,7 @@
     python -m benchmarks.lesions --out FOLDER [--quick] [--workers N] [PART ...]
 
 The parts are search, small, tiny, busi, long, mias, short, latency and lava. Runs that FOLDER holds
-are not repeated, and --tables only prints them. All of it takes about 90 minutes on two cores.
+are not repeated, and --tables only prints them. A run takes up to 20 minutes on one core.
 """
 
 import argparse
