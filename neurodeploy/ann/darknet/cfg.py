@@ -8,7 +8,13 @@ from neurodeploy_sim.errors import NeuroDeployError
 
 from ...data.labels import read_lines
 
-_ALIASES = {"network": "net", "conv": "convolutional", "max": "maxpool", "avg": "avgpool"}
+_ALIASES = {
+    "network": "net",
+    "conv": "convolutional",
+    "max": "maxpool",
+    "avg": "avgpool",
+    "soft": "softmax",
+}
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,7 @@ class Section:
         return found
 
     def flag(self, key: str) -> bool:
-        return self.options.get(key, "0") not in ("0", "none")
+        return self.integers(key, "0")[0] != 0
 
 
 def read_cfg(path: Path) -> list[Section]:
@@ -46,11 +52,12 @@ def read_cfg(path: Path) -> list[Section]:
         raise NeuroDeployError(f"There is no model file {path}.")
     sections: list[Section] = []
     for written in read_lines(path):
-        line = "".join(written.partition("#")[0].split()).lower()
+        line = "".join(written.partition("#")[0].split())
         if not line or line.startswith(";"):
             continue
         if line.startswith("[") and line.endswith("]"):
-            sections.append(Section(_ALIASES.get(line[1:-1], line[1:-1])))
+            kind = line[1:-1].lower()
+            sections.append(Section(_ALIASES.get(kind, kind)))
         elif sections and "=" in line:
             key, _, value = line.partition("=")
             sections[-1].options.setdefault(key, value)  # Darknet takes the first of a repeat.

@@ -16,7 +16,8 @@ class Head(nn.Module):
         if len(pairs) % 2:
             raise ValueError("'anchors' must be pairs of width and height")
         anchors = np.reshape(pairs, (-1, 2))
-        mask = section.integers("mask") if "mask" in section.options else range(len(anchors))
+        used = range(min(section.integer("num", len(anchors)), len(anchors)))
+        mask = section.integers("mask") if "mask" in section.options else used
         if not set(mask) <= set(range(len(anchors))):
             raise ValueError(f"'mask' points beyond the {len(anchors)} anchors")
         self.classes = section.integer("classes", 20)

@@ -13,6 +13,7 @@ from neurodeploy_sim.errors import NeuroDeployError, UnsupportedError
 
 from .cfg import Section
 from .head import Head
+from .keys import screened
 
 MAX_SIDE = 4096
 BATCH_NORM_EPSILON = 1e-6  # As in OpenCV. Darknet's own forks disagree with each other.
@@ -27,10 +28,6 @@ _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "swish": nn.SiLU,
     "tanh": nn.Tanh,
 }
-_UNSUPPORTED_OPTIONS = (
-    *("antialiasing", "binary", "xnor", "flipped", "deform", "share_index", "dontloadscales"),
-    *("dontload", "weights_type", "maxpool_depth", "scale_wh", "tree", "reverse", "background"),
-)
 
 
 class _Apply(nn.Module):
@@ -44,15 +41,27 @@ class _Apply(nn.Module):
         return self.function(*inputs)
 
 
-def _max_pool(x: torch.Tensor, size: int, stride: int, padding: int) -> torch.Tensor:
+def _max_pool(x: torch.Tensor, size: int, stride: tuple[int, int], padding: int) -> torch.Tensor:
     before, after = padding // 2, padding - padding // 2
     if before == after <= size // 2:
         return F.max_pool2d(x, size, stride, before)
     # Only as much padding as the last window reaches, which is usually none.
-    right, bottom = (max(after - (side + padding - size) % stride, 0) for side in x.shape[:1:-1])
+    bottom, right = (
+        max(after - (side + padding - size) % step, 0)
+        for side, step in zip(x.shape[2:], stride, strict=True)
+    )
     if before or right or bottom:
         x = F.pad(x, (before, right, before, bottom), value=-inf)
     return F.max_pool2d(x, size, stride)
+
+
+def _upsample(x: torch.Tensor, stride: int, scale: float) -> torch.Tensor:
+    x = F.interpolate(x, scale_factor=stride)
+    return x if scale == 1 else x * scale
+
+
+def _softmax(x: torch.Tensor, groups: int, temperature: float) -> torch.Tensor:
+    return (x.flatten(1).unflatten(1, (groups, -1)) / temperature).softmax(2).flatten(1)
 
 
 def _route(*inputs: torch.Tensor, groups: int, group: int) -> torch.Tensor:
@@ -62,6 +71,8 @@ def _route(*inputs: torch.Tensor, groups: int, group: int) -> torch.Tensor:
 
 def _shortcut(x: torch.Tensor, *others: torch.Tensor) -> torch.Tensor:
     for other in others:  # Darknet adds the channels that both have.
+        if other.shape[2:] != x.shape[2:]:  # Its forks disagree on what that means.
+            raise ValueError("a shortcut must join layers of the same height and width")
         extra = x.shape[1] - other.shape[1]
         x = x + (F.pad(other, (0, 0, 0, 0, 0, extra)) if extra else other)
     return x
@@ -95,30 +106,33 @@ class Darknet(nn.Module):
             )
         self._channels = {-1: self.input_shape[0]}
         self._steps: list[tuple[list[int], list[str]]] = []
+        self._heads: set[int] = set()
         blockers = {}
         for number, section in enumerate(layers):
             self._channels[number] = self._channels[number - 1]
+            where = f"{name}, layer {number} [{section.kind}]"
             try:
                 with torch.device("meta"):
-                    self._add(number, section)
+                    self._add(number, screened(section, where))
             except NotImplementedError as error:
                 blockers[f"{section.kind}_{number}"] = str(error)
             except (ValueError, RuntimeError, TypeError) as error:
                 if not blockers:  # After a blocker, channel counts may be wrong.
-                    where = f"{name}, layer {number} [{section.kind}]"
                     raise NeuroDeployError(f"{where}: {str(error).splitlines()[0]}.") from None
         if blockers:
             raise UnsupportedError(blockers)
 
     def _add(self, number: int, section: Section) -> None:
-        for option in filter(section.flag, _UNSUPPORTED_OPTIONS):
-            raise NotImplementedError(f"the option '{option}' is not supported")
         sources = [number - 1] if section.kind != "route" else []
         if section.kind in ("route", "shortcut", "sam", "scale_channels"):
             stated = section.integers("from" if sources else "layers")
             sources += [each + number if each < 0 else each for each in stated]
             if not all(0 <= each < number for each in sources):
                 raise ValueError(f"it reads layers {stated}, which do not all come before it")
+        if section.kind != "cost" and self._heads.intersection(sources):
+            raise NotImplementedError("it reads a detection layer; [route] past that layer")
+        if section.kind in ("yolo", "region"):
+            self._heads.add(number)
         modules, self._channels[number] = self._layer(section, [self._channels[n] for n in sources])
         default = "logistic" if section.kind == "convolutional" else "linear"
         activation = section.options.get("activation", default)
@@ -140,14 +154,14 @@ class Darknet(nn.Module):
             case "dropout" | "cost":
                 return {}, channels
             case "maxpool":
-                stride = integer("stride", 1)
-                size = integer("size", stride)
+                size = integer("size", integer("stride", 1))
                 padding = integer("padding", size - 1, least=0)
-                module = _Apply(_max_pool, size=size, stride=stride, padding=padding)
+                module = _Apply(_max_pool, size=size, stride=_strides(section), padding=padding)
             case "avgpool":
                 module = nn.AdaptiveAvgPool2d(1)
             case "upsample":
-                module = nn.Upsample(scale_factor=integer("stride", 2))
+                scale = section.numbers("scale", "1")[0]
+                module = _Apply(_upsample, stride=integer("stride", 2), scale=scale)
             case "reorg":
                 module = _Apply(_reorg, stride=integer("stride", 1))
                 channels *= integer("stride", 1) ** 2
@@ -160,11 +174,11 @@ class Darknet(nn.Module):
             case "sam" | "scale_channels":
                 module = _Apply(torch.mul)
             case "softmax":
-                module = nn.Sequential(nn.Flatten(), nn.Softmax(1))
-            case "yolo" | "region":
-                module = Head(section, channels, self.input_shape[1:])
+                if (temperature := section.numbers("temperature", "1")[0]) <= 0:
+                    raise ValueError(f"'temperature' must be above 0, not {temperature:g}")
+                module = _Apply(_softmax, groups=integer("groups", 1), temperature=temperature)
             case _:
-                raise NotImplementedError(f"the section [{section.kind}] is not supported")
+                module = Head(section, channels, self.input_shape[1:])
         return {section.kind: module}, channels
 
     def forward(self, image: torch.Tensor) -> torch.Tensor | tuple[torch.Tensor, ...]:
@@ -184,13 +198,20 @@ class Darknet(nn.Module):
         return tuple(torch.cat(parts, 1) for parts in zip(*heads, strict=True))
 
 
+def _strides(section: Section) -> tuple[int, int]:
+    stride = section.integer("stride", 1)
+    return section.integer("stride_y", stride), section.integer("stride_x", stride)
+
+
 def _convolution(section: Section, channels: int) -> dict[str, nn.Module]:
     integer = section.integer
-    filters, size, dilation = integer("filters", 1), integer("size", 1), integer("dilation", 1)
+    filters, size = integer("filters", 1), integer("size", 1)
+    dilation = integer("dilation", 1) if size > 1 else 1
     padding = size // 2 if section.flag("pad") else integer("padding", 0, least=0)
-    rows, columns = (integer(key, integer("stride", 1)) for key in ("stride_y", "stride_x"))
-    normalised = section.flag("batch_normalize")
-    geometry = (size, (rows, columns), padding * dilation, dilation, integer("groups", 1))
+    if dilation > 1 and 2 * padding != size - 1:  # Darknet's output size ignores the dilation.
+        raise NotImplementedError("'dilation' needs an odd size and pad=1")
+    normalised = section.flag("batch_normalize") or section.flag("cbn")
+    geometry = (size, _strides(section), padding * dilation, dilation, integer("groups", 1))
     modules: dict[str, nn.Module] = {
         "conv": nn.Conv2d(channels, filters, *geometry, not normalised)
     }

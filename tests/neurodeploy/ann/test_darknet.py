@@ -173,3 +173,80 @@ def test_missing_weights_and_blockers(tmp_path):
     with pytest.raises(UnsupportedError) as caught:
         open_model(cfg)
     assert list(caught.value.blockers) == ["lstm_1", "convolutional_2", "maxpool_3"]
+
+
+def weightless(folder, layers):
+    cfg = folder / "net.cfg"
+    cfg.write_text(f"[net]\nwidth=4\nheight=3\nchannels=1\n{layers}\n")
+    np.int32([0, 2, 0, 0, 0]).tofile(cfg.with_suffix(".weights"))
+    return cfg
+
+
+RAMP = np.float32((np.arange(12) * 5 % 12 - 4) / 4).reshape(1, 1, 3, 4)
+RECORDED = {
+    "[maxpool]\nsize=2\nstride_x=2\nstride_y=1": [1, 1.75, 1.25, 1.75, 1.25, 0.75],
+    "[maxpool]\nsize=3\nstride=3\nstride_y=2\npadding=3": [1, 1.75, 1.25, 1.75],
+    "[maxpool]\nstride=2\nstride_x=1\npadding=0": [1, 1.5, 1.75],
+    "[maxpool]\nsize=2\nstride=3\n[upsample]\nscale=-0.5": [-0.5, -0.5, -0.875, -0.875] * 2,
+    "[softmax]\ngroups=3": [
+        *(0.053, 0.186, 0.648, 0.113, 0.257, 0.045, 0.156, 0.543, 0.139, 0.484, 0.084, 0.293)
+    ],
+    "[softmax]\ngroups=2\ntemperature=0.5": [
+        *(0.004, 0.055, 0.668, 0.02, 0.246, 0.007, 0.05, 0.615, 0.019, 0.226, 0.007, 0.083)
+    ],
+}
+"""What AlexeyAB's Darknet (59596d7) gives for RAMP. OpenCV ignores these keys."""
+
+
+@pytest.mark.parametrize("layers", RECORDED)
+def test_keys_give_darknets_own_results(layers, tmp_path):
+    source = open_model(weightless(tmp_path, layers))
+    assert_faithful(source, (RAMP,))
+    np.testing.assert_allclose(source.run(RAMP)[0].ravel(), RECORDED[layers], atol=6e-4)
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        (convolution("relu") + "cbn=1", convolution("relu") + "batch_normalize=1"),
+        (convolution("relu") + "batch_normalize=0.0\nxnor=0\nsway=1", convolution("relu")),
+        ("[conv]\nsize=1\npadding=1\ndilation=2", "[conv]\nsize=1\npadding=1"),
+        (
+            "[conv]\nfilters=8\n[shortcut]\nfrom=0\nalpha=1.0",
+            "[conv]\nfilters=8\n[shortcut]\nfrom=0",
+        ),
+    ],
+)
+def test_other_spellings_match_opencv_on_the_plain_one(written, meant, tmp_path):
+    cfg, images = with_weights(tmp_path, SMALL.format(meant)), noise(1, 3, 16, 24)
+    wanted = opencv(cfg, images)
+    cfg.write_text(SMALL.format(written))
+    assert_faithful(open_model(cfg), (images,), wanted)
+
+
+@pytest.mark.parametrize("stray", ["activation=relu", "Stride=2", "blur=1"])
+def test_a_key_that_darknet_ignores_is_ignored_aloud(stray, tmp_path):
+    with pytest.warns(UserWarning, match=rf"layer 0 \[maxpool\]: '{stray.partition('=')[0]}'"):
+        source = open_model(weightless(tmp_path, f"[maxpool]\nsize=1\n{stray}"))
+    assert_faithful(source, (RAMP,), [RAMP])
+
+
+@pytest.mark.parametrize(
+    ("layers", "reason"),
+    [
+        ("[convolutional]\ncoordconv=1", "'coordconv=1'"),
+        ("[convolutional]\nshare_index=0", "'share_index=0'"),
+        ("[convolutional]\nsize=3\ndilation=2", "'dilation' needs"),
+        ("[maxpool]\nmaxpool_zero_nonmax=1", "'maxpool_zero_nonmax=1'"),
+        ("[shortcut]\nfrom=0\nbeta=0", "'beta=0'"),
+        ("[shortcut]\nfrom=0\nweights_type=per_channel", "'weights_type=per_channel'"),
+        ("[reorg]\nflatten=1", "'flatten=1'"),
+        ("[softmax]\nspatial=1", "'spatial=1'"),
+        ("[region]\ncoords=5", "'coords=5'"),
+        ("[region]\nclassfix=-1", "'classfix=-1'"),
+        ("[conv]\nfilters=6\n[yolo]\nanchors=1,1\nclasses=1\n[maxpool]", "reads a detection layer"),
+    ],
+)
+def test_a_key_that_changes_the_result_and_is_not_read_is_refused(layers, reason, tmp_path):
+    with pytest.raises(UnsupportedError, match=reason):
+        open_model(weightless(tmp_path, f"[dropout]\n{layers}"))
