@@ -3,9 +3,10 @@
 import errno
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from .errors import NeuroDeployError
@@ -14,6 +15,8 @@ PathLike = str | os.PathLike[str]
 
 SCRATCH, EARLIER = ".staged-", "earlier-outputs-"
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+CONTESTED = (errno.EWOULDBLOCK, errno.ENOENT, errno.ENOTEMPTY, errno.EEXIST)
+"""While outputs move into place, these mean that someone else is moving things there too."""
 
 
 def refuse_existing(path: PathLike, overwrite: bool) -> None:
@@ -57,14 +60,51 @@ def staged(path: PathLike, overwrite: bool = False) -> Iterator[Path]:
             yield fresh
         with _writing(path):
             _flush(fresh)
-            refuse_existing(path, overwrite)  # Another run may have got there meanwhile.
-            require_kind(path, fresh.is_dir())
-            if target.is_dir():
-                _merge(fresh, target)
-            else:
-                target.parent.mkdir(parents=True, exist_ok=True)
-                _inherit_mode(fresh, target)
-                fresh.replace(target)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                _move_in(fresh, path, target, overwrite)
+            except OSError as error:
+                if error.errno not in CONTESTED:
+                    raise
+                raise contested(path) from None
+
+
+def contested(path: PathLike) -> NeuroDeployError:
+    return NeuroDeployError(
+        f"Another run is writing to {path} at the same time. Let it end, or choose another place."
+    )
+
+
+def _move_in(fresh: Path, path: PathLike, target: Path, overwrite: bool) -> None:
+    merging = target.is_dir()
+    with _locked(target) if merging else nullcontext():
+        refuse_existing(path, overwrite)  # Another run may have got there meanwhile.
+        require_kind(path, fresh.is_dir())
+        if merging:
+            _merge(fresh, target)
+        else:
+            _inherit_mode(fresh, target)
+            fresh.replace(target)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Two merges at once would mix their files. Lava bundles carry this module, but no filelock."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if error.errno in CONTESTED:  # Else it is a file system that locks no folders.
+                raise
+        yield
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager

@@ -58,6 +58,27 @@ def test_an_output_that_appears_meanwhile_is_not_overwritten(tmp_path):
     assert files_in(tmp_path) == {"a": "early"}
 
 
+@pytest.mark.parametrize("meeting", [0, len(OLD), MOVES - 1])
+def test_of_two_runs_at_once_one_is_told_and_the_other_is_whole(out, monkeypatch, meeting):
+    def act(number, move):
+        if number == meeting:
+            with pytest.raises(NeuroDeployError, match=r"Another run is writing to \S*out at"):
+                write(out, dict.fromkeys(NEW, "rival"))
+        move()
+
+    on_each_move(monkeypatch, act)
+    write(out, NEW)
+    assert files_in(out) == NEW | MINE
+
+
+def test_a_folder_that_appears_at_the_last_moment_is_named(tmp_path, monkeypatch):
+    rename = Path.replace
+    monkeypatch.setattr(Path, "replace", lambda a, b: (fill(b, OLD), rename(a, b)))
+    with pytest.raises(NeuroDeployError, match="Another run is writing"):
+        write(tmp_path / "out", NEW)
+    assert files_in(tmp_path / "out") == OLD
+
+
 @pytest.mark.parametrize("code", [errno.ENOSPC, errno.ENOENT])
 def test_a_failure_while_writing_changes_nothing(out, code):
     # A missing input is not the output's fault.
