@@ -2,10 +2,12 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.files import PathLike
@@ -28,6 +30,12 @@ SUFFIXES = {
 }
 MAX_PIXELS = 1 << 26
 MASK_FOLDERS = ("masks", "mask")
+_FIRST_ELEMENT = re.compile(
+    rb"(\x02\x00[\x00-\x02]\x00|\x08\x00[\x00-\x20]\x00|\x00\x08\x00[\x00-\x20])"
+    rb"(UL|OB|UI|CS|DA|TM|.\x00\x00\x00)",
+    re.DOTALL,
+)
+"""How a DICOM data set starts: an early tag of group 2 or 8, then its type or a short length."""
 
 
 def is_image(path: Path) -> bool:
@@ -38,8 +46,16 @@ def is_dicom(path: Path) -> bool:
     """Scanners write DICOM files under any name, so only their content tells."""
     if is_image(path):
         return path.suffix.lower() in DICOM_SUFFIXES
+    return _start_of(path)[128:] == b"DICM" or lacks_preamble(path)
+
+
+def _start_of(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(132)[128:] == b"DICM"
+        return file.read(132)
+
+
+def lacks_preamble(path: Path) -> bool:
+    return bool(_FIRST_ELEMENT.match(_start_of(path)))
 
 
 def masked_stem(path: Path) -> str | None:
@@ -74,20 +90,42 @@ def find_images(folder: PathLike) -> list[Path]:
     return images
 
 
+@contextmanager
+def stored_image(path: PathLike) -> Iterator[Image.Image]:
+    """The file as Pillow opens it. An error within the block is put down to the file."""
+    try:
+        with Image.open(path) as stored:
+            if stored.width * stored.height > MAX_PIXELS:
+                raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
+            yield stored
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise NeuroDeployError(f"The image {path} cannot be read: {error}.") from None
+
+
+def size_and_orientation(path: Path) -> tuple[tuple[int, int], int]:
+    """The size that `open_image` gives, and the EXIF orientation that it undoes: 1 for none."""
+    if is_dicom(path):
+        from .dicom import dicom_size
+
+        return dicom_size(path), 1
+    with stored_image(path) as stored:
+        orientation = stored.getexif().get(ExifTags.Base.Orientation)
+        if orientation not in range(2, 9):
+            return stored.size, 1
+        return ImageOps.exif_transpose(stored).size, int(orientation)
+
+
 def open_image(path: PathLike) -> Image.Image:
     """The image upright, in mode RGB, L or, if it has 16 bits, F. Values run from 0 to 255.
 
     Transparency is dropped, as the usual training loaders drop it.
     """
-    try:
-        if is_dicom(Path(path)):
-            from .dicom import open_dicom
+    if Path(path).is_file() and is_dicom(Path(path)):
+        from .dicom import open_dicom
 
-            return open_dicom(Path(path))
-        with Image.open(path) as stored:
-            if stored.width * stored.height > MAX_PIXELS:
-                raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
-            image = ImageOps.exif_transpose(stored)
+        return open_dicom(Path(path))
+    with stored_image(path) as stored:
+        image = ImageOps.exif_transpose(stored)
         if image.mode.startswith("I"):
             return Image.fromarray(np.asarray(image, np.float32) / 257)
         if image.mode == "F":
@@ -95,8 +133,6 @@ def open_image(path: PathLike) -> Image.Image:
         if image.mode == "P":
             image = image.convert("RGBA")
         return image.convert("L" if image.mode in ("1", "L", "LA") else "RGB")
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise NeuroDeployError(f"The image {path} cannot be read: {error}.") from None
 
 
 def as_scan(image: Image.Image) -> Image.Image:

@@ -10,7 +10,7 @@ import pydicom
 
 from neurodeploy_sim.errors import NeuroDeployError
 
-from ..data.dicom import discreetly
+from ..data.dicom import discreetly, read_dataset
 from ..detection.formats import Object
 from .cases import LESION, Case, Collection
 
@@ -64,7 +64,7 @@ def _drawings(state: pydicom.Dataset, path: Path) -> Iterator[tuple[str, np.ndar
 
 def read_header(path: Path) -> Header:
     with discreetly(path):
-        dataset = pydicom.dcmread(path, stop_before_pixels=True)
+        dataset = read_dataset(path, header_only=True)
         drawn: dict[str, list[np.ndarray]] = {}
         if str(dataset.get("SOPClassUID")).startswith(_PRESENTATION_STATES):
             drawn = {image: [] for image in _referenced(pydicom.Dataset(), dataset)}

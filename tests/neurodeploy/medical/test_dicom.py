@@ -1,7 +1,10 @@
+from importlib.util import find_spec
+
 import numpy as np
 import pydicom
 import pytest
 from pydicom import Dataset, uid
+from pydicom.encaps import encapsulate
 
 import neurodeploy as nd
 from neurodeploy.data.images import open_image
@@ -131,3 +134,57 @@ def test_a_cut_file_is_named(tmp_path):
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(nd.NeuroDeployError, match=r"a\.dcm is damaged"):
         open_image(path)
+
+
+@pytest.mark.parametrize("name", ["a.dcm", "IM0001"])
+@pytest.mark.parametrize("form", ["no preamble", "implicit", "explicit", "big-endian"])
+def test_a_file_without_a_preamble_is_read(tmp_path, name, form):
+    film(path := tmp_path / name)
+    wanted, dataset = open_image(path), pydicom.dcmread(path)
+    if form == "no preamble":
+        path.write_bytes(path.read_bytes()[132:])
+    else:
+        bare, little = item(**{x.keyword: x.value for x in dataset}), form != "big-endian"
+        bare.PixelData = RAMP.astype("<u2" if little else ">u2").tobytes()
+        bare.save_as(path, implicit_vr=form == "implicit", little_endian=little)
+    np.testing.assert_array_equal(open_image(path), wanted)
+    assert [case.patient for case in open_cases(tmp_path).cases] == [f"{SECRET}-1"]
+
+
+@pytest.mark.parametrize("content", [b"", bytes(500), b"Some notes. " * 30])
+def test_what_is_no_dicom_is_not_passed_over(tmp_path, content):
+    film(tmp_path / "a.dcm")
+    (tmp_path / "b.dcm").write_bytes(content)
+    with pytest.raises(nd.NeuroDeployError, match=r"b\.dcm is damaged or is no DICOM"):
+        open_cases(tmp_path)
+
+
+@pytest.mark.skipif(any(map(find_spec, ("pylibjpeg", "gdcm"))), reason="a decoder is installed")
+@pytest.mark.parametrize(
+    ("syntax", "advice"),
+    [
+        (uid.JPEGExtended12Bit, "decoder. Run: pip install pylibjpeg pylibjpeg-libjpeg$"),
+        (uid.JPEGLosslessSV1, "decoder. Run: pip install python-gdcm, or pip install pylibjpeg "),
+        (uid.HTJ2K, "decoder. Run: pip install pylibjpeg pylibjpeg-openjpeg$"),
+        (uid.JPEG2000, "unless the file is damaged.*pylibjpeg-openjpeg"),
+        (uid.MPEG2MPML, "MPEG2 .* Export it uncompressed"),
+        ("1.2.3.4", "a private transfer syntax"),
+    ],
+)
+def test_the_decoder_that_a_compression_needs_is_named(tmp_path, syntax, advice):
+    film(path := tmp_path / "a.dcm")
+    dataset = pydicom.dcmread(path)
+    dataset.file_meta.TransferSyntaxUID, dataset.PixelData = syntax, encapsulate([bytes(4096)])
+    dataset.save_as(path, implicit_vr=False, little_endian=True)
+    with pytest.raises(nd.NeuroDeployError, match=advice):
+        open_image(path)
+
+
+def test_twelve_bit_colour_and_floating_point_fill_the_range(tmp_path):
+    write(tmp_path / "a.dcm", uid.SecondaryCaptureImageStorage, np.dstack([RAMP] * 3), "RGB")
+    np.testing.assert_allclose(open_image(tmp_path / "a.dcm").convert("L"), RAMP / 16.06, atol=0.6)
+    film(path := tmp_path / "b.dcm", BitsAllocated=32, FloatPixelData=np.float32(RAMP).tobytes())
+    dataset = pydicom.dcmread(path)
+    del dataset.PixelData, dataset.BitsStored, dataset.PixelRepresentation
+    dataset.save_as(path)
+    np.testing.assert_allclose(open_image(path), RAMP / 16.06, atol=0.6)
