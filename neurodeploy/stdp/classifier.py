@@ -16,21 +16,27 @@ from ..analysis.decisions import output_shapes
 from ..backends import Backend
 from ..data.arrays import StoredArray
 from ..tables import Column, Report, Table
+from .copies import SKETCH_LENGTH, are_among
 from .features import coding_of, simulated_features
 from .forest import Forest
 from .images import Images, read_images, read_labelled
 from .metrics import NOTICE, Scores
 
-NETWORK, FOREST, SEEN = "network.nir", "forest.npz", "seen.npy"
+NETWORK, FOREST, SEEN, SKETCHES = "network.nir", "forest.npz", "seen.npy", "sketches.npy"
+EXACT_ONLY = (
+    f"This run has no {SKETCHES}, so training images that were saved again in another form are "
+    "scored as unseen. Train it again to have them recognised."
+)
 
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
-    """`seen` holds the fingerprints of the training images."""
+    """`seen` holds the fingerprints of the training images. Runs of 0.2.0 have no `sketches`."""
 
     network: Network
     forest: Forest
     seen: np.ndarray
+    sketches: np.ndarray | None = None
 
     @property
     def classes(self) -> list[str]:
@@ -48,6 +54,8 @@ class Classifier:
         """Training images flatter a forest, so they are left out unless `include_seen`."""
         require_known(images, self.classes)
         seen = np.isin(images.fingerprints(), self.seen)
+        if self.sketches is not None:
+            seen |= are_among(images.pixels, self.sketches)
         if seen.all() and not include_seen:
             raise NeuroDeployError(
                 "Every one of these images was used in training. Pass others, or evaluate with "
@@ -61,12 +69,15 @@ class Classifier:
         if seen.any():
             fate = "inflate these figures" if include_seen else "are left out"
             scores.notes.append(f"Images that were used in training {fate}: {seen.sum()}.")
+        scores.notes += [EXACT_ONLY] * (self.sketches is None)
         return scores
 
     def write(self, folder: Path) -> None:
         nir_io.save(self.network, folder / NETWORK)
         self.forest.save(folder / FOREST)
         np.save(folder / SEEN, self.seen)
+        if self.sketches is not None:
+            np.save(folder / SKETCHES, self.sketches)
 
 
 def require_known(images: Images, classes: list[str]) -> None:
@@ -77,6 +88,14 @@ def require_known(images: Images, classes: list[str]) -> None:
         )
 
 
+def _read_sketches(path: Path, images: int) -> np.ndarray:
+    sketches = StoredArray(path).read()
+    fitting = sketches.shape == (images, SKETCH_LENGTH) and sketches.dtype.kind == "f"
+    if not (fitting and np.isfinite(sketches).all()):
+        raise NeuroDeployError(f"{path} is damaged, or of another run. Train the run again.")
+    return sketches
+
+
 def load(run: PathLike) -> Classifier:
     """Read the folder that `train` wrote. Nothing in it is run as code."""
     folder = Path(run)
@@ -85,7 +104,9 @@ def load(run: PathLike) -> Classifier:
             raise NeuroDeployError(f"{folder} has no {name}. Name the folder that training wrote.")
     network = nir_io.load(folder / NETWORK)
     forest = Forest.load(folder / FOREST, prod(output_shapes(network.tail)[0]))
-    return Classifier(network, forest, StoredArray(folder / SEEN).read())
+    seen, file = StoredArray(folder / SEEN).read(), folder / SKETCHES
+    sketches = _read_sketches(file, len(seen)) if file.exists() else None
+    return Classifier(network, forest, seen, sketches)
 
 
 def evaluate(

@@ -8,6 +8,7 @@ from neurodeploy_sim.files import PathLike, refuse_existing, require_kind, stage
 from ..tables import Column, Table
 from . import pictures
 from .classifier import Classifier, load, require_known
+from .copies import first_copies, sketches_of
 from .features import StdpFeatures
 from .forest import Forest, forest_for
 from .images import Images, hold_out, read_labelled, with_jittered_copies
@@ -63,7 +64,8 @@ def train(
     if not 2 <= len(classes) <= MAX_CLASSES:
         raise NeuroDeployError(f"{data} needs 2 to {MAX_CLASSES} classes, but has {len(classes)}.")
     if test is None:
-        held = hold_out(known, test_share, groups, seed)
+        originals = known._replace(pixels=known.pixels[first_copies(known.pixels)])
+        held = hold_out(originals, test_share, groups, seed)
         known, unseen = known.take(~held), known.take(held)
     else:
         unseen = read_labelled(test, chosen.coding.size)
@@ -74,7 +76,8 @@ def train(
         extractor = StdpFeatures(chosen, features, learn, seed).fit(known.pixels)
         examples = extractor.transform(with_jittered_copies(known.pixels, copies, seed))
         forest = forest_for(chosen).fit(examples, np.tile(known.labels, copies + 1))
-        Classifier(extractor.network_, Forest.of(forest), known.fingerprints()).write(folder)
+        seen = known.fingerprints(), sketches_of(known.pixels)
+        Classifier(extractor.network_, Forest.of(forest), *seen).write(folder)
         scores = load(folder).score(unseen, "cpu")
         scores.notes.append(f"Trained on {len(known.names)} other images, with {features}.")
         scores.notes += [BY_IMAGE] * (test is None and groups is None)
