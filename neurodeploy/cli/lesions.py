@@ -63,7 +63,7 @@ def train(
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Train a lesion detector, for research only. Repeat the command to resume it."""
+    """Train a lesion detector, for research only. Without --overwrite, a repeat resumes it."""
     recipe = Recipe(**vars(settings))
     from .. import training
 

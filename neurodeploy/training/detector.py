@@ -56,9 +56,16 @@ def preprocessing_of(recipe: Recipe) -> Preprocessing:
     return Preprocessing(scan=True, clahe=recipe.clahe, for_pixels=True)
 
 
+def record_of(recipe: Recipe, classes: list[str], digests: dict[str, str]) -> dict[str, Any]:
+    return {"version": VERSION, "classes": classes, "recipe": asdict(recipe), "digests": digests}
+
+
 @dataclass(eq=False)
 class Detector:
-    """`split` has each image's name and signature, by part. `history` has a row an epoch."""
+    """`split` has each image's name and signature, by part. `history` has a row an epoch.
+
+    `digests` tell whether the data is still that of the training. Runs of 0.2.0 have none.
+    """
 
     recipe: Recipe
     classes: list[str]
@@ -66,6 +73,7 @@ class Detector:
     split: dict[str, dict[str, str]]
     history: list[dict[str, Any]] = field(default_factory=list)
     folder: Path | None = None
+    digests: dict[str, str] = field(default_factory=dict)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -129,7 +137,7 @@ class Detector:
         return CaseImages(found, self.classes, self.shape, preprocessing_of(self.recipe), limit)
 
     def record(self) -> dict[str, Any]:
-        return {"version": VERSION, "classes": self.classes, "recipe": asdict(self.recipe)}
+        return record_of(self.recipe, self.classes, self.digests)
 
     def save(self, folder: Path) -> None:
         """Kernels are stored in half precision, and rounded so here too."""
@@ -170,7 +178,9 @@ def open_run(run: PathLike | Detector) -> Detector:
         advice = f"Pass one fold, such as {inner.parent}" if inner else "`detect train` makes one"
         raise NeuroDeployError(f"{folder} is no run: it has no {RECORD}. {advice}.")
     if not (folder / WEIGHTS).is_file():
-        raise NeuroDeployError(f"The run {folder} is unfinished. Repeat its command to resume it.")
+        raise NeuroDeployError(
+            f"The run {folder} is unfinished. To resume it, repeat its command without --overwrite."
+        )
     with reading(folder):
         record, split = (json.loads((folder / name).read_bytes()) for name in (RECORD, SPLIT))
         if record["version"] != VERSION:
@@ -182,4 +192,5 @@ def open_run(run: PathLike | Detector) -> Detector:
         with torch.random.fork_rng([]):
             model = build(recipe, len(classes), weights)
         model.load_state_dict(weights)
-        return Detector(recipe, classes, model.eval(), split, record["history"], folder)
+        digests = dict(record.get("digests", {}))
+        return Detector(recipe, classes, model.eval(), split, record["history"], folder, digests)

@@ -1,7 +1,7 @@
 """mAP, precision and recall of a trained detector, on images that it has not seen."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -111,7 +111,17 @@ def score(
 def _folds_in(run: PathLike | Detector) -> list[Detector]:
     if isinstance(run, Detector) or Path(run, RECORD).exists():
         return []
-    return sorted(map(open_run, Path(run).glob("fold-*")), key=lambda each: each.recipe.fold)
+    folds = sorted(map(open_run, Path(run).glob("fold-*")), key=lambda each: each.recipe.fold)
+    kinds = {
+        (replace(x.recipe, fold=1), x.digests.get("images"), x.digests.get("lesions"))
+        for x in folds
+    }
+    if len(kinds) > 1:
+        raise NeuroDeployError(
+            f"The folds in {run} were trained with different settings, images or lesions. Finish "
+            "the cross-validation by repeating its command without --overwrite, or name one fold."
+        )
+    return folds
 
 
 def evaluate(

@@ -1,6 +1,5 @@
 """From a folder of images to a run folder."""
 
-import json
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,7 +12,7 @@ import torch
 from torch import nn
 
 from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.files import PathLike, refuse_existing, require_kind, staged
+from neurodeploy_sim.files import PathLike
 
 from ..medical import open_cases
 from ..medical.scans import Scans
@@ -23,16 +22,24 @@ from .detector import (
     CHECKPOINT,
     NETWORK,
     RECORD,
-    SPLIT,
-    WEIGHTS,
     Detector,
     build,
     open_run,
     preprocessing_of,
-    reading,
-    write_description,
+    record_of,
 )
 from .fitting import Fitting
+from .resuming import (
+    Description,
+    begin,
+    check_place,
+    claimed,
+    digests_of,
+    is_finished,
+    is_under_way,
+    require_same,
+    work_folder,
+)
 
 PARTS = ("train", "validation", "test")
 MAX_IMAGES = 15_000
@@ -75,7 +82,7 @@ def _transferred(recipe: Recipe, classes: list[str], earlier: Detector) -> nn.Mo
     return model
 
 
-def _start(recipe: Recipe, parts: dict[str, Scans], earlier: Detector | None) -> Detector:
+def _describe(recipe: Recipe, parts: dict[str, Scans], earlier: Detector | None) -> Description:
     classes = sorted({label for each in parts.values() for label in each.collection.classes})
     if not parts["train"].collection.classes:
         raise NeuroDeployError("No lesion is left to train on. Add images, or try another --fold.")
@@ -91,10 +98,16 @@ def _start(recipe: Recipe, parts: dict[str, Scans], earlier: Detector | None) ->
         # What the earlier run saw is not held out, whatever this run's split says.
         seen = (x for part, each in earlier.split.items() if part != "test" for x in each.values())
         described = {"earlier": {str(n): x for n, x in enumerate(seen)}} | described
+    digests = digests_of(parts.values(), Path(recipe.backbone), earlier)
+    return Description(record_of(recipe, classes, digests), described)
+
+
+def _start(wanted: Description, earlier: Detector | None) -> Detector:
+    recipe, classes = Recipe(**wanted.record["recipe"]), wanted.record["classes"]
     with torch.random.fork_rng([]):
         torch.manual_seed(recipe.seed)
         model = _transferred(recipe, classes, earlier) if earlier else build(recipe, len(classes))
-    return Detector(recipe, classes, model, described)
+    return Detector(recipe, classes, model, wanted.split, digests=wanted.record["digests"])
 
 
 def inherit(recipe: Recipe, earlier: Detector) -> Recipe:
@@ -104,21 +117,6 @@ def inherit(recipe: Recipe, earlier: Detector) -> Recipe:
         if getattr(recipe, key) not in (value, getattr(Recipe, key)):
             raise NeuroDeployError(f"The earlier run's {key} is {value}, which a transfer keeps.")
     return replace(recipe, **own)
-
-
-def _is_same_run(folder: Path, detector: Detector) -> bool:
-    with reading(folder):
-        record, described = (json.loads((folder / name).read_bytes()) for name in (RECORD, SPLIT))
-    return described == detector.split and record | detector.record() == record
-
-
-def is_unfinished(folder: Path) -> bool:
-    return (folder / RECORD).is_file() and not (folder / WEIGHTS).is_file()
-
-
-def check_place(out: Path, overwrite: bool) -> None:
-    require_kind(out, folder=True)
-    refuse_existing(out, overwrite or is_unfinished(out))
 
 
 def train_on(
@@ -131,31 +129,27 @@ def train_on(
     report: Callable[[dict[str, Any]], None] = lambda row: None,
 ) -> Detector:
     """`train`, on images that are read and split already."""
-    place, detector = best_device(device), _start(recipe, parts, earlier)
+    wanted = _describe(recipe, parts, earlier)
+    place, detector = best_device(device), _start(wanted, earlier)
     fitting = Fitting(detector, parts["train"], place)
-    # A finished run that is being replaced stays whole until the new one is.
-    work = out / ".next" if (out / WEIGHTS).is_file() else out
-    if is_unfinished(work) and _is_same_run(work, detector):
+    with claimed(out):
+        check_place(out, overwrite)
+        work = work_folder(out)
+        if is_under_way(out) and not overwrite:
+            require_same(out, wanted)
+        else:
+            begin(out, wanted)
         if (work / CHECKPOINT).is_file():
             fitting.restore(work / CHECKPOINT)
-    elif is_unfinished(out) and not overwrite:
-        raise NeuroDeployError(
-            f"{out} holds an unfinished run of other settings or images. Repeat its command to "
-            "resume it, or pass --overwrite."
-        )
-    else:
-        with staged(work, overwrite) as fresh:
-            write_description(fresh, detector.record(), detector.split)
-            (work / CHECKPOINT).unlink(missing_ok=True)
-    try:
-        fitting.run(parts["validation"], work / CHECKPOINT, report)
-    except torch.OutOfMemoryError:
-        raise NeuroDeployError("The GPU is out of memory. Lower the --batch-size.") from None
-    detector.save(out)
-    for stale in (work / CHECKPOINT, out / NETWORK):
-        stale.unlink(missing_ok=True)
-    if work != out:
-        rmtree(work)
+        try:
+            fitting.run(parts["validation"], work / CHECKPOINT, report)
+        except torch.OutOfMemoryError:
+            raise NeuroDeployError("The GPU is out of memory. Lower the --batch-size.") from None
+        detector.save(out)
+        for stale in (work / CHECKPOINT, out / NETWORK):
+            stale.unlink(missing_ok=True)
+        if work != out:
+            rmtree(work)
     return detector
 
 
@@ -171,7 +165,7 @@ def train(
     """Train a detector into the folder `out`, or resume the same run if it was interrupted there.
 
     `transfer` is an earlier run, whose architecture and weights this one starts from. `report` gets
-    each epoch's figures.
+    each epoch's figures. With `overwrite`, training always starts afresh.
     """
     recipe = recipe or Recipe()
     check_place(Path(out), overwrite)
@@ -189,7 +183,10 @@ def cross_validate(
     overwrite: bool = False,
     report: Callable[[dict[str, Any]], None] = lambda row: None,
 ) -> None:
-    """`train` with each fold held out in turn, into `out`/fold-N. Finished folds are kept."""
+    """`train` with each fold held out in turn, into `out`/fold-N.
+
+    Without `overwrite`, finished folds of the same images, lesions and settings are kept.
+    """
     recipe, out = recipe or Recipe(), Path(out)
     folders = {fold: out / f"fold-{fold}" for fold in range(1, recipe.folds + 1)}
     present = set(out.glob("fold-*"))
@@ -200,10 +197,14 @@ def cross_validate(
         raise NeuroDeployError(f"{min(others)} is of another number of folds. Move it away.")
     earlier = None if transfer is None else open_run(transfer)
     scans = read_scans(data, recipe)
-    for fold, folder in folders.items():
-        own = replace(recipe, fold=fold)
-        parts = parts_of(scans, own)
-        finished = (folder / WEIGHTS).is_file() and not overwrite
-        if not (finished and _is_same_run(folder, _start(own, parts, earlier))):
-            check_place(folder, overwrite)
-            train_on(parts, folder, own, earlier, device, overwrite, report)
+    recipes = {folder: replace(recipe, fold=fold) for fold, folder in folders.items()}
+    wanted = {x: _describe(own, parts_of(scans, own), earlier) for x, own in recipes.items()}
+    best_device(device)  # A wrong device or backbone must fail before any fold is touched.
+    _start(wanted[folders[1]], earlier)
+    with claimed(out):
+        # Every fold is checked or marked first, so that repeating the command finishes them all.
+        for folder in recipes:
+            (begin if overwrite and folder in present else require_same)(folder, wanted[folder])
+        for folder, own in recipes.items():
+            if is_under_way(folder) or not is_finished(folder):
+                train_on(parts_of(scans, own), folder, own, earlier, device, report=report)

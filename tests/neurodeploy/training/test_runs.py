@@ -4,19 +4,30 @@ import json
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import neurodeploy as nd
 from neurodeploy.cli import main
 from neurodeploy.deployment import check_in_lava
 from neurodeploy.runs import SHIPPED
 from neurodeploy.training import Recipe, cross_validate, evaluate, open_run, predict, train
-from tests.scans import write_busi
+from tests.scans import save, write_busi
 
 RECIPE = Recipe(backbone="small", size=64, epochs=25, batch_size=8, learning_rate=3e-3)
 RECIPE = replace(RECIPE, augment="low", validate=False)
 BRIEF = replace(RECIPE, epochs=2, pyramid=False, validate=True)
+TWO_FOLDS = replace(BRIEF, folds=2, epochs=1)
+
+
+def stop(row):
+    raise KeyboardInterrupt
+
+
+def edit(path, change):
+    save(path, change(np.asarray(Image.open(path))))
 
 
 @pytest.fixture(scope="module")
@@ -116,9 +127,6 @@ def test_folds_are_not_written_behind_a_single_run(run, few):
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(few, tmp_path):
-    def stop(row):
-        raise KeyboardInterrupt
-
     whole, epochs = train(few, tmp_path / "whole", BRIEF, device="cpu"), []
     with pytest.raises(KeyboardInterrupt):
         train(few, tmp_path / "cut", BRIEF, device="cpu", report=stop)
@@ -155,6 +163,65 @@ def test_cross_validation_holds_each_image_out_once(command, few, tmp_path):
     written = (tmp_path / "fold-1" / "model.safetensors").stat().st_mtime_ns
     assert command(*words) == first
     assert (tmp_path / "fold-1" / "model.safetensors").stat().st_mtime_ns == written
+
+
+def test_folds_of_edited_masks_are_never_passed_off_as_new(tmp_path):
+    scans, out, epochs = write_busi(tmp_path / "scans", (4, 4, 0)), tmp_path / "out", []
+    cross_validate(scans, out, TWO_FOLDS)
+    edit(scans / "benign" / "benign (1)_mask.png", lambda mask: np.roll(mask, 1))
+    with pytest.raises(nd.NeuroDeployError, match=r"fold-1 holds a run of other lesions.*--overw"):
+        cross_validate(scans, out, TWO_FOLDS)
+
+    def stop_in_second_fold(row):
+        epochs.append(row)
+        if len(epochs) == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        cross_validate(scans, out, TWO_FOLDS, overwrite=True, report=stop_in_second_fold)
+    with pytest.raises(nd.NeuroDeployError, match="different settings, images or lesions"):
+        evaluate(out, scans)
+    cross_validate(scans, out, TWO_FOLDS, report=epochs.append)
+    assert len(epochs) == 3 and len(evaluate(out, scans).folds) == 2
+
+
+@pytest.mark.parametrize("changed", ["lesions", "images", "starting weights", "0.2.0"])
+def test_a_run_resumes_only_on_what_it_began_with(run, tmp_path, changed):
+    scans, out = write_busi(tmp_path / "scans", (4, 4, 0)), tmp_path / "out"
+    earlier, recipe = open_run(run), replace(RECIPE, epochs=2)
+    with pytest.raises(KeyboardInterrupt):
+        train(scans, out, recipe, earlier, report=stop)
+    if changed == "lesions":
+        edit(scans / "benign" / "benign (1)_mask.png", lambda mask: np.roll(mask, 1))
+    elif changed == "images":  # Too little to change its signature.
+        edit(scans / "benign" / "benign (1).png", lambda image: image + 1)
+    elif changed == "starting weights":
+        next(earlier.model.parameters()).data += 0.01
+    else:
+        record = json.loads((out / "run.json").read_text())
+        (out / "run.json").write_text(json.dumps({k: record[k] for k in record if k != "digests"}))
+    with pytest.raises(nd.NeuroDeployError, match=f"unfinished run of (other )?{changed}"):
+        train(scans, out, recipe, earlier)
+
+
+def test_overwriting_never_resumes_and_a_repeat_without_it_does(few, tmp_path):
+    for overwrite, wanted in ((True, [1, 2]), (True, [1, 2]), (False, [2])):
+        with pytest.raises(KeyboardInterrupt):
+            train(few, tmp_path, BRIEF, overwrite=True, report=stop)
+        epochs = []
+        train(few, tmp_path, BRIEF, overwrite=overwrite, report=epochs.append)
+        assert [row["epoch"] for row in epochs] == wanted
+    assert {x.name for x in tmp_path.iterdir()} == {"run.json", "split.json", "model.safetensors"}
+
+
+@pytest.mark.parametrize("job", [train, cross_validate])
+def test_a_second_training_in_the_same_folder_is_told_of_the_first(few, tmp_path, job):
+    def rival(row):
+        with pytest.raises(nd.NeuroDeployError, match="Another run is writing"):
+            job(few, tmp_path, replace(TWO_FOLDS, seed=1), overwrite=True)
+
+    job(few, tmp_path, TWO_FOLDS, overwrite=True, report=rival)
+    assert {open_run(x.parent).recipe.seed for x in tmp_path.rglob("run.json")} == {0}
 
 
 @pytest.mark.parametrize("file", ["run.json", "split.json", "model.safetensors"])
