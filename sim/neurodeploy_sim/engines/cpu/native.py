@@ -13,9 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import binding, ir
-from numba import cfunc, extending, types
+from numba import extending, types
 from numba.core import cgutils
+from numba.core.ccallback import CFunc
 from numba.core.registry import cpu_target
+
+from ...compile_cache import cached
 
 intrinsic: Any = extending.intrinsic  # Its own type leaves out that callers omit `typer`.
 
@@ -93,11 +96,10 @@ def compile_cached(function: Any, signature: Any, variant: str = "") -> Any:
     # Numba notices changes only to the function's own file, and keeps one index for each name.
     digest = hashlib.sha256(_sources() + variant.encode()).hexdigest()[:16]
     function.__qualname__ = f"{function.__name__}_{digest}"
-    options: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
-    try:
-        return cfunc(signature, cache=True, **options)(function)
-    except RuntimeError:  # Neither the installation nor the user's cache folder can be written.
-        return cfunc(signature, **options)(function)
+    options = {"error_model": "numpy", "_nrt": False}
+    compiled = cached(CFunc(function, (signature.args, signature.return_type), {}, options))
+    compiled.compile()
+    return compiled
 
 
 def kernel(factory: Callable[..., Any]) -> Callable[..., int]:
