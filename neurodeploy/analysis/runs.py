@@ -1,17 +1,24 @@
 """A simulation's answers, as a table and as a file."""
 
-from collections.abc import Iterable, Sequence
+import gzip
+import shutil
+import zipfile
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
+from math import prod
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib import format as npy
 
 from neurodeploy_sim.files import PathLike, staged
 from neurodeploy_sim.network import Network
-from neurodeploy_sim.simulation import Run, join_runs
+from neurodeploy_sim.samples import Batch
+from neurodeploy_sim.simulation import Run
 
 from ..tables import Column, Report, Table
-from .decisions import classifier_for
+from .decisions import classifier_for, task_of
 
 SHOWN_SAMPLES = 10
 
@@ -43,7 +50,7 @@ class RunSummary(Report):
 def summarise_runs(
     network: Network, runs: Iterable[Run], names: Sequence[str], labels: np.ndarray | None
 ) -> RunSummary:
-    classifier = classifier_for(network.tail)
+    classifier = classifier_for(network.tail, task=task_of(network))
     wanted = classifier.classes_of(labels) if classifier else None
     totals = np.zeros(4)
     answers: list[int] = []
@@ -57,12 +64,44 @@ def summarise_runs(
     return RunSummary(len(names), steps, latency, accuracy, accumulates, macs, spikes, predictions)
 
 
-def save_runs(runs: Iterable[Run], names: Sequence[str], path: PathLike, overwrite: bool) -> None:
-    run = join_runs(runs)
-    arrays: dict[str, Any] = {"samples": np.array(names), "output": run.outputs[0]}
-    arrays |= {f"output_{number}": each for number, each in enumerate(run.outputs[1:], 1)}
+def recorded_values(network: Network, batch: Batch, steps: int | None, trains: bool) -> int:
+    """How many values a sample's record holds, for data like `batch`."""
+    pairs = zip(network.inputs, batch, strict=True)
+    lengths = [x.shape[1] for source, x in pairs if x.ndim > len(source.source_shape) + 1]
+    steps = steps or max(lengths, default=network.steps)
+    return sum(prod(layer.shape) for layer in network.layers) * (steps if trains else 1)
+
+
+def _arrays(run: Run) -> dict[str, np.ndarray]:
+    arrays = {f"output_{n}" if n else "output": each for n, each in enumerate(run.outputs)}
     arrays |= {"steps": run.steps, "accumulates": run.accumulates, "macs": run.macs}
     arrays |= {f"spike_counts/{name}": counts for name, counts in run.spike_counts.items()}
-    arrays |= {f"spikes/{name}": train for name, train in run.spikes.items()}
-    with staged(path, overwrite) as fresh, open(fresh, "wb") as file:
-        np.savez_compressed(file, **arrays)
+    return arrays | {f"spikes/{name}": train for name, train in run.spikes.items()}
+
+
+def saving_runs(
+    runs: Iterable[Run], names: Sequence[str], path: PathLike, overwrite: bool
+) -> Generator[Run, None, None]:
+    """Pass the runs on, holding one at a time. After the last, they are in one .npz file."""
+    with staged(path, overwrite) as fresh:
+        # An archive takes one array after another, so each grows in a file of its own until then.
+        parts: dict[str, tuple[Path, dict[str, Any]]] = {}
+        for run in runs:
+            for name, array in _arrays(run).items():
+                if name not in parts:
+                    shape = (len(names), *array.shape[1:])
+                    header = {"descr": array.dtype.str, "fortran_order": False, "shape": shape}
+                    parts[name] = fresh.with_name(f"part-{len(parts)}"), header
+                part, first = parts[name]
+                with gzip.open(part, "ab", compresslevel=1) as file:
+                    file.write(array.astype(first["descr"], "C", "safe", copy=False).data)
+            yield run
+        with zipfile.ZipFile(fresh, "w", zipfile.ZIP_DEFLATED) as archive:
+            with archive.open("samples.npy", "w", force_zip64=True) as member:
+                npy.write_array(member, np.array(names))
+            for name, (part, header) in parts.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    npy.write_array_header_1_0(member, header)
+                    with gzip.open(part) as file:
+                        shutil.copyfileobj(file, member, 1 << 20)
+                part.unlink()

@@ -1,5 +1,6 @@
 """The commands that run or hand over a saved network. They never import torch."""
 
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -48,8 +49,9 @@ def simulate(
     overwrite: Overwrite = False,
 ) -> None:
     """Run data through a spiking network."""
-    from ..analysis.runs import save_runs, summarise_runs
+    from ..analysis.runs import recorded_values, saving_runs, summarise_runs
     from ..backends import Simulator
+    from ..data.chunks import chunk_size
 
     if out:
         output_file(out, overwrite)
@@ -60,10 +62,14 @@ def simulate(
     labels = labelling.of(inputs, network.tail)
     recorded = "spikes" if record == "spikes" else bool(record)
     simulator = Simulator(network, backend, threads, steps, recorded, early_exit)  # type: ignore[arg-type]
-    runs = list(simulator.stream(inputs, scheduler)) if out else simulator.stream(inputs, scheduler)
-    summary = summarise_runs(network, runs, inputs.names, labels)
-    if out:
-        save_runs(runs, inputs.names, out, overwrite)
+    if record:
+        values = recorded_values(network, inputs.head, steps, record == "spikes")
+        inputs.batch_size = min(inputs.batch_size, chunk_size(values))
+    runs = simulator.stream(inputs, scheduler)
+    with ExitStack() as stack:
+        if out:
+            runs = stack.enter_context(closing(saving_runs(runs, inputs.names, out, overwrite)))
+        summary = summarise_runs(network, runs, inputs.names, labels)
     output.show(summary)
 
 
