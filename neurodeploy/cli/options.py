@@ -146,8 +146,9 @@ class Preparation(Group):
 
     def open(self, path: Path, network: "Network", limit: int | None = None) -> "Dataset":
         """Data for a converted network. Values in the wrong range are refused, unless scaled."""
-        from ..data.chunks import range_problem
-        from ..data.dataset import open_data, stored_preprocessing
+        from ..data.chunks import spike_problem
+        from ..data.dataset import STATE_SCALE, open_data, stored_preprocessing
+        from ..data.ranges import Ranges
 
         steps = self.over(stored_preprocessing(network))
         if steps.scan and path.is_dir():  # Such a folder holds masks and other files too.
@@ -156,20 +157,20 @@ class Preparation(Group):
 
             return CaseImages(open_cases(path), [], network.inputs[0].source_shape, steps, limit)
         data = open_data(path, network, steps, limit)
-        if self.scale is None and (problem := range_problem(network, data.head)):
-            raise NeuroDeployError(f"{path}: {problem} To go on as it is, state --scale.")
-        if network.inputs[0].signed and network.inputs[0].full_rate > 1:
-            self.require_centred(data)
+        if self.scale is None and steps.scale:  # A stored scale says nothing about this data.
+            data.require_like(Ranges.stored_in(network), STATE_SCALE)
+            if problem := spike_problem(network, data.head):
+                raise NeuroDeployError(f"{path}: {problem} To go on as it is, state --scale.")
         return data
 
-    def require_centred(self, data: "Dataset") -> None:
-        """Plain pixels cannot be like calibration data that had negative values."""
-        steps = data.preprocessing
-        if steps.for_pixels and max(steps.mean) <= 0 and self.mean is None:
-            raise NeuroDeployError(
-                f"{data.path} holds pixels, but the calibration data had negative values. State "
-                "the --mean and --std that made those."
-            )
+
+LabelColumn = Annotated[
+    str | None, typer.Option(help="The labels' column, by heading or number, or their .npz array.")
+]
+LabelOrder = Annotated[
+    Literal["rows", "numeric", "text"] | None,
+    typer.Option(help="How labels without file names meet the samples, if that is in doubt."),
+]
 
 
 @dataclass(frozen=True)
@@ -180,19 +181,40 @@ class Labelling(Group):
     classes: Annotated[
         Path | None, typer.Option(help="Class names in the model's order, one a line.")
     ] = None
+    label_column: LabelColumn = None
+    label_order: LabelOrder = None
+    class_order: Annotated[
+        Literal["numeric", "text"] | None,
+        typer.Option(help="How the model's classes are sorted: 1, 2, 10, or as text: 1, 10, 2."),
+    ] = None
+    no_labels: Annotated[bool, typer.Option("--no-labels", help="Leave accuracy out.")] = False
 
     def of(self, data: "Dataset", graph: "Graph") -> "np.ndarray | None":
         """The labels, if there are any and `graph`, a model or a network's tail, classifies."""
         from ..analysis.decisions import classifier_for
+        from ..data.labels import AmbiguousLabels
 
+        if self.no_labels:
+            if self.labels:
+                raise NeuroDeployError("--labels and --no-labels exclude each other.")
+            return None
         classifier = classifier_for(graph, labelled=self.labels is not None)
         if not classifier:
             return None
         try:
-            return data.labels(classifier.outputs, self.labels, self.classes)
+            return data.labels(
+                classifier.outputs,
+                self.labels,
+                self.classes,
+                column=self.label_column,
+                order=self.label_order,
+                class_order=self.class_order,
+            )
         except NeuroDeployError as error:
-            if self.labels or self.classes:
+            if self != Labelling():
                 raise
+            if isinstance(error, AmbiguousLabels):
+                raise NeuroDeployError(f"{error} --no-labels leaves accuracy out.") from None
             warnings.warn(f"Accuracy is left out. {error}", stacklevel=1)  # Nobody asked for it.
             return None
 

@@ -1,12 +1,27 @@
 """The commands for networks that learn by STDP."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from .options import DATA_HELP, Backend, Output, Overwrite, grouped, output_file
+from neurodeploy_sim.errors import NeuroDeployError
+
+from .options import (
+    DATA_HELP,
+    Backend,
+    Group,
+    LabelColumn,
+    LabelOrder,
+    Output,
+    Overwrite,
+    grouped,
+    output_file,
+)
+
+if TYPE_CHECKING:
+    from ..data.labels import LabelFile
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -15,9 +30,25 @@ app = typer.Typer(
 
 Run = Annotated[Path, typer.Argument(help="The folder that `stdp train` wrote.", metavar="RUN")]
 Data = Annotated[Path, typer.Option(help=DATA_HELP)]
-Labels = Annotated[
-    Path | None, typer.Option(help="A CSV of file and label, if subfolders are not the classes.")
-]
+
+
+@dataclass(frozen=True)
+class Labels(Group):
+    labels: Annotated[
+        Path | None,
+        typer.Option(help="A CSV of file and label, if subfolders are not the classes."),
+    ] = None
+    label_column: LabelColumn = None
+    label_order: LabelOrder = None
+
+    def of(self, data: Path) -> "LabelFile | None":
+        from ..data.dataset import label_file_of
+        from ..data.labels import LabelFile
+
+        file = self.labels or label_file_of(data)
+        if self.label_column and not file:
+            raise NeuroDeployError(f"{data} has no table for --label-column. Pass --labels.")
+        return LabelFile(file, self.label_column, self.label_order) if file else None
 
 
 @app.command()
@@ -26,7 +57,7 @@ def train(
     data: Data,
     out: Annotated[Path, typer.Option(help="The folder for the run.", metavar="RUN")],
     output: Output,
-    labels: Labels = None,
+    labelling: Labels,
     test: Annotated[Path | None, typer.Option(help="Held-out images, instead of a split.")] = None,
     test_share: Annotated[float, typer.Option(help="The share of --data to hold out.")] = 0.25,
     groups: Annotated[
@@ -64,7 +95,7 @@ def train(
     scores = stdp.train(
         data,
         out,
-        labels=labels,
+        labels=labelling.of(data),
         test=test,
         test_share=test_share,
         groups=groups,
@@ -84,7 +115,7 @@ def evaluate(
     run: Run,
     data: Data,
     output: Output,
-    labels: Labels = None,
+    labelling: Labels,
     backend: Backend = "auto",
     include_seen: Annotated[
         bool, typer.Option("--include-seen", help="Score images that were used in training too.")
@@ -93,7 +124,7 @@ def evaluate(
     """Give accuracy, F1 and the diagnostic figures, with 95% intervals."""
     from .. import stdp
 
-    output.show(stdp.evaluate(run, data, labels, backend, include_seen))
+    output.show(stdp.evaluate(run, data, labelling.of(data), backend, include_seen))
 
 
 @app.command()
@@ -115,7 +146,7 @@ def encode(
     """Turn images into input for RUN/network.nir, for simulate, energy, latency and export."""
     from neurodeploy_sim.files import staged
 
-    from .. import NeuroDeployError, stdp
+    from .. import stdp
     from ..stdp.features import save_encoded
     from ..stdp.images import read_images
 

@@ -8,15 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.foreign import is_imported
 from neurodeploy_sim.network import Network
 from neurodeploy_sim.samples import Batch, batches, raw_batches, to_numpy
 
 from ..progress import track
+from .ranges import Ranges
 
 CHUNK_VALUES = 1 << 24
 CHUNK_SAMPLES = 256
-FAINTEST, STRONGEST = 1 / 50, 8
-"""Beyond these multiples of the calibration's peak, data is probably on another scale."""
+JUDGED_SAMPLES = 32
+"""Enough to tell data's units by."""
 
 
 class Chunk(NamedTuple):
@@ -30,6 +32,7 @@ class Chunk(NamedTuple):
 
 def count_samples(data: Any) -> int:
     """How many samples the data holds, or 0 if only reading it would tell."""
+    data = tuple(data.values()) if isinstance(data, dict) else data
     first = data[0] if isinstance(data, tuple) and data else data
     if getattr(first, "shape", None):
         return len(first)
@@ -44,31 +47,35 @@ def chunk_size(values: int) -> int:
     return min(1 << fitting.bit_length() - 1, CHUNK_SAMPLES)
 
 
-def scale_problem(values: np.ndarray, calibrated: float, signed: bool) -> str | None:
-    """What suggests that values are not scaled as calibration data with that peak was."""
-    low, high = float(values.min()), float(values.max())
-    peak = max(high, -low)
-    faint, strong = 0 < peak < FAINTEST * calibrated, peak > STRONGEST * calibrated
-    if not (faint or strong or (not signed and low < -calibrated / 4)):
-        return None
-    return (
-        f"The inputs range from {low:.4g} to {high:.4g}, but the calibration data reached "
-        f"{calibrated:.4g}{'' if signed else ' and was never negative'}. Scale both alike."
-    )
-
-
-def range_problem(network: Network, batch: Batch) -> str | None:
+def spike_problem(network: Network, batch: Batch) -> str | None:
     for source, values in zip(network.inputs, batch, strict=True):
         if source.encoding == "direct" and source.limit == 1 and (values != values**3).any():
             return (
                 f"Input '{source.name}' takes spikes, but these values are not all -1, 0 or 1, so "
                 "energy would be undercounted. Import the network with graded_input=True."
             )
-        known = source.full_rate * source.scale, source.signed
-        # One plausible sample settles it, which spares a pass over the rest.
-        if source.full_rate > 1 and scale_problem(values[0], *known):
-            return scale_problem(values, *known)
     return None
+
+
+def _colour_problem(network: Network, batch: Batch) -> str | None:
+    for source, values in zip(network.inputs, batch, strict=True):
+        if len(source.source_shape) == 2 and values.shape[1:] == (3, *source.source_shape):
+            return (
+                f"Samples of shape {values.shape[1:]} are taken for 3 time steps, since the "
+                f"network takes {source.source_shape}. If those are colours, make them grey."
+            )
+    return None
+
+
+def _doubt(network: Network, inputs: Any, batch: Batch) -> str | None:
+    """What is odd about the data, whose first batch this is."""
+    problem = spike_problem(network, batch) or _colour_problem(network, batch)
+    if problem or not (known := Ranges.stored_in(network)):
+        return problem
+    found = getattr(inputs, "ranges", None)  # Files know their raw values too.
+    if not isinstance(found, Ranges):
+        found = Ranges.of(tuple(each[:: -(-len(each) // JUDGED_SAMPLES)] for each in batch))
+    return found.problem(known)
 
 
 def label_array(labels: Any) -> np.ndarray:
@@ -86,13 +93,15 @@ def _cut(network: Network, inputs: Any, labels: Any, size: int) -> Iterator[Chun
 
     def noting_labels() -> Iterator[Batch]:
         nonlocal waiting
-        for raw in raw_batches(inputs):
+        for raw in raw_batches(inputs, names=lambda keys: [each.name for each in network.inputs]):
             if given is None:
                 waiting = np.atleast_1d(raw[len(shapes)]) if len(raw) > len(shapes) else None
             yield raw
 
-    for batch in batches(noting_labels(), shapes, size, timed=True):
-        if start == 0 and (problem := range_problem(network, batch)):
+    # A model's samples are stills, so one more axis of length 1 is a channel and not a step.
+    least = 2 if "conversion" in network.metadata and not is_imported(network) else 1
+    for batch in batches(noting_labels(), shapes, size, timed=True, least_steps=least):
+        if start == 0 and (problem := _doubt(network, inputs, batch)):
             warnings.warn(problem, stacklevel=2)
         samples, found = len(batch[0]), None
         if waiting is not None and len(waiting) >= samples:

@@ -1,28 +1,41 @@
 """A file or folder of samples, read lazily as batches in a model's own layout and units."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from math import prod
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.files import PathLike
 from neurodeploy_sim.network import Network
-from neurodeploy_sim.samples import Batch, raw_batches
+from neurodeploy_sim.samples import LABEL_KEYS, Batch, input_keys, keys_among, raw_batches
 
 from .arrays import StoredArray, array_names
-from .chunks import chunk_size
+from .chunks import JUDGED_SAMPLES, chunk_size
 from .preprocessing import Preprocessing, Shape, is_pixels
+from .ranges import Ranges, measures
 
-SAMPLE_KEYS = ("images", "inputs", "x", "data", "samples", "x_test", "arr_0")
-LABEL_KEYS = ("labels", "y", "targets", "label", "target", "y_test", "arr_1")
+if TYPE_CHECKING:
+    from .classes import ClassOrder
+    from .labels import LabelFile, Order
+
+MEASURED_SAMPLES = 256
+"""The calibration's ranges come from so many of a file's samples."""
+FULL_DEPTH = 1 << 14
+"""16-bit values that stay below this may be those of a sensor with fewer bits."""
+STATE_SCALE = "A stated --scale (Preprocessing's scale) always applies: 1/255 is usual for pixels."
 
 
-def _key(names: Sequence[str], usual: Sequence[str]) -> str | None:
-    folded = {name.casefold(): name for name in names}
-    return next((folded[key] for key in usual if key in folded), None)
+def label_file_of(folder: Path) -> Path | None:
+    """The file of labels that lies in a folder of images, or beside it."""
+    folder = folder.resolve()
+    usual = (folder / "labels.csv", folder / "labels.txt", folder.parent / f"{folder.name}.csv")
+    return next(filter(Path.is_file, usual), None) if folder.is_dir() else None
 
 
 class Dataset:
@@ -30,6 +43,8 @@ class Dataset:
 
     `rows` are the places, among all the stored samples, of those that it yields.
     """
+
+    input_names: Sequence[str] = ("input",)
 
     def __init__(
         self,
@@ -64,36 +79,116 @@ class Dataset:
     def __iter__(self) -> Iterator[np.ndarray | Batch]:
         raise NotImplementedError
 
-    def _labels(self, file: Path | None) -> np.ndarray | None:
-        """For all stored samples, as numbers or names."""
+    @property
+    def _bits(self) -> int | None:
+        """8 or 16 for pixels."""
         raise NotImplementedError
 
-    def stated_labels(self, file: PathLike | None = None) -> np.ndarray | None:
-        """For all stored samples, the numbers or names in `file` or in the data itself."""
-        table = None if file is None else Path(file)
-        array = table is not None and table.suffix.lower() == ".npy"
-        found = StoredArray(table).read() if table and array else self._labels(table)
-        if found is not None and len(found) != self.stored:
+    def _peaks(self) -> Iterator[float]:
+        """The greatest of the stored 16-bit values, a few samples at a time."""
+        raise NotImplementedError
+
+    def _only(self, places: np.ndarray) -> Self:
+        part = copy.copy(self)
+        part.rows = np.asarray(self.rows)[places]
+        return part
+
+    @property
+    def bits(self) -> int | None:
+        """8 or 16 if the values are pixels, and their type gives their scale."""
+        steps = self.preprocessing
+        return None if steps.scale or steps.scan or steps.clahe else self._bits
+
+    def measured(self, most: int) -> Ranges:
+        """The ranges of at most `most` samples, from all over the data."""
+        chosen = np.random.default_rng(0).choice(self.samples, min(most, self.samples), False)
+        steps, part = self.preprocessing, self._only(np.sort(chosen))
+        part.preprocessing = replace(steps, mean=(0,), std=(1,))
+        raw, prepared = [], []
+        for batch in raw_batches(part):
+            raw.append(list(map(measures, batch)))
+            prepared.append(list(map(measures, map(steps.centred, batch, self.shapes))))
+        before, after = (Ranges.of_measures(each).prepared for each in (raw, prepared))
+        return Ranges(after, before, steps, self.bits)
+
+    @cached_property
+    def ranges(self) -> Ranges:
+        return self.measured(JUDGED_SAMPLES)
+
+    @cached_property
+    def calibration_ranges(self) -> Ranges:
+        return self.measured(MEASURED_SAMPLES)
+
+    def require_full_depth(self, unit: int = 1) -> None:
+        """Refuse 16-bit values that may have fewer bits. `scale` counts in `unit`s of them."""
+        peak = 0.0
+        for each in self._peaks():
+            if (peak := max(peak, each)) >= FULL_DEPTH:
+                return
+        if peak:
+            depths = [bits for bits in (8, 10, 12, 14) if peak < 1 << bits][:2]
+            choices = ", ".join(f"{unit}/{(1 << n) - 1} for {n} bits" for n in [*depths, 16])
             raise NeuroDeployError(
-                f"{file or self.path} has {len(found)} labels for {self.stored} samples."
+                f"{self.path} holds 16-bit values that reach only {peak:.0f}, so their depth is in "
+                f"doubt. State --scale (Preprocessing's scale): {choices}, or {unit} to keep "
+                "them as they are."
             )
-        return found
+
+    def require_like(self, calibration: Ranges | None, remedy: str = "") -> None:
+        if calibration and (problem := self.ranges.problem(calibration)):
+            raise NeuroDeployError(f"{self.path}: {problem} {remedy}".strip())
+
+    def _from_file(self, file: "LabelFile") -> np.ndarray:
+        raise NotImplementedError
+
+    def _own_labels(self, column: str | int | None, listed: bool) -> np.ndarray | None:
+        """Those that the data holds itself. `listed` says that the user listed the classes."""
+        raise NotImplementedError
+
+    def _stated(
+        self, file: PathLike | None, column: str | int | None, order: "Order | None", listed: bool
+    ) -> np.ndarray | None:
+        from .labels import LabelFile
+
+        if file := file or label_file_of(self.path):
+            table = file if isinstance(file, LabelFile) else LabelFile(file, column, order)
+            return self._from_file(table)
+        return self._own_labels(column, listed)
+
+    def stated_labels(
+        self,
+        file: PathLike | None = None,
+        column: str | int | None = None,
+        order: "Order | None" = None,
+    ) -> np.ndarray | None:
+        """For all stored samples, the numbers or names in `file` or in the data itself."""
+        return self._stated(file, column, order, listed=False)
 
     def labels(
-        self, outputs: int, file: PathLike | None = None, classes: PathLike | None = None
+        self,
+        outputs: int,
+        file: PathLike | None = None,
+        classes: PathLike | Sequence[str] | None = None,
+        *,
+        column: str | int | None = None,
+        order: "Order | None" = None,
+        class_order: "ClassOrder | None" = None,
     ) -> np.ndarray | None:
         """Class numbers for a model with `outputs` classes, from `file` or from the data itself.
 
-        `classes` is a file that lists the classes' names in the model's order.
+        `classes` has the classes' names in the model's order, or is a file of them. Without it,
+        `class_order` sorts them as "numeric" or as "text". See `LabelFile` for the others.
         """
-        from .labels import class_numbers, read_lines
+        from .classes import class_numbers, read_classes
 
-        found = self.stated_labels(file)
+        names = None if classes is None else read_classes(classes, outputs)
+        found = self._stated(file, column, order, listed=bool(names))
         if found is None:
             return None
-        if found.dtype.kind == "U":
-            names = [line.strip() for line in read_lines(Path(classes))] if classes else None
-            found = class_numbers(found.ravel().tolist(), names, outputs)
+        if found.dtype.kind == "U" or (class_order and found.size == len(found)):
+            folders = isinstance(self, ImageFolder) and not (file or label_file_of(self.path))
+            labels = list(map(str, found.ravel()))
+            found = class_numbers(labels, outputs, names, class_order, folders)
         return found[self.rows]
 
 
@@ -102,6 +197,7 @@ class ArrayFile(Dataset):
         self, path: Path, shapes: dict[str, Shape], steps: Preprocessing, limit: int | None
     ) -> None:
         self._names = array_names(path) if path.suffix.lower() == ".npz" else []
+        self.input_names = list(shapes)
         self.arrays = [StoredArray(path, name) for name in self._choose(path, list(shapes))]
         first, shape = self.arrays[0], next(iter(shapes.values()))
         for array, wanted in zip(self.arrays, shapes.values(), strict=True):
@@ -113,28 +209,19 @@ class ArrayFile(Dataset):
             raise NeuroDeployError(f"The arrays in {path} differ in length.")
         super().__init__(path, first.shape[0], list(shapes.values()), steps, limit)
         head = next(first.blocks(range(min(self.stored, 16)), 16))
-        if steps.for_pixels and (head < 0).any():
-            self.preprocessing = Preprocessing()
-        else:
-            self.preprocessing = replace(steps, for_pixels=is_pixels(first.dtype))
+        self.preprocessing = replace(steps, for_pixels=is_pixels(first.dtype))
         self._prepare(head, shape)
+        if steps.made(head, shape):
+            self.preprocessing = Preprocessing()
 
     def _choose(self, path: Path, inputs: list[str]) -> Sequence[str | None]:
-        if set(inputs) <= set(self._names):
-            return inputs
+        if path.suffix.lower() == ".npz":
+            return input_keys(self._names, inputs, str(path))
         if len(inputs) > 1:
             raise NeuroDeployError(
                 f"The model has several inputs. Pass a .npz file with the arrays {inputs}."
             )
-        if path.suffix.lower() == ".npy":
-            return [None]
-        others = [name for name in self._names if name.casefold() not in LABEL_KEYS]
-        chosen = others[0] if len(others) == 1 else _key(others, SAMPLE_KEYS)
-        if chosen is None:
-            raise NeuroDeployError(
-                f"{path} holds the arrays {self._names}. Call the samples 'images' or 'inputs'."
-            )
-        return [chosen]
+        return [None]
 
     def _prepare(self, block: np.ndarray, shape: Shape) -> np.ndarray:
         try:
@@ -155,13 +242,33 @@ class ArrayFile(Dataset):
                     )
             yield batch if len(batch) > 1 else batch[0]
 
-    def _labels(self, file: Path | None) -> np.ndarray | None:
-        from .labels import labels_in_order
+    @property
+    def _bits(self) -> int | None:
+        dtype = self.arrays[0].dtype
+        return 8 * dtype.itemsize if is_pixels(dtype) else None
 
-        if file:
-            return np.array(labels_in_order(file, self.stored))
-        key = _key(self._names, LABEL_KEYS)
-        return StoredArray(self.path, key).read() if key else None
+    def _peaks(self) -> Iterator[float]:
+        return (block.max() for block in self.arrays[0].blocks(range(self.stored), self.batch_size))
+
+    def _from_file(self, file: "LabelFile") -> np.ndarray:
+        return file.for_rows(self.stored)
+
+    def _own_labels(self, column: str | int | None, listed: bool) -> np.ndarray | None:
+        from .labels import AmbiguousLabels
+
+        others = [name for name in self._names if all(name != each.name for each in self.arrays)]
+        keys = keys_among(others, LABEL_KEYS if column is None else [str(column).casefold()])
+        if len(keys) > 1 or (column is not None and not keys):
+            raise AmbiguousLabels(
+                f"Which array of {self.path} holds the labels? Besides the samples it has "
+                f"{others}. Name one with --label-column (column=)."
+            )
+        found = StoredArray(self.path, keys[0]).read() if keys else None
+        if found is not None and len(found) != self.stored:
+            raise NeuroDeployError(
+                f"{self.path} has {len(found)} labels for {self.stored} samples."
+            )
+        return found
 
 
 class ImageFolder(Dataset):
@@ -198,15 +305,39 @@ class ImageFolder(Dataset):
             images = map(open_image, self.paths[start : start + self.batch_size])
             yield np.stack([self.preprocessing.image(image, self.shapes[0]) for image in images])
 
-    def _labels(self, file: Path | None) -> np.ndarray | None:
-        from .labels import labels_by_file
+    @cached_property
+    def _bits(self) -> int:
+        from .images import open_image
 
-        folder = self.path.resolve()
-        usual = (folder / "labels.csv", folder / "labels.txt", folder.parent / f"{folder.name}.csv")
-        file = file or next(filter(Path.is_file, usual), None)
-        if file:
-            return np.array(labels_by_file(file, self._all_names))
+        return 16 if open_image(self.paths[0]).mode == "F" else 8
+
+    def _peaks(self) -> Iterator[float]:
+        from .images import open_image
+
+        for image in map(open_image, self.paths[:: -(-self.samples // MEASURED_SAMPLES)]):
+            yield np.rint(np.asarray(image).max() * 257) if image.mode == "F" else 0
+
+    def require_full_depth(self, unit: int = 257) -> None:
+        super().require_full_depth(unit)  # An image's values run to 255, whatever its depth.
+
+    def _only(self, places: np.ndarray) -> Self:
+        part = super()._only(places)
+        part.paths = [self.paths[place] for place in places]
+        return part
+
+    def _from_file(self, file: "LabelFile") -> np.ndarray:
+        return file.for_images(self._all_names)
+
+    def _own_labels(self, column: str | int | None, listed: bool) -> np.ndarray | None:
+        from .classes import refuse_splits
+
+        if column is not None:
+            raise NeuroDeployError(
+                f"{self.path} has no table with a column {column!r}. Name one with --labels."
+            )
         folders = [name.partition("/")[0] for name in self._all_names if "/" in name]
+        if not listed:
+            refuse_splits(self.path, folders)
         if len(set(folders)) < 2:
             return None
         if len(folders) < self.stored:
@@ -215,28 +346,54 @@ class ImageFolder(Dataset):
         return np.array(folders)
 
 
-def open_data(
+def open_any_scale(
     path: PathLike,
-    model_input: Network | Shape | dict[str, Shape],
-    preprocessing: Preprocessing | None = None,
+    model_input: Shape | dict[str, Shape],
+    steps: Preprocessing | None = None,
     limit: int | None = None,
 ) -> Dataset:
-    """Open a .npy or .npz file, an image or a folder of images.
-
-    `model_input` is a network, whose stored preprocessing is the default, or the shape of one
-    sample, or shapes by name for several inputs. `limit` takes a fixed random choice of samples.
-    """
+    """As `open_data`, for a reader to which the values' units do not matter."""
     path = Path(path)
     if not path.exists():
         raise NeuroDeployError(f"The data {path} does not exist.")
     if limit is not None and limit < 1:
         raise NeuroDeployError(f"limit must be at least 1, not {limit}.")
-    if isinstance(model_input, Network):
-        preprocessing = preprocessing or stored_preprocessing(model_input)
-        model_input = {source.name: source.source_shape for source in model_input.inputs}
     shapes = model_input if isinstance(model_input, dict) else {"input": tuple(model_input)}
     kind = ArrayFile if path.is_file() and path.suffix.lower() in (".npy", ".npz") else ImageFolder
-    return kind(path, shapes, preprocessing or Preprocessing(), limit)
+    return kind(path, shapes, steps or Preprocessing(), limit)
+
+
+def open_data(
+    path: PathLike,
+    model_input: Network | Dataset | Shape | dict[str, Shape],
+    preprocessing: Preprocessing | None = None,
+    limit: int | None = None,
+) -> Dataset:
+    """Open a .npy or .npz file, an image or a folder of images.
+
+    `model_input` is the shape of one sample, or shapes by name for several inputs. Or it is a
+    network, or its calibration data: their preprocessing is then the default, and data in other
+    units is refused unless `preprocessing` has a scale. `limit` takes a fixed random choice.
+    """
+    known, usual, remedy = None, Preprocessing(), ""
+    if isinstance(model_input, Network):
+        known, usual = Ranges.stored_in(model_input), stored_preprocessing(model_input)
+        remedy = STATE_SCALE
+        model_input = {source.name: source.source_shape for source in model_input.inputs}
+    elif isinstance(model_input, Dataset):
+        known, usual = model_input.calibration_ranges, model_input.preprocessing
+        model_input = dict(zip(model_input.input_names, model_input.shapes, strict=True))
+    data = open_any_scale(path, model_input, preprocessing or usual, limit)
+    if data.bits == 16 and not (known and known.bits == 16):
+        data.require_full_depth()
+    if not (preprocessing and preprocessing.scale):
+        data.require_like(known, remedy)
+    return data
+
+
+def calibration_ranges(data: Any, samples: Batch | None = None) -> Ranges:
+    """Of the user's calibration data. Unless that is a file or a `Batch`, give its `samples`."""
+    return data.calibration_ranges if isinstance(data, Dataset) else Ranges.of(samples or data)
 
 
 def stored_preprocessing(network: Network) -> Preprocessing:

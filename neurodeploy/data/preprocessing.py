@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
 Shape = tuple[int, ...]
 
+_ROUNDING = 0.1
+"""Of a grey level: more than half precision loses."""
+
 
 def is_pixels(dtype: np.dtype) -> bool:
     return dtype.kind == "u" and dtype.itemsize <= 2
@@ -21,6 +24,10 @@ def is_pixels(dtype: np.dtype) -> bool:
 
 def _channels_last(shape: Shape) -> bool:
     return len(shape) == 3 and shape[2] in (1, 3) and shape[0] not in (1, 3)
+
+
+def _channel_axis(shape: Shape) -> int:
+    return -1 if _channels_last(shape) else -len(shape)
 
 
 def image_shape(shape: Shape) -> tuple[int, int, int] | None:
@@ -48,9 +55,10 @@ def _arranged(array: np.ndarray, shape: Shape) -> np.ndarray:
     if given[1:] == shape:
         return array  # It has a time axis.
     if len(given) == len(shape) == 3:
-        for moved in (np.moveaxis(array, -1, 1), np.moveaxis(array, 1, -1)):
-            if moved.shape[1:] == shape:
-                return moved
+        if (given[2], *given[:2]) == shape and not _channels_last(shape):
+            return np.moveaxis(array, -1, 1)
+        if (*given[1:], given[0]) == shape and shape[0] not in (1, 3):
+            return np.moveaxis(array, 1, -1)
     raise NeuroDeployError(f"Its samples have shape {given}, but the model takes {shape}.")
 
 
@@ -62,7 +70,7 @@ class Preprocessing:
     values. `mean` and `std` hold one number, or one for each of the model's channels. Image files
     are stretched to the model's size; with `crop` they keep their proportions, and that share of
     the largest centred piece is used. `bgr` reverses the colours. `for_pixels` says that all this
-    was stated for pixels, so an array with negative values has been through it already.
+    was stated for pixels, which a later array may have been made from already: see `made`.
     `scan` makes image files grey and resizes them with Lanczos; `clahe` equalises them first.
     """
 
@@ -95,6 +103,10 @@ class Preprocessing:
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "mean": list(self.mean), "std": list(self.std)}
 
+    @property
+    def normalises(self) -> bool:
+        return any(self.mean) or set(self.std) != {1}
+
     def __str__(self) -> str:
         steps = ["pixels from 0 to 1" if self.for_pixels else "values as stored"]
         if self.scale is not None:
@@ -124,8 +136,25 @@ class Preprocessing:
         white = np.iinfo(batch.dtype).max if is_pixels(batch.dtype) else 1
         return self._normalised(_arranged(batch, shape), shape, white)
 
-    def _normalised(self, batch: np.ndarray, shape: Shape, white: int) -> np.ndarray:
-        axis = -1 if _channels_last(shape) else -len(shape)
+    def made(self, batch: np.ndarray, shape: Shape) -> bool:
+        """Whether the batch is what these steps make of 8-bit pixels, and so needs none of them.
+
+        Undoing them must give a whole grey level for every value, which no other data does.
+        """
+        # Pixels themselves are not so far below zero, even after resizing.
+        if not self.for_pixels or batch.dtype.kind != "f" or not batch.min() < -0.25:
+            return False
+        mean, std = self._mean_and_std(shape)
+        levels = (_arranged(batch, shape) * std + mean) / (self.scale or 1 / 255)
+        return bool((np.abs(levels - np.rint(levels).clip(0, 255)) < _ROUNDING).all())
+
+    def centred(self, scaled: np.ndarray, shape: Shape) -> np.ndarray:
+        """The last step alone: mean and std."""
+        mean, std = self._mean_and_std(shape)
+        return np.ascontiguousarray((scaled - mean) / std)
+
+    def _mean_and_std(self, shape: Shape) -> list[np.ndarray]:
+        axis = _channel_axis(shape)
         channels = shape[axis]
         for name, values in (("mean", self.mean), ("std", self.std)):
             if len(values) not in (1, channels):
@@ -134,7 +163,14 @@ class Preprocessing:
                     f"{'one' if channels == 1 else f'1 or {channels}'}."
                 )
         along = (-1, *[1] * (-axis - 1))
-        mean, std = (np.array(each, np.float32).reshape(along) for each in (self.mean, self.std))
-        batch = (np.flip(batch, axis) if self.bgr else batch).astype(np.float32)
+        return [np.array(each, np.float32).reshape(along) for each in (self.mean, self.std)]
+
+    def _normalised(self, batch: np.ndarray, shape: Shape, white: int) -> np.ndarray:
+        if self.bgr:
+            size = image_shape(shape)
+            if size is None:
+                raise NeuroDeployError(f"bgr needs an image, but the model takes {shape}.")
+            batch = np.flip(batch, _channel_axis(shape)) if size[0] == 3 else batch
+        batch = batch.astype(np.float32)
         scaled = batch / np.float32(white) if self.scale is None else batch * np.float32(self.scale)
-        return np.ascontiguousarray((scaled - mean) / std)
+        return self.centred(scaled, shape)

@@ -15,12 +15,11 @@ from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.files import PathLike
 
 from ..data.arrays import StoredArray, array_names
-from ..data.dataset import Dataset, open_data
+from ..data.dataset import Dataset, open_any_scale
 from ..data.labels import labels_by_file
 from .coding import grey_images
 
 GROUP_HEADINGS = ("patient", "patientid", "group", "groupid", "subject", "subjectid")
-_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
 class Images(NamedTuple):
@@ -42,10 +41,10 @@ class Images(NamedTuple):
 def _open(path: Path, size: int) -> Dataset:
     suffix = path.suffix.lower()
     if not path.is_file() or suffix not in (".npy", ".npz"):
-        return open_data(path, (1, size, size))
+        return open_any_scale(path, (1, size, size))
     names = array_names(path) if suffix == ".npz" else []
     shapes = [StoredArray(path, name).shape for name in names] or [StoredArray(path).shape]
-    return open_data(path, max(shapes, key=prod)[1:])
+    return open_any_scale(path, max(shapes, key=prod)[1:])
 
 
 def _pixels(data: Dataset, size: int) -> np.ndarray:
@@ -69,11 +68,6 @@ def read_labelled(path: PathLike, size: int, labels: PathLike | None = None) -> 
         raise NeuroDeployError(f"{labels or path} must give one class name or number an image.")
     stated = found.ravel() if found.dtype.kind == "U" else found.ravel().astype(int)
     names = [normalize("NFC", str(label)) for label in stated]
-    if {name.casefold() for name in names} <= _SPLITS:
-        raise NeuroDeployError(
-            f"The subfolders of {path} are splits, not classes. Name one of them as --data; "
-            "training takes another as --test."
-        )
     return Images(_pixels(data, size), np.array(data.names), np.array(names))
 
 

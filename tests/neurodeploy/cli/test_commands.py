@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import shutil
 import subprocess
 import sys
 import warnings
@@ -91,6 +92,30 @@ def test_pixels_are_refused_by_a_network_that_was_calibrated_on_centred_data(run
     nd.save(nd.convert(model, images - 0.5, method="quick"), tmp_path / "net.nir")
     assert "--mean" in run("simulate", tmp_path / "net.nir", "images", status=1)
     assert "Accuracy" in run("simulate --mean 0.5", tmp_path / "net.nir", "images")
+
+
+def test_labels_in_doubt_are_refused_until_an_option_settles_them(run, files, tmp_path):
+    labels, table = np.load(files / "test.npz")["labels"], tmp_path / "table.csv"
+    rows = [f"{row},{row % 2},{labels[row]}" for row in np.argsort(labels)]
+    table.write_text("\n".join(["id,fold,kind", *rows]))
+    command = f"parity model.onnx net.nir test.npz --json --labels {table}"
+    assert "'fold', 'kind'? Name it with --label-column" in run(command, status=1)
+    assert "--label-order" in run(command, "--label-column", "kind", status=1)
+    settled = run(f"{command} --label-column kind --label-order numeric")
+    assert json.loads(settled)["ann_accuracy"] == 1
+    for split in ("train", "val"):
+        shutil.copytree(files / "images", tmp_path / "both" / split)
+    assert "train and val" in run("simulate net.nir", tmp_path / "both", status=1)
+    assert "Accuracy" not in run("simulate net.nir --no-labels", tmp_path / "both")
+
+
+def test_a_stored_scale_does_not_excuse_other_units(run, files, tmp_path):
+    np.save(tmp_path / "deep.npy", np.load(files / "test.npz")["images"] * np.uint16(16))
+    convert = f"{CONVERT} {tmp_path / 'deep.npy'} --out {tmp_path / 'net.nir'}"
+    assert "1/4095 for 12" in run(convert, status=1)
+    run(convert, "--scale", "1/4095")
+    assert "far fainter" in run("simulate", tmp_path / "net.nir", "test.npz", status=1)
+    assert "Accuracy" in run("simulate --scale 1/255", tmp_path / "net.nir", "test.npz")
 
 
 def test_parity_is_the_same_from_a_file_and_a_folder_and_can_fail(run):

@@ -50,7 +50,8 @@ def test_imagenet_preprocessing_and_the_table_beside_the_folder(data):
 
 def test_class_folders(tmp_path):
     write(tmp_path, "named/dog/1.png", "named/cat/2.png", "numbered/10/a.png", "numbered/2/b.png")
-    assert open_data(tmp_path / "numbered", (6, 8)).labels(11).tolist() == [10, 2]
+    with pytest.warns(UserWarning, match="--class-order"):
+        assert open_data(tmp_path / "numbered", (6, 8)).labels(11).tolist() == [10, 2]
     named = open_data(tmp_path / "named", (6, 8))
     assert named.labels(2).tolist() == [0, 1]
     with pytest.raises(NeuroDeployError, match=r"2 classes .* 3 outputs"):
