@@ -12,6 +12,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from neurodeploy_sim.graph import Function, Node
 from neurodeploy_sim.window import Window
 
 
@@ -71,3 +72,7 @@ class Unsupported:
     """Stands where a reader met something it cannot express, so that all of them get listed."""
 
     reason: str
+
+
+def rounds(node: Node) -> bool:
+    return isinstance(node.op, Function) and node.op.name in ("floor", "round")

@@ -10,6 +10,8 @@ import torch
 from neurodeploy.ann.ops import Convolution, MaxPooling, SumPooling
 from neurodeploy_sim.graph import Add, Affine, Function, Graph, Multiply, Node, Tensor
 
+from .staircases import Staircase, cancel_terms, find_staircases, spell_out_staircases
+
 INCREASING = {"relu", "clip", "sigmoid", "tanh", "softplus"}
 
 
@@ -71,6 +73,8 @@ def fuse_activations(graph: Graph) -> Graph:
 
 
 def _commutes_with_max(op: object) -> bool:
+    if isinstance(op, Staircase):
+        return op.commutes_with_max
     if not isinstance(op, Function) or any(p.size > 1 for p in op.parameters):
         return False
     return op.name in INCREASING or (op.name == "leaky_relu" and op.parameters[0].item() >= 0)
@@ -107,4 +111,6 @@ def is_nonnegative(activation: Function | Pointwise) -> bool:
 
 
 def simplify(graph: Graph) -> Graph:
-    return activate_before_pooling(fuse_activations(drop_unused(graph)))
+    graph = drop_unused(cancel_terms(graph))
+    graph = drop_unused(find_staircases(graph, must_spike(graph)))
+    return spell_out_staircases(activate_before_pooling(fuse_activations(graph)))

@@ -1,6 +1,7 @@
 """The spiking network's structure, still in the source model's units and in floating point."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from math import inf, prod
 from typing import Literal
 
@@ -21,8 +22,8 @@ class Population:
     """A layer to be. Its value is `activation` of the sum of its connections and its bias.
 
     A relay has no activation of its own: it turns a sum into spikes for the next weights.
-    `bias` has a first axis for the ports, of which a product has two. A `centre` is taken off the
-    value; a max-pool's input has had that done already.
+    `bias` has a first axis for the ports, of which a product has two. The current counts from an
+    `origin`, and the value from a `centre`; a max-pool's input has had that taken off already.
     """
 
     name: str
@@ -33,6 +34,7 @@ class Population:
     nonnegative: bool
     activation: Function | Pointwise | None = None
     window: Window | None = None
+    origin: np.ndarray | None = None
     centre: np.ndarray | None = None
 
     @property
@@ -45,6 +47,8 @@ class Population:
                 return inf
             case Function("clip", (low, high)) if high.size == 1 and not low.any():
                 return high.item()
+            case Function("staircase", (_, top)) if top.size == 1:
+                return top.item()
         return None
 
 
@@ -63,3 +67,13 @@ class Plan:
     def macs(self) -> int:
         pairs = ((p, each) for p in self.populations for each in p.connections)
         return sum(each.weights.weight.size * prod(p.shape[1:]) for p, each in pairs)
+
+    def with_input(self, source: Input, change: Callable[[Connection], Connection]) -> "Plan":
+        """With `source` for the input of its name, and a change to each connection from it."""
+
+        def changed(population: Population) -> Population:
+            each = (change(c) if c.source == source.name else c for c in population.connections)
+            return replace(population, connections=tuple(each))
+
+        inputs = (source if each.name == source.name else each for each in self.inputs)
+        return Plan(tuple(inputs), tuple(map(changed, self.populations)), self.tail)

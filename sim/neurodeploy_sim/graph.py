@@ -38,12 +38,20 @@ def _sigmoid(xp: ModuleType, x: Tensor) -> Tensor:
     return xp.exp(-_softplus(xp, -x)) if xp is np else xp.sigmoid(x)
 
 
+def _staircase(xp: ModuleType, x: Tensor, step: Tensor, top: Tensor) -> Tensor:
+    """x to the nearest step, from 0 to `top`. Its gradient is the clip's, as in QCFS training."""
+    ramp = xp.clip(x, xp.zeros_like(top), top)
+    stairs = xp.clip(xp.floor(x / step + 0.5) * step, xp.zeros_like(top), top)
+    return stairs if xp is np else stairs.detach() + (ramp - ramp.detach())
+
+
 FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "abs": lambda xp, x: xp.abs(x),
     "clip": lambda xp, x, low, high: xp.clip(x, low, high),
     "elu": lambda xp, x, alpha: xp.where(x > 0, x, alpha * xp.expm1(xp.clip(x, None, 0))),
     "erf": _erf,
     "exp": lambda xp, x: xp.exp(x),
+    "floor": lambda xp, x: xp.floor(x),
     "gelu": lambda xp, x: x * (1 + _erf(xp, x / sqrt(2))) / 2,
     "gelu_tanh": lambda xp, x: x * (1 + xp.tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))) / 2,
     "hardswish": lambda xp, x: x * xp.clip(x + 3, 0, 6) / 6,
@@ -52,9 +60,11 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "mish": lambda xp, x: x * xp.tanh(_softplus(xp, x)),
     "power": lambda xp, x, exponent: x**exponent,
     "relu": lambda xp, x: np.maximum(x, 0) if xp is np else xp.relu(x),
+    "round": lambda xp, x: np.rint(x) if xp is np else xp.round(x),
     "sigmoid": _sigmoid,
     "silu": lambda xp, x: x * _sigmoid(xp, x),
     "softplus": _softplus,
+    "staircase": _staircase,
     "tanh": lambda xp, x: xp.tanh(x),
 }
 
@@ -157,7 +167,7 @@ class Graph:
         inputs: Sequence[Tensor],
         observe: Callable[[Node, list[Tensor]], None] | None = None,
     ) -> list[Tensor]:
-        """Evaluate a batch. `observe` sees each node with its arguments."""
+        """Evaluate a batch. `observe` sees each node with its arguments, and may replace them."""
         values = dict(zip(self.inputs, inputs, strict=True))
         last_use = {name: node for node in self.nodes for name in node.inputs}
         for node in self.nodes:
