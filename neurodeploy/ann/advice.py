@@ -4,6 +4,9 @@ import re
 
 from .builder import Inexpressible
 
+IN_TRAINING_MODE = "was exported in training mode; export the model again in eval mode"
+IS_RANDOM = "it is random, so leave it out at inference"
+
 _ADVICE = {
     "(layer|group|instance|rms)norm|lrn": "train with BatchNorm in its place",
     "lstm|gru|rnn": "train with 1-D convolutions over time in its place",
@@ -11,6 +14,8 @@ _ADVICE = {
     "argm(ax|in)|topk|sort|nms|nonmax": "return the scores, and choose among them afterwards",
     "stft|fft|dft|embedding": "compute it beforehand, and make its result the model's input",
     "quanti[sz]e|qlinear": "convert the floating-point model that this one was made from",
+    "^rand|^normal|uniform|bernoulli|multinomial": IS_RANDOM,
+    "trunc": "use floor or round in its place",
 }
 
 

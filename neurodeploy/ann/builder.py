@@ -134,6 +134,9 @@ class Value:
     def __rtruediv__(self, other: Any) -> "Value":
         return self**-1 * other
 
+    def __mod__(self, other: Any) -> "Value":
+        return self - (self / other).function("floor") * other
+
     def __pow__(self, exponent: Any) -> "Value":
         return self.function("power", exponent)
 
@@ -166,10 +169,11 @@ class Builder:
         self._taken.add(name)
         return name
 
-    def input(self, name: str, shape: Shape) -> Value:
-        name = self._unique(name)
+    def input(self, name: str, shape: Shape, has_batch_axis: bool = True) -> Value:
+        self._operation = name = self._unique(name)
         self._inputs[name] = shape
-        return Value(self, name, (1, *shape))
+        x = Value(self, name, (1, *shape))
+        return x if has_batch_axis else x.reshape(shape)
 
     def begin(self, name: str) -> None:
         self._operation = self._unique(name)
@@ -218,8 +222,8 @@ class Builder:
         gathered = self.add(Gather(picks.reshape(per_sample(index.shape))), sources, index.shape)
         return gathered + fill if fill.any() else gathered
 
-    def finish(self, outputs: Sequence[Value | np.ndarray]) -> Graph:
-        """The graph, without the nodes that no output needs."""
+    def finish(self, outputs: Sequence[Value | np.ndarray], names: Sequence[str]) -> Graph:
+        """The graph, without the nodes that no output needs. `names` are the outputs'."""
         varying = [x for x in outputs if isinstance(x, Value)]
         if not varying:
             raise NeuroDeployError("The model returns no tensor that depends on its input.")
@@ -228,17 +232,28 @@ class Builder:
             x if isinstance(x, Value) else self.gather([x, varying[0]], positions(x.shape))
             for x in outputs
         ]
+        for place, (name, x) in enumerate(zip(names, results, strict=True)):
+            # A blocker such as non-maximum suppression finds nothing in the zeros that we trace.
+            if not x.size and not any(isinstance(n.op, Unsupported) for n in self._upstream([x])):
+                self.begin(f"output '{name}'")
+                reason = f"it is empty, of shape {x.shape}; leave it out of the model's outputs"
+                results[place] = self.unsupported(reason, [x], x.shape)
+                self.end(results[place])
+        kept = self._upstream(results)
+        needed = [*self._inputs, *(node.name for node in kept)]
+        final = {name: self._final_names.get(name, name) for name in needed}
+        nodes = tuple(
+            replace(node, name=final[node.name], inputs=tuple(final[x] for x in node.inputs))
+            for node in kept
+        )
+        return Graph(self._inputs, nodes, tuple(final[x.name] for x in results))
+
+    def _upstream(self, results: Sequence[Value]) -> list[Node]:
         needed = {x.name for x in results}
         for node in reversed(self._nodes.values()):
             if node.name in needed:
                 needed.update(node.inputs)
-        final = {name: self._final_names.get(name, name) for name in needed}
-        nodes = tuple(
-            replace(node, name=final[node.name], inputs=tuple(final[x] for x in node.inputs))
-            for node in self._nodes.values()
-            if node.name in needed
-        )
-        return Graph(self._inputs, nodes, tuple(final[x.name] for x in results))
+        return [node for node in self._nodes.values() if node.name in needed]
 
 
 def number(operands: Sequence[Value | np.ndarray]) -> list[np.ndarray]:

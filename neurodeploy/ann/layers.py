@@ -53,7 +53,10 @@ def convolve(
     axes = constant(weight).ndim - 2
     planes = _planes(x, axes)
     if planes.shape[1] != weight.shape[1] * groups:
-        raise Inexpressible("one sample is spread over the batch axis")
+        raise Inexpressible(
+            "one sample is spread over the batch axis; if the file has no batch axis, pass sample "
+            "data or --shape"
+        )
     size = at.output_size(*planes.shape[2:])
     kernels = np.array(weight, np.float32, order="C").reshape(*weight.shape[:2], *at.kernel)
     op = Convolution(kernels, at, groups, weight.size * prod(size) if macs is None else macs)
@@ -110,7 +113,7 @@ def matmul(a: Any, b: Any) -> Value:
     if prod(b.shape[:-2]) > 1:
         raise Inexpressible("it multiplies by a stack of matrices")
     y = linear(a, b.reshape(b.shape[-2:]).T)
-    return y.reshape((1,) * (b.ndim - y.ndim) + y.shape)
+    return y.reshape((1,) * (b.ndim - max(a.ndim, 2)) + y.shape)
 
 
 def batch_norm(x: Value, scale: Any, shift: Any, mean: Any, variance: Any, eps: float) -> Value:
@@ -248,13 +251,15 @@ def mean(x: Value, axes: Sequence[int] | None, keep: bool) -> Value:
     return total * (total.size / x.size)
 
 
-def interpolate(x: Value, shape: Shape, resize: Callable[[np.ndarray], np.ndarray]) -> Value:
-    """Resample to `shape` with the weights that `resize`, the source's own operator, uses.
+def interpolate(
+    x: Value, shape: Shape, axes: Sequence[int], resize: Callable[[np.ndarray], np.ndarray]
+) -> Value:
+    """Resample `axes` to `shape` with the weights that `resize`, the source's own operator, uses.
 
-    `resize` is given arrays of size 1 along the axes that stay as they are.
+    `resize` is given arrays of size 1 along the other axes. A scale just above 1 resamples an axis
+    without changing its size.
     """
     taps = []
-    axes = [axis for axis in range(x.ndim) if shape[axis] != x.shape[axis]]
     probe = tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))
     for axis in axes:
         if shape[axis] * x.shape[axis] > MAX_TENSOR:

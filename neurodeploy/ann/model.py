@@ -9,17 +9,20 @@ import numpy as np
 import torch
 
 from neurodeploy_sim.errors import NeuroDeployError, UnsupportedError
-from neurodeploy_sim.graph import Graph
+from neurodeploy_sim.graph import Graph, Node
 from neurodeploy_sim.samples import to_numpy
 
 from .builder import Shape
 from .defaults import plain_torch
-from .ops import Unsupported
+from .ops import Unsupported, rounds
 
 Arrays = Sequence[np.ndarray]
 
 _TOLERANCE = 1e-2
 """The share of an output's largest magnitude by which rounding, in float16 too, may move it."""
+
+_NUDGE = 1e-3
+"""The share by which that rounding may move the input of a floor."""
 
 
 def first_line(error: BaseException) -> str:
@@ -33,7 +36,8 @@ class SourceModel:
     `forward` is the model in its own framework, and takes exactly `batch_size` samples if that is
     set. `native` is what a benchmark should time: a float32 torch module on the CPU, or the path
     of an ONNX file. Call such a module only within `evaluating()`. `preprocessing` is how images
-    become the input, where the format says so.
+    become the input, where the format says so. Without `has_batch_axis`, `native` takes one bare
+    sample; `forward` takes a batch either way.
     """
 
     graph: Graph
@@ -42,6 +46,7 @@ class SourceModel:
     batch_size: int | None = None
     preprocessing: dict[str, Any] | None = None
     evaluating: Callable[[], AbstractContextManager[Any]] = nullcontext
+    has_batch_axis: bool = True
 
     @property
     def input_shapes(self) -> list[Shape]:
@@ -81,22 +86,35 @@ class SourceModel:
         """Raise unless the graph gives what the real model gives on these samples."""
         if self.blockers:
             raise UnsupportedError(self.blockers)
-        with torch.inference_mode():
-            ours = self.graph.run(torch, [torch.from_numpy(x) for x in self._arrays(batch)])
-        for name, found, wanted in zip(self.graph.outputs, ours, self.run(batch), strict=True):
+        ours = self._run_graph(batch)
+        # A value on the edge of a step may fall to either side, and later layers amplify that.
+        nudges = (-_NUDGE, _NUDGE) if any(map(rounds, self.graph.nodes)) else ()
+        nudged = [self._run_graph(batch, nudge) for nudge in nudges]
+        outputs = zip(self.graph.outputs, self.run(batch), ours, *nudged, strict=True)
+        for name, wanted, found, *others in outputs:
             if not np.isfinite(wanted).all():
                 raise NeuroDeployError(
                     f"The model's output '{name}' holds NaN or infinity. Check its weights, and "
                     "the range of the data."
                 )
-            error, largest = np.abs(found.numpy() - wanted).max(), np.abs(wanted).max()
-            if not error <= _TOLERANCE * largest + 1e-6:
+            error, largest = np.abs(found - wanted).max(), np.abs(wanted).max()
+            slack = 2 * sum(np.abs(other - found).max() for other in others)
+            if not error <= _TOLERANCE * largest + slack + 1e-6:
                 raise NeuroDeployError(
                     f"The model's output '{name}' differs from that of the graph read from it, by "
                     f"{error:.3g} where values reach {largest:.3g}. The model must treat each "
                     "sample alone and the same way every time: no randomness, state or mixing "
                     "across the batch."
                 )
+
+    def _run_graph(self, batch: Any, nudge: float = 0) -> list[np.ndarray]:
+        def observe(node: Node, arguments: list[torch.Tensor]) -> None:
+            if rounds(node):
+                arguments[0] = arguments[0] * (1 + nudge)
+
+        with torch.inference_mode():
+            inputs = [torch.from_numpy(x) for x in self._arrays(batch)]
+            return [x.numpy() for x in self.graph.run(torch, inputs, observe)]
 
 
 def _by_sample(output: np.ndarray, count: int, shape: Shape) -> np.ndarray:
@@ -107,44 +125,6 @@ def _by_sample(output: np.ndarray, count: int, shape: Shape) -> np.ndarray:
     raise NeuroDeployError(
         f"The model returns shape {output.shape} for {count} samples, but {shape} for one. Each "
         "output must have the sample as its first axis."
-    )
-
-
-def resolve_shapes(
-    declared: dict[str, tuple[int | None, ...]], example: Arrays | None
-) -> list[Shape]:
-    """Each input's shape without the batch axis: the file's, with free axes from the example."""
-    if example is not None and len(example) < len(declared):
-        raise NeuroDeployError(
-            f"The model has {len(declared)} inputs ({', '.join(declared)}). Pass the data as a "
-            "tuple of arrays."
-        )
-    shapes = []
-    for number, (name, sizes) in enumerate(declared.items()):
-        wanted = ", ".join(["samples", *("any" if size is None else str(size) for size in sizes)])
-        if example is None:
-            if None in sizes:
-                raise NeuroDeployError(
-                    f"The model's input '{name}' has shape ({wanted}). Pass sample data, or "
-                    "--shape, to fix its size."
-                )
-            shapes.append(tuple(size for size in sizes if size is not None))
-            continue
-        given = tuple(example[number].shape)
-        shape = given if given == sizes else given[1:]
-        if not _fits(shape, sizes):
-            moved = _fits(shape[-1:] + shape[:-1], sizes) or _fits(shape[1:] + shape[:1], sizes)
-            hint = " Its axes are in another order: transpose it." if moved else ""
-            raise NeuroDeployError(
-                f"The data has shape {given}, but the model takes ({wanted}).{hint}"
-            )
-        shapes.append(shape)
-    return shapes
-
-
-def _fits(shape: Shape, sizes: tuple[int | None, ...]) -> bool:
-    return len(shape) == len(sizes) and all(
-        size in (None, given) for given, size in zip(shape, sizes, strict=True)
     )
 
 

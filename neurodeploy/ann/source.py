@@ -12,7 +12,8 @@ from neurodeploy_sim.samples import raw_batches
 
 from . import darknet
 from .defaults import plain_torch
-from .model import Arrays, SourceModel, resolve_shapes
+from .inputs import resolve_shapes
+from .model import Arrays, SourceModel
 from .onnx.file import read_onnx
 from .pytorch.module import read_module
 

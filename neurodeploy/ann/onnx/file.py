@@ -1,5 +1,6 @@
 """Opens an ONNX file, and runs it in onnxruntime."""
 
+from collections.abc import Iterator
 from math import prod
 from pathlib import Path
 
@@ -8,11 +9,13 @@ import onnx
 import onnx.inliner
 import onnx.version_converter
 
-from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.errors import NeuroDeployError, UnsupportedError
 
-from ..limits import check_file, check_inputs, check_weights
-from ..model import Arrays, SourceModel, first_line, resolve_shapes
-from .reader import read_graph
+from ..advice import IN_TRAINING_MODE, unknown_operator
+from ..inputs import Inputs, Sizes, resolve_inputs
+from ..limits import check_file, check_weights
+from ..model import Arrays, SourceModel, first_line
+from .reader import node_name, read_graph
 from .runtime import LazySession, default_opset
 
 _OLDEST_RUNNABLE_OPSET = 7
@@ -27,20 +30,12 @@ def read_onnx(path: Path, example: Arrays | None) -> SourceModel:
     if not {x.elem_type for x in inputs.values()} <= onnx.helper.get_all_tensor_dtypes():
         raise NeuroDeployError(f"{path} has an input that is not a tensor of numbers.")
     dtypes = {name: onnx.helper.tensor_dtype_to_np_dtype(x.elem_type) for name, x in inputs.items()}
-    declared = {
-        name: tuple(axis.dim_value if axis.dim_value > 0 else None for axis in x.shape.dim)
-        for name, x in inputs.items()
-    }
-    for name, array in zip(inputs, example or (), strict=False):
-        declared[name] = declared[name] or (None,) * array.ndim
-    if not all(declared.values()):
-        raise NeuroDeployError(f"{path} does not state its input's shape. Pass sample data.")
-    batch_size = next(iter(declared.values()))[0]
-    shapes = resolve_shapes({name: sizes[1:] for name, sizes in declared.items()}, example)
-    check_inputs(shapes, batch_size)
+    resolved = _resolve(model, _declared(path, inputs, example), example)
+    shapes, batch_size = resolved.shapes, resolved.batch_size
     session = LazySession(model.SerializeToString())
 
     def run(arrays: Arrays) -> Arrays:
+        arrays = resolved.for_file(arrays)
         feed = {name: x.astype(dtypes[name]) for name, x in zip(inputs, arrays, strict=True)}
         try:
             return session.run(feed)
@@ -61,14 +56,74 @@ def read_onnx(path: Path, example: Arrays | None) -> SourceModel:
         return [np.stack(parts) for parts in zip(*singles, strict=True)]
 
     try:
-        graph = read_graph(model, dict(zip(inputs, shapes, strict=True)), batch_size)
+        graph = read_graph(model, list(inputs), resolved)
     except NeuroDeployError:
         raise
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise NeuroDeployError(f"{path} is not a valid ONNX model: {error!r}") from error
-    if any(None in sizes[1:] for sizes in declared.values()):
+    if any(not sizes or None in sizes[1:] for sizes in map(_sizes, inputs.values())):
         run([np.zeros((batch_size or 1, *shape)) for shape in shapes])
-    return SourceModel(graph, forward, path, batch_size)
+    return SourceModel(graph, forward, path, batch_size, has_batch_axis=resolved.has_batch_axis)
+
+
+def _sizes(tensor: onnx.TypeProto.Tensor) -> Sizes:
+    return tuple(axis.dim_value if axis.dim_value > 0 else None for axis in tensor.shape.dim)
+
+
+def _declared(
+    path: Path, inputs: dict[str, onnx.TypeProto.Tensor], example: Arrays | None
+) -> dict[str, Sizes]:
+    """Some exporters write an unknown shape as a scalar's, so the example has the last word."""
+    declared = {name: _sizes(tensor) for name, tensor in inputs.items()}
+    ranks = {name: array.ndim for name, array in zip(inputs, example or (), strict=False)}
+    for name, tensor in inputs.items():
+        is_scalar = tensor.HasField("shape") and len(inputs) > 1 and ranks.get(name, 0) < 2
+        if not declared[name] and not is_scalar:
+            if name not in ranks:
+                raise NeuroDeployError(
+                    f"{path} does not state the shape of its input '{name}'. Pass sample data for "
+                    f"each input ({', '.join(inputs)})."
+                )
+            declared[name] = (None,) * ranks[name]
+    return declared
+
+
+def _resolve(model: onnx.ModelProto, declared: dict[str, Sizes], example: Arrays | None) -> Inputs:
+    outputs = [_sizes(x.type.tensor_type) for x in model.graph.output]
+    try:
+        return resolve_inputs(declared, outputs, example)
+    except UnsupportedError as error:
+        # Such an input is usually a recurrent layer's state, and mending it alone would not help.
+        recurrent = {
+            node_name(node): str(unknown_operator(node.op_type))
+            for node in _all_nodes(model.graph)
+            if node.op_type in ("LSTM", "GRU", "RNN")
+        }
+        raise UnsupportedError(recurrent | error.blockers) from None
+
+
+def _all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from _all_nodes(attribute.g)
+
+
+def _upgraded(model: onnx.ModelProto, path: Path) -> onnx.ModelProto:
+    training = {
+        node_name(node): f"{node.op_type} {IN_TRAINING_MODE}"
+        for node in model.graph.node
+        if any(each.name == "is_test" and not each.i for each in node.attribute)
+    }
+    if training:
+        raise UnsupportedError(training)
+    try:
+        return onnx.version_converter.convert_version(model, _OLDEST_RUNNABLE_OPSET)
+    except RuntimeError as error:
+        raise NeuroDeployError(
+            f"{path} is of opset {default_opset(model)}, and cannot be upgraded to "
+            f"{_OLDEST_RUNNABLE_OPSET}: {first_line(error)}. Export it with a later opset."
+        ) from error
 
 
 def _load(path: Path) -> onnx.ModelProto:
@@ -80,7 +135,7 @@ def _load(path: Path) -> onnx.ModelProto:
         if model.functions:
             model = onnx.inliner.inline_local_functions(model)
         if model.graph.node and default_opset(model) < _OLDEST_RUNNABLE_OPSET:
-            model = onnx.version_converter.convert_version(model, _OLDEST_RUNNABLE_OPSET)
+            model = _upgraded(model, path)
     except NeuroDeployError:
         raise
     except Exception as error:

@@ -6,11 +6,12 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 from neurodeploy_sim.window import Window
 
 from .. import activations, layers
+from ..advice import IN_TRAINING_MODE
 from ..builder import Inexpressible, Value, constant, follow, number
 from ..ops import MaxPooling, SumPooling
 from .runtime import Call
@@ -45,7 +46,15 @@ def _convolution(call: Call, transposed: bool = False) -> Value:
 
 def _pool(call: Call, average: bool) -> Value:
     kernel, ceil_mode = call.get("kernel_shape"), call.get("ceil_mode", 0)
-    at = _window(call, kernel)
+    at, mode = _window(call, kernel), call.get("auto_pad", "")
+    if mode.startswith("SAME"):
+        left_over = (np.array(call[0].shape[2:]) - 1) % at.stride[-len(kernel) :] + 1 - kernel
+        dilated = np.minimum(at.kernel, at.dilation).max() > 1
+        if dilated or left_over.max() > 1 + (mode == "SAME_LOWER"):
+            raise Inexpressible(
+                f"runtimes disagree on auto_pad={mode} with a dilation, or with a stride beyond "
+                "the kernel; state the pads"
+            )
     if not average:
         return layers.max_pool(call[0], len(kernel), at, ceil_mode)
     return layers.average_pool(call[0], len(kernel), at, ceil_mode, call.get("count_include_pad"))
@@ -56,13 +65,16 @@ def _gemm(call: Call) -> Value:
         x.transpose((1, 0)) if call.get(flag) else x
         for x, flag in ((call[0], "transA"), (call[1], "transB"))
     )
-    bias = 0 if call[2] is None else call[2] * call.get("beta", 1)
+    bias = (0 if call[2] is None else call[2]) * call.get("beta", 1)
     return layers.matmul(a, b) * call.get("alpha", 1) + bias
 
 
 def _batch_norm(call: Call) -> Value:
-    if call.get("training_mode"):
-        raise Inexpressible("it was exported in training mode")
+    # Before opset 14, training mode shows only in the statistics among the outputs.
+    if call.get("training_mode") or any(call.node.output[1:]):
+        raise Inexpressible(f"BatchNormalization {IN_TRAINING_MODE}")
+    if not call.get("spatial", 1) and constant(call[1]).size != call[0].shape[1]:
+        raise Inexpressible("it has statistics for each place (spatial=0), not for each channel")
     return layers.batch_norm(call[0], call[1], call[2], call[3], call[4], call.get("epsilon", 1e-5))
 
 
@@ -76,27 +88,44 @@ def _softmax(call: Call, log: bool = False) -> Value:
 
 def _reduction(over: Callable[..., Value]) -> Callable[[Call], Value]:
     def read(call: Call) -> Value:
+        keep, may_skip = call.get("keepdims", 1), call.get("noop_with_empty_axes")
         axes = np.ravel(constant(call.get("axes", [], moved_to=1))).tolist()
-        if not axes and call.get("noop_with_empty_axes"):
-            return call[0]
-        return over(call[0], axes, call.get("keepdims", 1))
+        if not axes and may_skip:  # Each value is then reduced alone.
+            return over(call[0].reshape((*call[0].shape, 1)), [-1], False)
+        return over(call[0], axes, keep)
 
     return read
 
 
-def _cast(call: Call) -> Value:
-    if call.get("to") not in _FLOATS:
-        raise Inexpressible(f"it rounds to {TensorProto.DataType.Name(call.get('to'))}")
-    return call[0]
+def _cast(x: Value, to: int) -> Value:
+    if to not in _FLOATS:
+        raise Inexpressible(f"it rounds to {TensorProto.DataType.Name(to)}")
+    return x
+
+
+def _cast_like(call: Call) -> Value:
+    if isinstance(call[1], Value):
+        return call[0]
+    return _cast(call[0], helper.np_dtype_to_tensor_dtype(call[1].dtype))
+
+
+def _divide(call: Call) -> Value:
+    if any(isinstance(x, np.ndarray) and x.dtype.kind in "iu" for x in call.inputs):
+        raise Inexpressible("it divides integers, which rounds; cast them to float first")
+    return call[0] / call[1]
 
 
 def _reshape(call: Call) -> Value:
     sizes = constant(call[1]).tolist()
+    if call.get("allowzero"):
+        return call[0].reshape(sizes)
     return call[0].reshape([size or call[0].shape[axis] for axis, size in enumerate(sizes)])
 
 
 def _rearrange(call: Call, data: Sequence[int] | None = (0,)) -> list[Any]:
     """Run the node on positions in place of the values of its `data` inputs (None: all)."""
+    if call.get("reduction", "none") != "none":
+        raise Inexpressible(f"it combines values (reduction={call.get('reduction')})")
     places = [n for n in data or range(len(call.inputs)) if call[n] is not None]
     operands = [call[n] for n in places]
     if fill := call.get("value"):  # Where Pad had its value before opset 11.
@@ -118,17 +147,22 @@ def _resize(call: Call) -> Any:
         return _rearrange(call)
     x, *settings = call[0], *map(constant, call.inputs[1:])
     shape = call.evaluate([np.zeros(x.shape, np.float32), *settings])[0].shape
-    if call[3] is not None:
-        unchanged = call[3] == np.take(x.shape, call.get("axes", range(x.ndim)))
-        settings[2] = np.where(unchanged, 1, call[3])
-    return layers.interpolate(x, shape, lambda probe: call.evaluate([probe, *settings])[0])
+    listed = np.mod(call.get("axes", range(x.ndim)), x.ndim)
+    if call[3] is None:
+        resized = np.not_equal(call.get("scales", moved_to=1 if call.opset < 11 else 2), 1)
+    else:
+        keeps_aspect = call.get("keep_aspect_ratio_policy", "stretch") != "stretch"
+        resized = (call[3] != np.take(x.shape, listed)) | keeps_aspect
+        settings[2] = np.where(resized, call[3], 1)
+    axes = listed[resized].tolist()
+    return layers.interpolate(x, shape, axes, lambda probe: call.evaluate([probe, *settings])[0])
 
 
 def _function(name: str) -> Callable[[Call], Value]:
     return lambda call: call[0].function(name)
 
 
-_SAME_NAME = "Abs Erf Exp HardSwish Log Mish Relu Sigmoid Softplus Tanh"
+_SAME_NAME = "Abs Erf Exp Floor HardSwish Log Mish Relu Round Sigmoid Softplus Tanh"
 _TABLE: dict[str, Callable[[Call], Any]] = {
     **{name: _function(name.lower()) for name in _SAME_NAME.split()},
     "LeakyRelu": lambda c: c[0].function("leaky_relu", c.get("alpha", 0.01)),
@@ -152,7 +186,8 @@ _TABLE: dict[str, Callable[[Call], Any]] = {
     "Mean": lambda c: sum(c.inputs[1:], c[0]) / len(c.inputs),
     "Sub": lambda c: c[0] - c[1],
     "Mul": lambda c: activations.multiply(c[0], c[1]),
-    "Div": lambda c: c[0] / c[1],
+    "Div": _divide,
+    "Ceil": lambda c: -(-c[0]).function("floor"),
     "Neg": lambda c: -c[0],
     "Pow": lambda c: c[0] ** c[1],
     "Sqrt": lambda c: c[0] ** 0.5,
@@ -174,8 +209,9 @@ _TABLE: dict[str, Callable[[Call], Any]] = {
     "GlobalMaxPool": lambda c: layers.reduce(MaxPooling, c[0], range(2, c[0].ndim), True),
     "GlobalAveragePool": lambda c: layers.mean(c[0], range(2, c[0].ndim), True),
     "Resize Upsample": _resize,
-    "Identity Dropout CastLike": lambda c: c[0],
-    "Cast": _cast,
+    "Identity Dropout": lambda c: c[0],
+    "Cast": lambda c: _cast(c[0], c.get("to")),
+    "CastLike": _cast_like,
     "Reshape": _reshape,
     "Flatten": lambda c: c[0].reshape((prod(c[0].shape[: c.get("axis", 1)]), -1)),
     "Squeeze Unsqueeze Transpose Slice Split SplitToSequence Expand Tile Trilu": _rearrange,
@@ -184,3 +220,9 @@ _TABLE: dict[str, Callable[[Call], Any]] = {
     "Concat": partial(_rearrange, data=None),
 }
 OPERATORS = {name: read for names, read in _TABLE.items() for name in names.split()}
+
+WITHOUT_EFFECT = {
+    *("consumed_inputs", "kernel_shape", "momentum", "ratio", "round_mode", "saturate", "seed"),
+    "storage_order",
+}
+"""Attributes that do not change what is read. Any other that an entry leaves unread blocks."""

@@ -9,11 +9,12 @@ from onnx import numpy_helper
 
 from neurodeploy_sim.graph import Graph
 
-from ..advice import unknown_operator
-from ..builder import MISFITS, Builder, Inexpressible, Shape, Value
+from ..advice import IN_TRAINING_MODE, unknown_operator
+from ..builder import MISFITS, Builder, Inexpressible, Shape, Value, constant
+from ..inputs import Inputs
 from ..limits import Tally
 from ..model import at_batch_one, for_one_sample
-from .operators import OPERATORS
+from .operators import OPERATORS, WITHOUT_EFFECT
 from .runtime import Call
 
 _SAMPLE_BY_SAMPLE = {"Add", "Sub", "Mul", "Div", "Max", "Min", "Where", "Concat"}
@@ -21,10 +22,15 @@ _SPELL_OUT_BATCH = {"Reshape": 1, "Expand": 1, "Resize": 3}
 """Operators that take a whole shape, and its place among their inputs."""
 
 
-def read_graph(model: onnx.ModelProto, shapes: dict[str, Shape], batch_size: int | None) -> Graph:
-    reader = _Reader(model, batch_size)
-    reader.values |= {name: reader.builder.input(name, shape) for name, shape in shapes.items()}
-    return reader.builder.finish(reader.run(model.graph))
+def read_graph(model: onnx.ModelProto, names: list[str], inputs: Inputs) -> Graph:
+    reader = _Reader(model, inputs.batch_size)
+    for name, shape in zip(names, inputs.shapes, strict=True):
+        reader.values[name] = reader.builder.input(name, shape, inputs.has_batch_axis)
+    return reader.builder.finish(reader.run(model.graph), [x.name for x in model.graph.output])
+
+
+def node_name(node: onnx.NodeProto) -> str:
+    return node.name or "_".join([node.op_type, *node.output[:1]])
 
 
 def _needs(node: onnx.NodeProto) -> set[str]:
@@ -61,7 +67,7 @@ class _Reader:
         for node in _in_order(graph):
             inputs = [self.values[name] if name else None for name in node.input]
             call = Call(self.model, node, inputs)
-            name = node.name or f"{node.op_type}_{node.output[0]}"
+            name = node_name(node)
             for shape in call.result_shapes():
                 self.tally.add(f"'{name}'", shape)
             self.builder.begin(name)
@@ -74,6 +80,9 @@ class _Reader:
                 results += self._stand_ins(call, reason)[len(results) :]
             self.builder.end(*results)
             self.values |= dict(zip(node.output, results, strict=False))
+        for output in graph.output:
+            if not output.name or output.name not in self.values:
+                raise ValueError(f"no node computes the output '{output.name}'")
         return [self.values[output.name] for output in graph.output]
 
     def _translate(self, call: Call) -> list[Any]:
@@ -82,6 +91,10 @@ class _Reader:
             return [call.get("value")]
         if kind == "If" and not isinstance(call[0], Value):
             return self.run(call.get("then_branch" if call[0] else "else_branch"))
+        if kind == "Dropout" and constant(call[2]) and (call[1] is None or constant(call[1])):
+            raise Inexpressible(f"Dropout {IN_TRAINING_MODE}")
+        if kind.startswith("Random") or kind in ("Bernoulli", "Multinomial"):
+            raise unknown_operator(kind)  # Or one draw would be taken for a constant.
         if kind == "SequenceAt":
             return [call[0][int(call[1])]]
         if kind == "CastLike" and not isinstance(call[0], Value):
@@ -99,6 +112,8 @@ class _Reader:
             result = OPERATORS[kind](call)
         except MISFITS as error:
             raise Inexpressible(f"this form of {kind} is not supported") from error
+        for name in sorted(call.unread - WITHOUT_EFFECT):
+            raise Inexpressible(f"the attribute '{name}' of {kind} is not supported")
         return result if isinstance(result, list) else [result]
 
     def _zeros(self, x: Any) -> Any:

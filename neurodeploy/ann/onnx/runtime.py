@@ -46,18 +46,23 @@ class LazySession:
 
 
 class Call:
-    """One node with its arguments. Inputs go by position and attributes by name."""
+    """One node with its arguments. Inputs go by position and attributes by name.
+
+    `unread` holds the attributes that neither `get` nor onnxruntime has looked at.
+    """
 
     def __init__(self, model: onnx.ModelProto, node: onnx.NodeProto, inputs: list[Any]) -> None:
         self.model, self.node, self.inputs = model, node, inputs
         self.opset = default_opset(model)
         self.attributes = {x.name: _plain(helper.get_attribute_value(x)) for x in node.attribute}
+        self.unread = set(self.attributes)
 
     def __getitem__(self, position: int) -> Any:
         return self.inputs[position] if position < len(self.inputs) else None
 
     def get(self, name: str, default: Any = None, moved_to: int | None = None) -> Any:
         """An attribute, which later opsets may have `moved_to` an input."""
+        self.unread.discard(name)
         if moved_to is not None and self[moved_to] is not None:
             return self[moved_to]
         return self.attributes.get(name, default)
@@ -89,6 +94,7 @@ class Call:
         """Run the node on other inputs, and with some attributes replaced."""
         if any(attribute.HasField("g") for attribute in self.node.attribute):
             raise Inexpressible("it is a loop or a branch")  # Its time and memory have no bound.
+        self.unread.clear()
         names = ["" if x is None else f"in{number}" for number, x in enumerate(inputs)]
         outputs = [f"out{number}" for number in range(len(self.node.output))]
         node = helper.make_node(self.node.op_type, names, outputs, domain=self.node.domain)

@@ -21,10 +21,15 @@ from torch.utils._pytree import tree_leaves
 
 from neurodeploy_sim.errors import NeuroDeployError
 
-from ..limits import check_file, check_inputs, check_weights
-from ..model import Arrays, SourceModel, first_line, resolve_shapes
+from ..inputs import Sizes, resolve_inputs
+from ..limits import check_file, check_weights
+from ..model import Arrays, SourceModel, first_line
 from .reader import Program, read_program
 from .sizes import try_out
+
+_ARCHIVE_VERSION = "0"
+_SCHEMA = (8, 20)
+"""The newest schema that this was written for. Only a new major number breaks compatibility."""
 
 _SIZE_ARITHMETIC = {
     f"{prefix}.{name}": getattr(module, name)
@@ -45,7 +50,7 @@ class _Archived(torch.nn.Module):
         super().__init__()
         self.content, self.path = content, path
         with zipfile.ZipFile(BytesIO(content)) as archive:
-            self.program, self.declared = _Parser(archive, path).program()
+            self.program, self.inputs, self.outputs = _Parser(archive, path).parse()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Archived, (self.content, self.path)  # Operators cannot be pickled.
@@ -74,10 +79,10 @@ def read_archive(path: Path, example: Arrays | None) -> SourceModel:
         raise NeuroDeployError(
             f"{path} is damaged, or was not written by torch.export.save: {first_line(error)}"
         ) from error
-    program, shapes = module.program, resolve_shapes(module.declared, example)
-    check_inputs(shapes, program.batch_size)
+    inputs = resolve_inputs(module.inputs, module.outputs, example)
 
     def forward(arrays: Arrays) -> Arrays:
+        arrays = inputs.for_file(arrays)
         try:
             with torch.no_grad():
                 return [x.numpy() for x in module(*map(torch.from_numpy, arrays))]
@@ -89,8 +94,9 @@ def read_archive(path: Path, example: Arrays | None) -> SourceModel:
                 f"{path} fails on data of shape {given}: {first_line(error)}"
             ) from error
 
-    batch_size = try_out(forward, shapes, program.batch_size)
-    return SourceModel(read_program(program, shapes), forward, module, batch_size)
+    batch_size = try_out(forward, inputs.shapes, inputs.batch_size)
+    graph = read_program(module.program, inputs)
+    return SourceModel(graph, forward, module, batch_size, has_batch_axis=inputs.has_batch_axis)
 
 
 def _dtype(code: int) -> torch.dtype:
@@ -144,9 +150,34 @@ class _Parser:
             tensors[name] = tensor.to(_dtype(meta["dtype"]))
         return tensors
 
-    def program(self) -> tuple[Program, dict[str, tuple[int | None, ...]]]:
-        """The program, and each input's shape without the batch axis."""
-        exported = json.loads(self._read("models/model.json"))["graph_module"]
+    def parse(self) -> tuple[Program, dict[str, Sizes], list[Sizes]]:
+        """The program, and the declared shapes of its inputs and outputs."""
+        self._check_container()
+        model = json.loads(self._read("models/model.json"))
+        schema = model["schema_version"]["major"], model["schema_version"]["minor"]
+        versions = "schema {}.{}, of torch {}, where this release reads schema {}.{}".format(
+            *schema, model.get("torch_version", "unknown"), *_SCHEMA
+        )
+        if schema[0] != _SCHEMA[0]:
+            raise self._refuse(versions)
+        try:
+            return self._program(model["graph_module"])
+        except Exception as error:
+            if schema <= _SCHEMA:
+                raise
+            raise self._refuse(f"{versions}; reading it fails ({first_line(error)})") from error
+
+    def _check_container(self) -> None:
+        if "serialized_exported_program.json" in self.archive.namelist():
+            raise self._refuse("the format of torch before 2.8, whose pickled weights are unsafe")
+        for member, wanted in (("archive_version", _ARCHIVE_VERSION), ("byteorder", "little")):
+            if member in self.members and (found := self._read(member).decode()) != wanted:
+                raise self._refuse(f"the {member} {found[:20]}, where this release reads {wanted}")
+
+    def _program(self, exported: dict[str, Any]) -> tuple[Program, dict[str, Sizes], list[Sizes]]:
+        def sizes(name: str) -> Sizes:
+            return tuple(_integers(exported["graph"]["tensor_values"][name]["sizes"]))
+
         tensors = self._tensors()
         constants, declared = {}, {}
         for spec in exported["signature"]["input_specs"]:
@@ -156,16 +187,16 @@ class _Parser:
             name = fields["arg"].get("as_tensor", fields["arg"])["name"]
             node = self.nodes[name] = self.graph.placeholder(name)
             if kind == "user_input":
-                declared[name] = _integers(exported["graph"]["tensor_values"][name]["sizes"])
+                declared[name] = sizes(name)
             else:
                 constants[node.name] = tensors[fields[f"{kind}_name"]]
         self._add_nodes(exported["graph"])
         outputs = [x.get("user_output") for x in exported["signature"]["output_specs"]]
-        self.graph.output(
-            [self._argument(x["arg"]) for x in outputs if x and "as_tensor" in x["arg"]]
-        )
-        program = Program(self.graph, constants, batch_size=next(iter(declared.values()))[0])
-        return program, {name: tuple(sizes[1:]) for name, sizes in declared.items()}
+        names = [_name(x["arg"]) for x in outputs if x and "as_tensor" in x["arg"]]
+        self.graph.output([self.nodes[name] for name in names])
+        if not declared:
+            raise self._refuse("a model without inputs")
+        return Program(self.graph, constants), declared, list(map(sizes, names))
 
     def _add_nodes(self, graph: dict[str, Any]) -> None:
         for entry in graph["nodes"]:

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import re
 import threading
 import traceback
 import warnings
@@ -14,11 +15,13 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from neurodeploy_sim.errors import NeuroDeployError
 
 from ..builder import Shape
+from ..inputs import Inputs
 from ..limits import check_inputs, check_weights
 from ..model import Arrays, SourceModel, first_line
 from .reader import Program, read_program
@@ -63,7 +66,7 @@ def trace(module: nn.Module, shapes: list[Shape], original: nn.Module | None = N
         ) from error
     with evaluating():
         program = _export(module, shapes, batch_size or 1)
-    graph = read_program(program, shapes)
+    graph = read_program(program, Inputs(shapes, batch_size or 1))
     return SourceModel(graph, forward, module, batch_size, evaluating=evaluating)
 
 
@@ -134,20 +137,42 @@ def _inputs_among(module: nn.Module, example: Arrays) -> Arrays:
     return example[:count]
 
 
+class _TraceableData(TorchFunctionMode):
+    """Spells `x.data` and `x.data = y`, which torch.export loses track of, as operators."""
+
+    assigned = False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__self__", None) is not torch.Tensor.data:
+            return func(*args, **kwargs or {})
+        if func.__name__ == "__get__":
+            return args[0].detach()
+        self.assigned = True
+        args[0].detach().copy_(args[1].detach())
+        return None
+
+
 def _export(module: nn.Module, shapes: list[Shape], samples: int) -> Program:
     try:
         # On failure torch prints the partial graph, which would bury our message.
-        with redirect_stderr(StringIO()):
+        with redirect_stderr(StringIO()), _TraceableData() as data:
             inputs = tuple(torch.zeros(samples, *shape) for shape in shapes)
             exported = torch.export.export(module, inputs, strict=False)
     except Exception as error:
+        advice = (
+            "Its forward method must not branch on the values of tensors, or take them out of torch"
+            if re.search(r"data.dependent|numpy", str(error), re.IGNORECASE)
+            else "Change that step, or export the model with torch.onnx.export and pass the file"
+        )
         raise NeuroDeployError(
-            f"torch.export cannot trace the model: {first_line(error)}. Its forward method must "
-            "not branch on the values of tensors, or take them out of torch."
+            f"torch.export cannot trace the model{_failing_layer(module, error)}: "
+            f"{first_line(error)}. {advice}."
         ) from error
     tensors = exported.state_dict | exported.constants
     signature = exported.graph_signature
     constants = {
         spec.arg.name: tensors[spec.target] for spec in signature.input_specs if spec.target
     }
-    return Program(exported.graph, constants, samples)
+    if data.assigned:  # Reading overwrites the old values, which a model may mean to put back.
+        constants = {name: x.detach().clone() for name, x in constants.items()}
+    return Program(exported.graph, constants)

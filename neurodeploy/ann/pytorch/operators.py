@@ -91,17 +91,31 @@ def _smallest(call: Call) -> Value:
 
 
 def _norm(call: Call) -> Value:
-    order = call["ord"] or call["p"] or 2
+    order = next(each for each in (call["ord"], call["p"], 2) if each is not None)
+    if order == 0:
+        raise Inexpressible("it counts the values that are not zero")
     if not np.isfinite(order):
-        return layers.reduce(MaxPooling, call.x.function("abs"), _axes(call), call["keepdim"])
+        sizes = call.x.function("abs") * np.sign(order)
+        return layers.reduce(MaxPooling, sizes, _axes(call), call["keepdim"]) * np.sign(order)
     powers = call.x.function("abs") ** order
     return layers.reduce(SumPooling, powers, _axes(call), call["keepdim"]) ** (1 / order)
 
 
 def _divide(call: Call) -> Value:
-    if call["rounding_mode"]:
-        raise Inexpressible("it rounds")
-    return call.x / call[1]
+    if call["rounding_mode"] == "trunc":
+        raise Inexpressible('it rounds towards zero; use rounding_mode="floor"')
+    return (call.x / call[1]).function("floor") if call["rounding_mode"] else call.x / call[1]
+
+
+def _round(call: Call) -> Value:
+    unit = 10.0 ** -(call["decimals"] or 0)
+    return (call.x / unit).function("round") * unit
+
+
+def _softplus(call: Call) -> Value:
+    if call["threshold"] < 10:  # From there on the two branches differ by less than 5e-5.
+        raise Inexpressible("it jumps at its threshold; leave that at its default")
+    return (call.x * call["beta"]).function("softplus") / call["beta"]
 
 
 def _threshold(call: Call) -> Value:
@@ -131,16 +145,17 @@ def _at_inference(call: Call) -> Value:
 
 
 def _interpolate(call: Call) -> Value:
-    return layers.interpolate(call.x, tuple(call.result.shape), call.with_input)
+    shape = tuple(call.result.shape)
+    return layers.interpolate(call.x, shape, range(2, len(shape)), call.with_input)
 
 
 def _function(name: str, *parameters: str) -> Callable[[Call], Value]:
     return lambda call: call.x.function(name, *(call[each] for each in parameters))
 
 
-_SAME_NAME = ("abs", "erf", "exp", "hardswish", "log", "mish", "relu", "sigmoid", "silu", "tanh")
+_SAME_NAME = "abs erf exp floor hardswish log mish relu sigmoid silu tanh"
 _TABLE: dict[str, Callable[[Call], Any]] = {
-    **{name: _function(name) for name in _SAME_NAME},
+    **{name: _function(name) for name in _SAME_NAME.split()},
     "leaky_relu": _function("leaky_relu", "negative_slope"),
     "prelu": lambda c: c.x.function("leaky_relu", layers.per_channel(c["weight"], c.x)),
     "relu6": lambda c: activations.clip(c.x, 0, 6),
@@ -152,7 +167,7 @@ _TABLE: dict[str, Callable[[Call], Any]] = {
     "elu": lambda c: activations.elu(c.x, c["alpha"], c["scale"], c["input_scale"]),
     "celu": lambda c: activations.elu(c.x, c["alpha"], 1, 1 / c["alpha"]),
     "selu": lambda c: activations.elu(c.x, 1.6732632423543772, 1.0507009873554805),
-    "softplus": lambda c: (c.x * c["beta"]).function("softplus") / c["beta"],
+    "softplus": _softplus,
     "log_sigmoid": lambda c: -(-c.x).function("softplus"),
     "softmax _softmax": lambda c: activations.softmax(c.x, c["dim"]),
     "log_softmax _log_softmax": lambda c: activations.softmax(c.x, c["dim"], log=True),
@@ -166,6 +181,10 @@ _TABLE: dict[str, Callable[[Call], Any]] = {
     "rsub": lambda c: c[1] - c.x * c["alpha"],
     "mul multiply": lambda c: activations.multiply(c.x, c[1]),
     "div divide true_divide": _divide,
+    "floor_divide": lambda c: (c.x / c[1]).function("floor"),
+    "remainder": lambda c: c.x % c[1],
+    "ceil": lambda c: -(-c.x).function("floor"),
+    "round": _round,
     "neg negative": lambda c: -c.x,
     "pow": lambda c: c.x ** c[1],
     "square": lambda c: c.x**2,

@@ -15,8 +15,9 @@ from neurodeploy_sim.errors import UnsupportedError
 from neurodeploy_sim.graph import Graph
 
 from ..activations import where
-from ..advice import unknown_operator
-from ..builder import MISFITS, Builder, Inexpressible, Shape, Value, follow, number
+from ..advice import IS_RANDOM, unknown_operator
+from ..builder import MISFITS, Builder, Inexpressible, Value, follow, number
+from ..inputs import Inputs
 from ..model import at_batch_one, first_line, for_one_sample
 from .memory import Memory
 from .operators import OPERATORS, REARRANGING, SHAPE_ONLY, Call
@@ -33,7 +34,6 @@ class Program:
 
     graph: fx.Graph
     constants: dict[str, Any]
-    batch_size: int | None = None
 
     @property
     def inputs(self) -> list[fx.Node]:
@@ -41,18 +41,19 @@ class Program:
         return [node for node in placeholders if node.name not in self.constants]
 
 
-def read_program(program: Program, shapes: Sequence[Shape]) -> Graph:
-    reader = _Reader(program.batch_size)
+def read_program(program: Program, inputs: Inputs) -> Graph:
+    reader = _Reader(inputs.batch_size)
     tensors = dict(program.constants)
-    for node, shape in zip(program.inputs, shapes, strict=True):
-        tensors[node.name] = torch.zeros(1, *shape)
-        reader.memory.write(tensors[node.name], reader.builder.input(node.name, shape))
+    for node, shape in zip(program.inputs, inputs.shapes, strict=True):
+        x = reader.builder.input(node.name, shape, inputs.has_batch_axis)
+        tensors[node.name] = torch.zeros(x.shape)
+        reader.memory.write(tensors[node.name], x)
     with torch.no_grad():
         arguments = [tensors[node.name] for node in program.graph.find_nodes(op="placeholder")]
         outputs = tree_leaves(reader.run(program.graph, arguments))
     reader.builder.begin("output")
     results = [reader.operand(x) for x in outputs if isinstance(x, torch.Tensor)]
-    return reader.builder.finish(results)
+    return reader.builder.finish(results, [str(place) for place in range(len(results))])
 
 
 def _kind(node: fx.Node) -> str:
@@ -119,7 +120,7 @@ class _Reader:
             # With the several samples that the program was made for, the batch axis stays.
             target, args = torch.ops.aten.squeeze.dims, [args[0], list(range(1, args[0].ndim))]
         if not varies or kind in SHAPE_ONLY or target is operator.getitem:
-            return _compute(name, target, args, kwargs)
+            return self._constant(name, target, args, kwargs)
         if kind in _SAMPLE_BY_SAMPLE:
             args = tree_map(
                 lambda x: x if self.memory.holds(x) else for_one_sample(x, self.batch_size), args
@@ -148,6 +149,19 @@ class _Reader:
         self.builder.end(*contents)
         return result
 
+    def _constant(self, name: str, target: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        """What does not depend on the input's values is computed once, unless it is random."""
+        may_draw = torch.Tag.nondeterministic_seeded in getattr(target, "tags", ())
+        state = torch.get_rng_state() if may_draw else None
+        result = _compute(name, target, args, kwargs)
+        if state is not None and not state.equal(torch.get_rng_state()):
+            self.builder.begin(name)
+            drawn = tree_leaves(result)[0]
+            blocker = self.builder.unsupported(IS_RANDOM, [], tuple(drawn.shape))
+            self.memory.write(drawn, blocker)
+            self.builder.end(blocker)
+        return result
+
     def _translate(
         self, kind: str, target: Any, args: Any, kwargs: Any, results: list[torch.Tensor]
     ) -> list[Any]:
@@ -157,6 +171,8 @@ class _Reader:
             return _rearrange(kind, target, args, kwargs)
         if kind not in OPERATORS or getattr(target, "namespace", "") != "aten":
             raise unknown_operator(kind)
+        if not results[0].is_floating_point() and results[0].dtype != torch.bool:
+            raise Inexpressible(f"it rounds to {results[0].dtype}")
         try:
             return [OPERATORS[kind](Call(target, args, kwargs, results[0]))]
         except MISFITS as error:

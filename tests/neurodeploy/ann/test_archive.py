@@ -106,11 +106,27 @@ def test_pickles_and_expressions_in_the_file_are_never_run(archive, tmp_path):
         (b"torch.ops.aten.relu.default", b"torch.load", "not one of torch's tensor operators"),
         (b"aten.relu.default", b"aten.from_file.default", "not one of torch's tensor operators"),
         (b'"graph_module"', b'"graph', "is damaged"),
+        (b'"major": 8', b'"major": 9', r"holds schema 9\.\d+, of torch 2\.\d+.* reads schema 8"),
     ],
 )
 def test_refusals(archive, old, new, message):
     with pytest.raises(NeuroDeployError, match=message):
         open_model(rewrite(archive, lambda _, content: content.replace(old, new)))
+
+
+def test_a_later_minor_schema_is_read_or_named(archive):
+    rewrite(archive, lambda _, content: content.replace(b'"minor": ', b'"minor": 1'))
+    assert_faithful(open_model(archive), samples("relu"))
+    rewrite(archive, lambda _, content: content.replace(b'"input_specs"', b'"inputs"'))
+    with pytest.raises(NeuroDeployError, match=r"holds schema 8\.1\d\d"):
+        open_model(archive)
+
+
+@pytest.mark.parametrize(("member", "value"), [("archive_version", "1"), ("byteorder", "big")])
+def test_another_container_is_named(archive, member, value):
+    rewrite(archive, lambda name, content: value if name.endswith(member) else content)
+    with pytest.raises(NeuroDeployError, match=f"{member} {value}"):
+        open_model(archive)
 
 
 def test_a_truncated_file(archive):

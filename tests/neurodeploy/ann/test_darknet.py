@@ -205,16 +205,17 @@ def test_keys_give_darknets_own_results(layers, tmp_path):
     np.testing.assert_allclose(source.run(RAMP)[0].ravel(), RECORDED[layers], atol=6e-4)
 
 
+POINTWISE = "[convolutional]\nfilters=4\nsize=1\npadding=1\nactivation=relu\n"
+SHORTCUT = convolution("relu") + "[shortcut]\nfrom=-2\n"
+
+
 @pytest.mark.parametrize(
     ("written", "meant"),
     [
         (convolution("relu") + "cbn=1", convolution("relu") + "batch_normalize=1"),
         (convolution("relu") + "batch_normalize=0.0\nxnor=0\nsway=1", convolution("relu")),
-        ("[conv]\nsize=1\npadding=1\ndilation=2", "[conv]\nsize=1\npadding=1"),
-        (
-            "[conv]\nfilters=8\n[shortcut]\nfrom=0\nalpha=1.0",
-            "[conv]\nfilters=8\n[shortcut]\nfrom=0",
-        ),
+        (POINTWISE + "dilation=2", POINTWISE),
+        (SHORTCUT + "alpha=1.0", SHORTCUT),
     ],
 )
 def test_other_spellings_match_opencv_on_the_plain_one(written, meant, tmp_path):
@@ -244,7 +245,10 @@ def test_a_key_that_darknet_ignores_is_ignored_aloud(stray, tmp_path):
         ("[softmax]\nspatial=1", "'spatial=1'"),
         ("[region]\ncoords=5", "'coords=5'"),
         ("[region]\nclassfix=-1", "'classfix=-1'"),
-        ("[conv]\nfilters=6\n[yolo]\nanchors=1,1\nclasses=1\n[maxpool]", "reads a detection layer"),
+        (
+            "[convolutional]\nfilters=6\n[yolo]\nanchors=1,1\nclasses=1\n[maxpool]",
+            "reads a detection layer",
+        ),
     ],
 )
 def test_a_key_that_changes_the_result_and_is_not_read_is_refused(layers, reason, tmp_path):

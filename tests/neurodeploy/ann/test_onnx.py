@@ -70,6 +70,7 @@ def single(path, opset, kind, *inputs, **attributes):
 
 KERNEL, F32 = noise(4, 2, 2, 3), np.float32
 SAME = ("SAME_UPPER", "SAME_LOWER", "VALID")
+SAME_POOL = {"auto_pad": "SAME_UPPER", "kernel_shape": [2, 1]}
 TRANSFORMS = ("half_pixel", "align_corners", "asymmetric", "pytorch_half_pixel")
 NODES = [
     *((11, "Conv", [KERNEL], {"group": 2, "strides": [2, 2], "auto_pad": mode}) for mode in SAME),
@@ -95,6 +96,13 @@ NODES = [
         for m in TRANSFORMS
     ),
     (18, "Resize", [None, F32([2, 2])], {"mode": "cubic", "axes": [2, 3]}),
+    (13, "Resize", [None, F32([1, 1, 1.1, 2])], {"mode": "linear"}),
+    (
+        18,
+        "Resize",
+        [None, None, [4, 9]],
+        {"mode": "linear", "axes": [2, 3], "keep_aspect_ratio_policy": "not_larger"},
+    ),
     (7, "Softmax", [], {"axis": 2}),
     (13, "LogSoftmax", [], {"axis": 2}),
     (7, "Pad", [], {"pads": [0, 1, 0, 2, 0, 0, 1, 0], "value": -2.0}),
@@ -111,6 +119,13 @@ NODES = [
     (13, "Slice", [[-1], [0], [3], [-2]], {}),
     (13, "Gather", [[[0, 2], [1, 1]]], {"axis": 1}),
     (6, "LeakyRelu", [], {}),
+    (13, "Dropout", [F32(0.5), False], {"seed": 1}),
+    (13, "Dropout", [F32(0), True], {}),
+    (7, "BatchNormalization", [np.abs(noise(4))] * 4, {"momentum": 0.5, "spatial": 1}),
+    (18, "ReduceL2", [], {"noop_with_empty_axes": 1}),
+    (18, "ReduceMax", [], {"noop_with_empty_axes": 1, "keepdims": 0}),
+    (14, "Reshape", [[-1, 28, 9]], {"allowzero": 1}),
+    *((13, kind, [], {}) for kind in ("Floor", "Ceil", "Round")),
 ]
 
 
@@ -122,6 +137,66 @@ def test_single_nodes(opset, kind, inputs, attributes, tmp_path):
         model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 3
         onnx.save(model, path)
     assert_faithful(open_model(path), (IMAGES,))
+
+
+@pytest.mark.parametrize(
+    ("opset", "kind", "inputs", "attributes", "reason"),
+    [
+        (13, "Dropout", [F32(0.001), True], {}, "Dropout was exported in training mode"),
+        (13, "Dropout", [None, True], {}, "Dropout was exported in training mode"),
+        (13, "RandomUniformLike", [], {}, "it is random"),
+        (7, "BatchNormalization", [np.ones((4, 7, 9), F32)] * 4, {"spatial": 0}, "spatial=0"),
+        (16, "ScatterND", [[[0, 1]], noise(1, 7, 9)], {"reduction": "add"}, "reduction=add"),
+        (11, "MaxPool", [], SAME_POOL | {"dilations": [2, 1]}, "runtimes disagree"),
+        (11, "AveragePool", [], SAME_POOL | {"strides": [1, 3]}, "runtimes disagree"),
+        (15, "CastLike", [np.int32(0)], {}, "rounds to INT32"),
+        (13, "Div", [np.int64(2)], {}, "divides integers"),
+        (13, "Relu", [], {"ceiling": 6.0}, "the attribute 'ceiling' of Relu"),
+    ],
+)
+def test_what_changes_the_result_is_never_ignored(
+    opset, kind, inputs, attributes, reason, tmp_path
+):
+    path = single(tmp_path / "node.onnx", opset, kind, *inputs, **attributes)
+    assert reason in open_model(path).blockers[f"{kind}_y"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "inputs", "outputs", "reason"),
+    [
+        ("Dropout", ["c", "", "true"], ["z"], "training mode"),
+        ("RandomNormalLike", ["c"], ["z"], "random"),
+        ("BatchNormalization", ["x", *"cccc"], ["z", *"mvst"], "training mode"),
+    ],
+)
+def test_chance_and_training_are_found_on_any_path(kind, inputs, outputs, reason, tmp_path):
+    nodes = [helper.make_node(kind, inputs, outputs, "it"), helper.make_node("Add", "xz", "y")]
+    constants = {"c": np.ones(4, F32), "true": True}
+    path = write(tmp_path / "model.onnx", nodes, constants, 13, shape=("n", 4))
+    assert reason in open_model(path).blockers["it"]
+
+
+def test_dropout_of_an_old_opset_in_training_mode_is_named(tmp_path):
+    with pytest.raises(NeuroDeployError, match="Dropout_y: Dropout was exported in training mode"):
+        open_model(single(tmp_path / "node.onnx", 6, "Dropout", is_test=0))
+
+
+def test_an_empty_output_is_named(tmp_path):
+    source = open_model(single(tmp_path / "node.onnx", 13, "Slice", [2], [2], [1]))
+    with pytest.raises(NeuroDeployError, match="output 'y': it is empty"):
+        source.verify((IMAGES,))
+    path = write(tmp_path / "model.onnx", *dense_nodes(), 13, outputs=("y", ""))
+    with pytest.raises(NeuroDeployError, match="no node computes the output ''"):
+        open_model(path)
+
+
+@pytest.mark.parametrize("example", [None, noise(4, 576), (noise(4, 576), noise(2, 4, 128))])
+def test_silero_is_refused_for_its_lstm_and_its_inputs(example, data):
+    with pytest.raises(NeuroDeployError) as caught:
+        open_model(data / "audio" / "silero_vad_16k_op15.onnx", example)
+    reasons = caught.value.blockers
+    assert "(2, any, 128)" in reasons["state"] and "scalar" in reasons["sr"]
+    assert "LSTM is not supported" in reasons["/model/decoder/rnn/LSTM"]
 
 
 def dense_nodes():

@@ -68,6 +68,7 @@ FUNCTIONS = {
     "nearest_uneven": lambda x: F.interpolate(x, (10, 5)),
     "bicubic": lambda x: F.interpolate(x, scale_factor=1.5, mode="bicubic"),
     "bilinear_down": lambda x: F.interpolate(x, scale_factor=0.5, mode="bilinear"),
+    "same_size": lambda x: F.interpolate(x, scale_factor=(1.1, 2), mode="bicubic"),
     "linear_1d": lambda x: F.interpolate(x.flatten(2), 80, mode="linear"),
     "adaptive_grows": lambda x: F.adaptive_avg_pool2d(x, (14, 10)),
     "divisor": lambda x: F.avg_pool2d(x, 2, divisor_override=3),
@@ -83,6 +84,9 @@ FUNCTIONS = {
     "gated": lambda x: F.glu(torch.addcmul(x, x, x, value=2), 1),
     "antialiased": lambda x: F.interpolate(x, (3, 4), mode="bilinear", antialias=True),
     "empty_slice": lambda x: torch.cat([x[:, :0], x], 1).relu(),
+    "least_magnitude": lambda x: torch.linalg.vector_norm(x, -torch.inf, 1) + x.norm(torch.inf, 1),
+    "rounding": lambda x: x.floor() + x.ceil() * x.round() + x % 0.7 + x // 0.3,
+    "data": lambda x: x.data * 2 + x,
     "same_twice": lambda x: (x, x.relu(), x),
 }
 
@@ -166,6 +170,39 @@ def test_wrapped_and_reparametrised_models():
     assert_faithful(source, (IMAGES,), outputs_of(model, (IMAGES,)))
 
 
+def max_norm(layer, x):
+    layer.weight.data = torch.renorm(layer.weight.data, 2, 0, 0.25)
+    return F.linear(x, layer.weight)
+
+
+def clamped(layer, x):
+    layer.weight.data.clamp_(-0.1, 0.1)
+    layer.weight.data[:, :2] = 0
+    return F.linear(x, layer.weight)
+
+
+def masked(layer, x):
+    layer.weight.data *= layer.weight.data.abs() > 0.3
+    return F.linear(x, layer.weight)
+
+
+def put_back(layer, x):
+    kept = layer.weight.data
+    layer.weight.data = kept * 3
+    y = F.linear(x, layer.weight)
+    layer.weight.data = kept
+    return y
+
+
+@pytest.mark.parametrize("constraint", [max_norm, clamped, masked, put_back])
+def test_a_layer_may_assign_its_weights_in_forward(constraint):
+    model = seeded(lambda: Net(lambda m, x: constraint(m.dense, x).relu(), dense=nn.Linear(9, 5)))
+    before = copy.deepcopy(model)
+    source = open_model(model, IMAGES)
+    assert_faithful(source, (IMAGES,), outputs_of(copy.deepcopy(model), (IMAGES,)))
+    torch.testing.assert_close(model.state_dict(), before.state_dict(), rtol=0, atol=0)
+
+
 def test_an_in_place_model_leaves_the_data_alone():
     images = IMAGES.copy()
     open_model(nn.ReLU(inplace=True), images).verify((images,))
@@ -224,6 +261,14 @@ def test_every_blocker_is_listed_with_its_shape():
         (lambda x: x[x > 1].mean() * x, "comparison"),
         (lambda x: x.nonzero() * 2, "nonzero"),
         (lambda x: x.long().float(), "rounds"),
+        (lambda x: x.sum(1, dtype=torch.int32).float(), "rounds"),
+        (lambda x: x.div(2, rounding_mode="trunc"), "towards zero"),
+        (lambda x: x.norm(0, 1), "counts the values"),
+        (lambda x: F.softplus(x, threshold=1), "jumps"),
+        (lambda x: x + 1e-4 * torch.randn(9), "random"),
+        (lambda x: x + 1e-4 * torch.rand_like(x), "random"),
+        (lambda x: x * F.dropout(torch.ones(9)), "random"),
+        (lambda x: (x, x[:, :0]), "it is empty"),
         (lambda x: F.conv3d(x[:, None], torch.ones(1, 1, 2, 2, 2)), "1-D and 2-D"),
         (lambda x: F.conv2d(x, x[:1]), "depend on the input"),
         (lambda x: F.instance_norm(x), "statistics of its input"),
