@@ -72,6 +72,8 @@ class Preprocessing:
     the largest centred piece is used. `bgr` reverses the colours. `for_pixels` says that all this
     was stated for pixels, which a later array may have been made from already: see `made`.
     `scan` makes image files grey and resizes them with Lanczos; `clahe` equalises them first.
+    `letterbox` centres the whole image on grey as Darknet does, unless there is a `crop`; None
+    leaves that to the model's file.
     """
 
     scale: float | None = None
@@ -82,6 +84,7 @@ class Preprocessing:
     for_pixels: bool = False
     scan: bool = False
     clahe: bool = False
+    letterbox: bool | None = None
 
     def __post_init__(self) -> None:
         for name in ("mean", "std"):
@@ -91,6 +94,8 @@ class Preprocessing:
             raise NeuroDeployError("mean must be finite, and scale and std finite and above 0.")
         if self.crop is not None and not 0 < self.crop <= 1:
             raise NeuroDeployError(f"crop must lie above 0 and at most at 1, not at {self.crop}.")
+        if self.crop:
+            object.__setattr__(self, "letterbox", False)
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any] | None) -> "Preprocessing":
@@ -112,6 +117,7 @@ class Preprocessing:
         if self.scale is not None:
             steps = [f"values times {self.scale:.6g}"]
         steps += [f"centre crop of {self.crop:g}"] if self.crop else []
+        steps += ["letterboxed"] if self.letterbox else []
         steps += ["BGR"] * self.bgr + ["CLAHE"] * self.clahe + ["grey, Lanczos"] * self.scan
         for name, values, neutral in (("mean", self.mean, 0), ("std", self.std, 1)):
             if set(values) != {neutral}:
@@ -121,6 +127,7 @@ class Preprocessing:
     def image(self, image: "Image", shape: Shape) -> np.ndarray:
         """One sample of `shape`, from what `open_image` returns."""
         from .images import equalised, fitted_pixels
+        from .letterbox import letterboxed
 
         size = image_shape(shape)
         if size is None:
@@ -128,7 +135,10 @@ class Preprocessing:
                 f"The model takes {shape}, which is no grey or colour image. Pass a .npy file."
             )
         image = equalised(image) if self.clahe else image
-        pixels = fitted_pixels(image, *size, self.crop, self.scan)
+        if self.letterbox:
+            pixels = letterboxed(image, *size)
+        else:
+            pixels = fitted_pixels(image, *size, self.crop, self.scan)
         return self._normalised(_arranged(pixels[None], shape), shape, 255)[0]
 
     def array(self, batch: np.ndarray, shape: Shape) -> np.ndarray:

@@ -1,6 +1,6 @@
 """A detector and its spiking network, run side by side on image files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,9 @@ from ..backends import Simulator
 from ..cluster import map_batches
 from ..data.chunks import Chunk, chunks
 from ..data.dataset import ImageFolder, open_data
+from ..data.images import size_and_orientation
+from ..data.letterbox import corners_in_image
+from ..data.preprocessing import image_shape
 from .annotations import images_within
 from .boxes import Boxes, decode, is_detector
 from .classes import Names, backgrounds, model_classes
@@ -36,6 +39,18 @@ def open_images(images: Any, snn: Network) -> ImageFolder:
     if images.preprocessing.crop:
         raise NeuroDeployError("Detection needs whole images. Convert the model without --crop.")
     return images
+
+
+def on_images(
+    folder: ImageFolder, detected: Iterable[tuple[Boxes, ...]]
+) -> Iterator[tuple[Boxes, ...]]:
+    """Each image's boxes in shares of that image, which a letterbox makes less than the input."""
+    shape = image_shape(folder.shapes[0])
+    for path, found in zip(folder.paths, detected, strict=True):
+        if folder.preprocessing.letterbox and shape:
+            sizes = size_and_orientation(path)[0], (shape[2], shape[1])
+            found = tuple(replace(x, corners=corners_in_image(x.corners, *sizes)) for x in found)
+        yield found
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from ..tables import Column, Report, Table
 from .annotations import AnnotatedImages, Annotations, find_annotations
 from .boxes import Boxes, count_shared
 from .classes import Names, match_classes
-from .detectors import CONFIDENCE, Detectors, open_images
+from .detectors import CONFIDENCE, Detectors, on_images, open_images
 from .formats import Object
 from .metrics import RESAMPLES, Precision, kept_interval
 
@@ -149,7 +149,7 @@ class Scoring:
     def score(self, detected: Iterable[tuple[Boxes, ...]]) -> Evaluation:
         """`detected` has each image's boxes, as `Detectors.detect` gives them."""
         found, truth, names, notes = self.found, self.truth, self.names, list(self.doubts)
-        ann, *spiking = zip(*detected, strict=True)
+        ann, *spiking = zip(*on_images(self.folder, detected), strict=True)
         outcomes = [
             Outcome(each, None, None, None, None, *_agreement(ann, boxes))
             for each, boxes in zip(self.detectors.steps, spiking, strict=True)

@@ -17,7 +17,7 @@ from ..data.images import as_scan, open_image
 from ..tables import Cell, Column, Table, printable
 from .boxes import Boxes
 from .classes import Names
-from .detectors import CONFIDENCE, Detectors, open_images
+from .detectors import CONFIDENCE, Detectors, on_images, open_images
 
 _GOLDEN_ANGLE = 137.5
 """Hues this far apart stay distinct for any number of classes."""
@@ -78,7 +78,8 @@ def predict(
     detectors = Detectors.open(model, simulator, [steps], classes, confidence)
     names = detectors.names or list(map(str, range(detectors.classes)))
     titles = "ANN", f"SNN, {steps} steps"
-    found = (dict(zip(titles, each, strict=True)) for each in detectors.detect(folder))
+    detected = on_images(folder, detectors.detect(folder))
+    found = (dict(zip(titles, each, strict=True)) for each in detected)
     return draw(folder, found, names, confidence, out, overwrite)
 
 

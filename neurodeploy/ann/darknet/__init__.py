@@ -1,6 +1,6 @@
 """Darknet models: .cfg and .weights files, and the YOLO networks that ship with the package.
 
-A detector has two outputs. Boxes are (left, top, right, bottom) as shares of the image's size.
+A detector has two outputs. Boxes are (left, top, right, bottom) as shares of the input's size.
 Scores have a column for each class, and include the box's objectness.
 """
 
@@ -19,7 +19,6 @@ from .weights import load_weights, randomise
 
 __all__ = ["BUILTIN", "builtin", "load"]
 
-_PREPROCESSING = {"crop": None, "bgr": False}  # Stretched RGB; pixels run from 0 to 1 by default.
 Size = int | tuple[int, int] | None
 
 
@@ -50,4 +49,6 @@ def _build(name: str, sections: list[Section], weights: PathLike | None, size: S
         randomise(network)
     else:
         load_weights(network, Path(weights))
-    return replace(trace(network.eval(), [network.input_shape]), preprocessing=_PREPROCESSING)
+    # RGB, whose pixels run from 0 to 1 by default.
+    preprocessing = {"crop": None, "bgr": False, "letterbox": network.letterbox}
+    return replace(trace(network.eval(), [network.input_shape]), preprocessing=preprocessing)

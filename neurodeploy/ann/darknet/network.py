@@ -98,6 +98,7 @@ class Darknet(nn.Module):
         try:
             height, width = size or (net.integer("height"), net.integer("width"))
             self.input_shape = (net.integer("channels", 3), height, width)
+            self.letterbox = net.flag("letter_box")
         except ValueError as error:
             raise NeuroDeployError(f"{name}, section [net]: {error}.") from None
         if not 1 <= min(height, width) <= max(height, width) <= MAX_SIDE:
