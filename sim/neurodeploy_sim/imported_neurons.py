@@ -4,14 +4,17 @@ Lava bundles carry this file too. A rule never branches on its state, so that it
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from .neurons import DECAY_UNIT, INPUT_GAIN, STATE_LIMIT, Neuron, State
+from .neurons import DECAY_UNIT, INPUT_GAIN, STATE_LIMIT, IntegrateAndFire, Neuron, State
+from .window import Shape
 
 MESSAGE_SHIFT = 6
 """A sigma-delta neuron's state has this many bits more than its spikes."""
+
+MOST_SPIKES = 127
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,15 +67,62 @@ class CubaLIF(TwoStage):
 
 
 @dataclass(frozen=True, eq=False)
-class LeakyIntegrator(TwoStage):
-    """Has no threshold: it sends its potential in every step, as a graded spike."""
+class DelayedResetLIF(TwoStage):
+    """Fires strictly above `threshold`, and resets in the next step, as snnTorch's neurons do.
+
+    That step's potential, after its leak and its input, loses `reset` if the neuron `subtracts`,
+    and else becomes `reset`.
+    """
+
+    threshold: np.ndarray
+    reset: np.ndarray
+    subtracts: bool
+
+    def rest(self, samples: int, shape: Shape, dtype: type) -> State:
+        return {**super().rest(samples, shape, dtype), "fired": np.zeros((samples, *shape), dtype)}
+
+    def charge(self, state: State, currents: Sequence[np.ndarray], first: bool) -> None:
+        super().charge(state, currents, first)
+        potential, reset = state["potential"], INPUT_GAIN * self.reset
+        after = potential - reset if self.subtracts else reset
+        potential[...] = np.where(state["fired"] > 0, after, potential)
+
+    def fire(self, state: State, elapsed: int) -> np.ndarray:
+        fired = state["potential"] > INPUT_GAIN * self.threshold
+        state["fired"][...] = fired
+        return fired.astype(np.int8)
+
+
+@dataclass(frozen=True, eq=False)
+class MultiSpikeLIF(TwoStage):
+    """Sends the number of whole thresholds in its potential, and takes them off at once."""
+
+    threshold: np.ndarray
 
     @property
     def spike_range(self) -> tuple[int, int]:
-        return -STATE_LIMIT // INPUT_GAIN, STATE_LIMIT // INPUT_GAIN
+        return 0, MOST_SPIKES
 
     def fire(self, state: State, elapsed: int) -> np.ndarray:
-        return (state["potential"] / INPUT_GAIN).astype(state["potential"].dtype)
+        potential, threshold = state["potential"], INPUT_GAIN * self.threshold
+        spikes = np.clip(np.floor(potential / threshold), 0, MOST_SPIKES)
+        potential[...] = potential - spikes * threshold
+        return spikes.astype(np.int8)
+
+
+@dataclass(frozen=True, eq=False)
+class LeakyIntegrator(TwoStage):
+    """Has no threshold: in every step it sends its potential plus `offset`, as a graded spike."""
+
+    offset: np.ndarray = field(default_factory=lambda: np.zeros((1, 1, 1), np.int32), kw_only=True)
+
+    @property
+    def spike_range(self) -> tuple[int, int]:
+        peak = STATE_LIMIT // INPUT_GAIN + int(np.abs(self.offset).max())
+        return -peak, peak
+
+    def fire(self, state: State, elapsed: int) -> np.ndarray:
+        return (state["potential"] / INPUT_GAIN).astype(state["potential"].dtype) + self.offset
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +145,7 @@ class Delta(Neuron):
     down. `load` is the change, scaled so that the range check finds one that needs more bits.
     """
 
-    threshold: int
+    threshold: int | np.ndarray
     bits: int
 
     variables = ("potential", "reported", "load")
@@ -135,4 +185,20 @@ class SigmaDelta(Delta):
         state["potential"] += current
 
 
-IMPORTED_NEURONS = (CubaLIF, LeakyIntegrator, Sigma, Delta, SigmaDelta)
+TWO_STAGE_NEURONS = (CubaLIF, DelayedResetLIF, MultiSpikeLIF, LeakyIntegrator)
+IMPORTED_NEURONS = (*TWO_STAGE_NEURONS, Sigma, Delta, SigmaDelta)
+
+
+def as_two_stages(neuron: Neuron) -> TwoStage | None:
+    """The two-stage neuron that does the same in floating point, if there is one."""
+    if not isinstance(neuron, IntegrateAndFire):
+        return neuron if isinstance(neuron, TwoStage) else None
+    if neuron.refractory or neuron.initial.any():
+        return None
+    whole, decay, zero, threshold = (
+        np.full((1, 1, 1), each, np.float64)
+        for each in (DECAY_UNIT, neuron.decay, 0, neuron.threshold)
+    )
+    if neuron.reset == "subtract":
+        return DelayedResetLIF(whole, decay, zero, threshold, threshold, subtracts=True)
+    return CubaLIF(whole, decay, zero, threshold, zero)

@@ -14,7 +14,12 @@ from neurodeploy_sim.engines.cpu import CpuEngine
 from neurodeploy_sim.engines.reference import ReferenceEngine
 from neurodeploy_sim.errors import RangeError
 from neurodeploy_sim.graph import Graph
-from neurodeploy_sim.imported_neurons import CubaLIF, LeakyIntegrator
+from neurodeploy_sim.imported_neurons import (
+    CubaLIF,
+    DelayedResetLIF,
+    LeakyIntegrator,
+    MultiSpikeLIF,
+)
 from neurodeploy_sim.network import Input, Layer, Network
 from neurodeploy_sim.neurons import ImbalancedIF, IntegrateAndFire, MaxPool, Neuron, Readout
 from neurodeploy_sim.simulation import drive_batches, join_runs, run_batches
@@ -212,6 +217,24 @@ def test_imported_neurons(floats):
         (LeakyIntegrator(each(2000, 4097), each(900, 4097), each(-9, 9)), random_conv(20, 20)),
     ]
     network = chain(spike_input((3, 5, 5)), *stages, steps=32 if floats else 40)
+    check(in_floating_point(network) if floats else network)
+
+
+@pytest.mark.parametrize("floats", [False, True])
+def test_imported_resets_and_a_resting_integrator(floats):
+    def each(low, high):
+        return np.random.default_rng(high).integers(low, high, (20, 1, 1), np.int32)
+
+    leaks = each(2000, 4097), each(100, 900), each(-20, 30)
+    neurons = [
+        DelayedResetLIF(*leaks, each(100, 300), each(50, 200), subtracts=True),
+        DelayedResetLIF(*leaks, each(100, 300), each(-99, 99), subtracts=False),
+        MultiSpikeLIF(*leaks, each(1, 200)),
+    ]
+    stages = [(neuron, random_conv(20, 20)) for neuron in neurons]
+    last = LeakyIntegrator(*leaks, offset=each(-900, 900))
+    ones = Conv(np.ones((20, 1, 1, 1), np.int8), groups=20)
+    network = chain(spike_input((20, 3, 3)), *stages, (last, ones), steps=32 if floats else 40)
     check(in_floating_point(network) if floats else network)
 
 

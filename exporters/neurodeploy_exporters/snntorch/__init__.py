@@ -7,7 +7,7 @@ import numpy as np
 
 from neurodeploy_sim.errors import UnsupportedError
 from neurodeploy_sim.files import PathLike
-from neurodeploy_sim.imported_neurons import CubaLIF, LeakyIntegrator
+from neurodeploy_sim.imported_neurons import TWO_STAGE_NEURONS
 from neurodeploy_sim.network import Layer, Network
 from neurodeploy_sim.neurons import Curve, ImbalancedIF, IntegrateAndFire, MaxPool, Readout
 
@@ -17,7 +17,7 @@ from ..programs import copy_program
 
 __all__ = ["export"]
 
-SUPPORTED = (IntegrateAndFire, MaxPool, Readout, CubaLIF, LeakyIntegrator)
+SUPPORTED = (IntegrateAndFire, MaxPool, Readout, *TWO_STAGE_NEURONS)
 
 
 def export(network: Network, path: PathLike, inputs: Any = None, overwrite: bool = False) -> None:

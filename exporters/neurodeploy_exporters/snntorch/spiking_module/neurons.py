@@ -13,7 +13,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from neurodeploy_sim.imported_neurons import CubaLIF, LeakyIntegrator, TwoStage
+from neurodeploy_sim.imported_neurons import (
+    MOST_SPIKES,
+    DelayedResetLIF,
+    LeakyIntegrator,
+    MultiSpikeLIF,
+    TwoStage,
+)
 from neurodeploy_sim.network import Layer
 from neurodeploy_sim.neurons import (
     DECAY_UNIT,
@@ -90,33 +96,50 @@ class ChipLeaky(snntorch.Leaky):
 
 
 class ChipSynaptic(snntorch.Synaptic):
-    """`Synaptic` with Loihi's rounding, a resting potential and a reset to any value.
+    """`Synaptic` with Loihi's rounding, a resting potential and the imported neurons' resets.
 
     Without a threshold it sends its potential, in the network's own units.
     """
 
     def __init__(self, neuron: TwoStage, unit: float, step: float) -> None:
         alpha, beta = (tensor(1 - d / DECAY_UNIT) for d in (neuron.current_decay, neuron.decay))
-        threshold = neuron.threshold * unit if isinstance(neuron, CubaLIF) else 1
+        threshold = getattr(neuron, "threshold", 1 / unit) * unit
         super().__init__(alpha, beta, tensor(threshold), reset_mechanism="zero")
         self.register_buffer("drive", tensor(neuron.drive * unit))
         self.register_buffer("reset_to", tensor(getattr(neuron, "reset", 0) * unit))
-        self.unit, self.step, self.fires = unit, step, not isinstance(neuron, LeakyIntegrator)
+        self.neuron, self.unit, self.step = neuron, unit, step
         self.reset_mem()
 
     def reset_mem(self) -> None:
-        self.syn = self.mem = torch.zeros_like(self.threshold)
+        self.syn = self.mem = self.fired = torch.zeros_like(self.threshold)
 
     def forward(self, current: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         self.syn = _decayed(self.syn, self.alpha, self.step) + current
         self.mem = _decayed(self.mem, self.beta, self.step) + self.syn + self.drive
-        if not self.fires:
-            return rounded(self.mem / self.unit, bool(self.step)), self.syn, self.mem
+        spikes = self.send()
+        return spikes, self.syn, self.mem
+
+    def send(self) -> Tensor:
+        neuron = self.neuron
+        if isinstance(neuron, LeakyIntegrator):
+            offset = tensor(neuron.offset).to(self.mem)
+            return rounded(self.mem / self.unit, bool(self.step)) + offset
+        if isinstance(neuron, MultiSpikeLIF):
+            times = rounded(self.mem.double() / self.threshold, 1, torch.floor)
+            spikes = times.clamp(0, MOST_SPIKES).to(self.mem)
+            self.mem = self.mem - spikes.detach() * self.threshold
+            return spikes
+        if isinstance(neuron, DelayedResetLIF):
+            after = self.mem - self.reset_to if neuron.subtracts else self.reset_to
+            self.mem = torch.where(self.fired > 0, after, self.mem)
+            spikes = self.fire(self.mem)
+            self.fired = spikes.detach()
+            return spikes
         if self.step:
             self.mem = self.mem.clamp(min=(1 - STATE_LIMIT) * self.step)
         spikes = self.fire(self.mem)
         self.mem = torch.where(spikes > 0, self.reset_to, self.mem)
-        return spikes, self.syn, self.mem
+        return spikes
 
 
 class RateMaxPool(nn.Module):

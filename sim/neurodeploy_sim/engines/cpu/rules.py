@@ -10,7 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ... import neurons
-from ...imported_neurons import CubaLIF, LeakyIntegrator
+from ...imported_neurons import (
+    MOST_SPIKES,
+    CubaLIF,
+    DelayedResetLIF,
+    LeakyIntegrator,
+    MultiSpikeLIF,
+)
 from ...neurons import DECAY_UNIT, INPUT_GAIN, STATE_LIMIT
 from .native import NoKernel, entry, inline
 from .vectors import (
@@ -102,6 +108,7 @@ def _charge_two_stages(state: Any, current: Vec, place: Place) -> None:
 def leaky_integrator(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> Any:
     _charge_two_stages(state, current, place)
     sent = cast(cast(state[0], np.float64) / INPUT_GAIN, current)
+    sent = sent + cast(cast(parameter(current, place, 6), np.float64) / INPUT_GAIN, current)
     return sent, maximum(magnitude(state[0]), magnitude(state[1]))
 
 
@@ -112,6 +119,26 @@ def current_based(state: Any, current: Vec, factor: Vec, elapsed: int, place: Pl
     fired = potential > parameter(current, place, 6)
     state[0] = select(fired, parameter(current, place, 7), potential)
     return cast(fired, current), magnitude(state[1])
+
+
+@inline
+def delayed_reset(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> Any:
+    """The state is the potential, the synaptic current, and the last step's spike."""
+    _charge_two_stages(state, current, place)
+    reset, subtracts = parameter(current, place, 7), parameter(current, place, 8) != 0
+    state[0] = select(state[2] != 0, select(subtracts, state[0] - reset, reset), state[0])
+    state[2] = cast(state[0] > parameter(current, place, 6), current)
+    return state[2], maximum(magnitude(state[0]), magnitude(state[1]))
+
+
+@inline
+def multi_spike(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> Any:
+    _charge_two_stages(state, current, place)
+    potential, threshold = state[0], parameter(current, place, 6)
+    times = floor(cast(potential, np.float64) / cast(threshold, np.float64))
+    spikes = cast(select(potential > 0, minimum(times, MOST_SPIKES), 0), current)
+    state[0] = potential - spikes * threshold
+    return spikes, maximum(magnitude(potential), magnitude(state[1]))
 
 
 @inline
@@ -208,10 +235,19 @@ def _integrator(neuron: neurons.IntegrateAndFire, integer: bool, phased: bool, l
     return Rule(leak, parameters, 4, limit)
 
 
+_TWO_STAGE_RULES = {
+    CubaLIF: (current_based, ("threshold", "reset")),
+    DelayedResetLIF: (delayed_reset, ("threshold", "reset", "subtracts")),
+    LeakyIntegrator: (leaky_integrator, ("offset",)),
+    MultiSpikeLIF: (multi_spike, ("threshold",)),
+}
+"""Each neuron's rule, and the fields that are its last parameters."""
+
+
 def _two_stages(neuron: Any, integer: bool, limit: int) -> Rule:
     shares = _kept(neuron.current_decay), _kept(neuron.decay)
-    fires = isinstance(neuron, CubaLIF)
-    levels = (neuron.drive, neuron.threshold, neuron.reset) if fires else (neuron.drive,)
+    function, own = _TWO_STAGE_RULES[type(neuron)]
+    levels = [getattr(neuron, name) for name in ("drive", *own)]
     if integer and (
         any(each.min() < 0 or each.max() > DECAY_UNIT for each in shares)
         or any(np.abs(each).max() > STATE_LIMIT // 4 for each in levels)
@@ -220,7 +256,7 @@ def _two_stages(neuron: Any, integer: bool, limit: int) -> Rule:
     drive, *firing = (INPUT_GAIN * each for each in levels)
     ceiling, highest = (_CURRENT_CEILING, STATE_LIMIT - 1) if integer else (np.inf, np.inf)
     parameters = 0, *shares, drive, ceiling, highest, *firing
-    return Rule(current_based if fires else leaky_integrator, parameters, 2, limit)
+    return Rule(function, parameters, 3 if function is delayed_reset else 2, limit)
 
 
 def rule_for(neuron: Any, integer: bool, limit: int, phase: int = 0) -> Rule:
@@ -232,7 +268,7 @@ def rule_for(neuron: Any, integer: bool, limit: int, phase: int = 0) -> Rule:
         return _integrator(neuron, integer, phase > 0, limit)
     if kind is neurons.ImbalancedIF and not phase:
         return Rule(imbalanced, (0, neuron.threshold, -neuron.negative_threshold), 1, limit)
-    if kind in (CubaLIF, LeakyIntegrator) and not phase:
+    if kind in _TWO_STAGE_RULES and not phase:
         return _two_stages(neuron, integer, limit)
     low, high = (bound * max(phase, 1) for bound in neuron.spike_range)
     if kind is neurons.MaxPool:
