@@ -52,12 +52,12 @@ class Column:
         return repr(self.heading) if self.heading else f"{self.number} ({self.cells[0]!r}, ...)"
 
 
-def _names_file(cell: str) -> bool:
+def names_file(cell: str) -> bool:
     return is_image(Path(cell))
 
 
 def _is_value(cell: str) -> bool:
-    return as_number(cell) is not None or _names_file(cell)
+    return as_number(cell) is not None or names_file(cell)
 
 
 def _spaced_rows(lines: list[str]) -> list[list[str]]:
@@ -104,7 +104,7 @@ def _header_row(rows: list[list[str]], headings: Collection[str]) -> int | None:
 
     scores = []
     for row in rows[:TITLE_ROWS]:
-        if any(map(_names_file, row)):
+        if any(map(names_file, row)):
             break
         scores.append((known(row), sum(map(bool, row))))
     if scores and max(scores)[0]:
@@ -114,7 +114,7 @@ def _header_row(rows: list[list[str]], headings: Collection[str]) -> int | None:
 
 
 def read_columns(path: Path, headings: Collection[str]) -> list[Column]:
-    """The columns that are not empty. `headings` are those to expect, as `heading_key` has them."""
+    """`headings` are those to expect, as `heading_key` has them. Other empty columns go."""
     rows = _rows(path)
     filled = [sum(map(bool, row)) for row in rows]
     if 2 * sum(count > 1 for count in filled) > len(rows):
@@ -134,4 +134,4 @@ def read_columns(path: Path, headings: Collection[str]) -> list[Column]:
         Column(at + 1, header[at] if header else None, ["".join(row[at : at + 1]) for row in rows])
         for at in range(width)
     )
-    return [column for column in columns if any(column.cells)]
+    return [column for column in columns if any(column.cells) or column.key in headings]

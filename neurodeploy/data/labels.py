@@ -14,7 +14,7 @@ from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.files import PathLike
 
 from .arrays import StoredArray
-from .columns import Column, as_number, heading_key, read_columns, tidy
+from .columns import Column, as_number, heading_key, names_file, read_columns, tidy
 from .text import read_lines
 
 __all__ = ["AmbiguousLabels", "LabelFile", "labels_by_file", "read_lines"]
@@ -129,8 +129,9 @@ class LabelFile(os.PathLike[str]):
         columns = self._columns()
         label = self._named_column(columns)
         columns = [each for each in columns if not each.is_index or each is label]
-        if len(columns) == 1:
-            return self._by_place(self._all_of(columns[0], len(names)), names)
+        if len(columns) < 2:
+            label = label or self._only_other(columns, None)
+            return self._by_place(self._all_of(label, len(names)), names)
         files = _file_column([each for each in columns if each is not label], names)
         label = label or self._only_other(columns, files)
         return self._by_name(files, _in_one_spelling(label.cells), names)
@@ -140,8 +141,8 @@ class LabelFile(os.PathLike[str]):
         if Path(self).suffix.lower() == ".npy":
             return self._stored(samples)
         columns = self._columns()
-        label = self._named_column(columns) or (columns[0] if len(columns) == 1 else None)
-        ids = _id_column([each for each in columns if each is not label])
+        label = self._named_column(columns)
+        ids = _id_column([x for x in columns if x is not label]) if len(columns) > 1 else None
         labels = self._all_of(label or self._only_other(columns, ids), samples)
         if ids is None or self.order == "rows":
             return labels
@@ -197,6 +198,8 @@ class LabelFile(os.PathLike[str]):
         others = [each for each in columns if each is not key and not each.is_index]
         if len(others) != 1 or others[0].key in OTHER_HEADINGS:
             raise self._which_of(columns)
+        if key is None and (others[0].key in ROW_HEADINGS or names_file(others[0].cells[0])):
+            raise NeuroDeployError(f"{self} only lists samples. Add a column '{self.headings[0]}'.")
         return others[0]
 
     def _which_of(self, columns: list[Column]) -> AmbiguousLabels:

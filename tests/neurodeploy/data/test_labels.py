@@ -104,6 +104,20 @@ def test_a_column_is_not_taken_for_what_its_heading_denies(numbered, table):
         labels_by_file(table("file,label", "{n}.png,{digit}"), folder.names, ["patient"])
 
 
+@pytest.mark.parametrize(
+    ("header", "row", "cause"),
+    [
+        ("id", "{n}", "only lists samples"),
+        ("", "{n}.png", "only lists samples"),
+        ("id,label,fold", "{n},,{fold}", "no label for|0 labels"),
+    ],
+)
+def test_no_other_column_stands_in_for_missing_labels(numbered, array, table, header, row, cause):
+    for data in (numbered[0], array):
+        with pytest.raises(NeuroDeployError, match=cause):
+            data.labels(12, table(header, row))
+
+
 def test_a_class_may_be_called_as_a_heading_is(tmp_path, array):
     names = ["target", "other", "other"] * 4
     (tmp_path / "t.txt").write_text("\n".join(names))
