@@ -52,12 +52,12 @@ def summarise_runs(
 ) -> RunSummary:
     classifier = classifier_for(network.tail, task=task_of(network))
     wanted = classifier.classes_of(labels) if classifier else None
-    totals = np.zeros(4)
+    totals = np.zeros(5)
     answers: list[int] = []
     for run in runs:
-        totals += [each.sum() for each in (run.steps, run.accumulates, run.macs, run.fired)]
+        totals += [x.sum() for x in (run.answered, run.steps, run.accumulates, run.macs, run.fired)]
         answers += classifier.decide(run.outputs[0]).tolist() if classifier else []
-    steps, accumulates, macs, spikes = (totals / len(names)).tolist()
+    steps, accumulates, macs, spikes = (totals[1:] / totals[0]).tolist()
     accuracy = None if wanted is None else float(np.mean(wanted == answers))
     predictions = dict(zip(names, answers, strict=False))
     latency = network.latency_at(round(steps))
@@ -96,7 +96,7 @@ def saving_runs(
                 with gzip.open(part, "ab", compresslevel=1) as file:
                     file.write(array.astype(first["descr"], "C", "safe", copy=False).data)
             yield run
-        with zipfile.ZipFile(fresh, "w", zipfile.ZIP_DEFLATED) as archive:
+        with zipfile.ZipFile(fresh, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             with archive.open("samples.npy", "w", force_zip64=True) as member:
                 npy.write_array(member, np.array(names))
             for name, (part, header) in parts.items():
