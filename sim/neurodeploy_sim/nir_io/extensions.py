@@ -49,8 +49,9 @@ class Extension(nir.NIRNode):
 
 
 def _fields(part: Any) -> dict[str, Any]:
-    values = {each.name: getattr(part, each.name) for each in fields(part)}
-    return {name: _stored(value) for name, value in values.items()}
+    """A keyword-only field is newer than format 1, and is left out while it is zero."""
+    kept = [each for each in fields(part) if not each.kw_only or np.any(getattr(part, each.name))]
+    return {each.name: _stored(getattr(part, each.name)) for each in kept}
 
 
 def _stored(value: Any) -> Any:
@@ -63,7 +64,8 @@ def part_from(node: dict[str, Any]) -> Any:
     if node["type"] not in PARTS:
         raise NeuroDeployError(f"a node of type '{node['type']}' is unknown or out of place.")
     kind = PARTS[node["type"]]
-    return kind(*(_loaded(node[each.name]) for each in fields(kind)))
+    names = [each.name for each in fields(kind) if not each.kw_only or each.name in node]
+    return kind(**{name: _loaded(node[name]) for name in names})
 
 
 def _loaded(value: Any) -> Any:

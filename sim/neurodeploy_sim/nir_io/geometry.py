@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..network import Network
-from ..synapses import Route
+from ..synapses import Route, SumPool, wiring_shapes
 from ..window import Shape, Window
 
 
@@ -50,10 +50,27 @@ def flat_parts(network: Network) -> set[str]:
         flat -= windowed
 
 
+def is_one_dimensional(network: Network) -> bool:
+    """Whether it works on signals: nothing has a second row, and no window moves downwards."""
+    shapes = [layer.shape for layer in network.layers]
+    windows = []
+    for _, each in network.connections:
+        shapes += wiring_shapes(each.wiring, network[each.source].shape)
+        windows += [stage.window for stage in each.wiring if isinstance(stage, SumPool)]
+        windows.append(each.weights.window)
+    _, heights, widths = zip(*shapes, strict=True)
+    vertical = {(w.kernel[0], w.stride[0], w.dilation[0], *w.padding[:2]) for w in windows}
+    return max(heights) == 1 < max(widths) and vertical == {(1, 1, 1, 0, 0)}
+
+
+def _whole_shape(axes: tuple[int, ...]) -> tuple[int, ...]:
+    return (axes[0], 1, axes[1]) if len(axes) == 2 else (*axes, 1, 1)[:3]
+
+
 def per_neuron(values: np.ndarray | float, axes: tuple[int, ...]) -> np.ndarray:
     """`values`, which broadcast against (channels, height, width), for a node of shape `axes`."""
     exact = exact_floats(values)
-    return np.broadcast_to(exact, (*axes, 1, 1)[:3]).reshape(axes)
+    return np.broadcast_to(exact, _whole_shape(axes)).reshape(axes)
 
 
 def exact_floats(values: np.ndarray | float) -> np.ndarray:
@@ -64,4 +81,4 @@ def exact_floats(values: np.ndarray | float) -> np.ndarray:
 
 
 def three_axes(values: np.ndarray) -> np.ndarray:
-    return values.reshape((*values.shape, 1, 1)[:3]).astype(np.float64)
+    return values.reshape(_whole_shape(values.shape)).astype(np.float64)

@@ -14,7 +14,7 @@ from .container import Tree
 from .extensions import Port, integers, part_from
 from .geometry import symmetric_form, three_axes
 from .manifest import NAMESPACE, LayerEntry, unpack
-from .writer import FLOOR, graph_of
+from .writer import DT, FLOOR, graph_of
 
 
 def network_from(graph: Tree) -> Network:
@@ -38,7 +38,7 @@ def network_from(graph: Tree) -> Network:
 
 def _confirm(network: Network, reader: "_Reader") -> None:
     """Make sure that the graph says nothing that the network leaves out."""
-    expected = graph_of(network)
+    expected = graph_of(network, reader.version)
     for key in sorted({*expected.nodes, *reader.nodes}):
         node = expected.nodes.get(key)
         if node is None or not _same(node.to_dict(), reader.nodes.get(key)):
@@ -59,6 +59,9 @@ def _same(expected: Any, found: Any) -> bool:
 class _Reader:
     def __init__(self, graph: Tree) -> None:
         self.manifest, self.metadata = unpack(graph["metadata"])
+        self.version = int(graph["metadata"][NAMESPACE]["format"])
+        if graph["metadata"].get("dt", DT) != DT:
+            raise NeuroDeployError(f"its dt was changed, but its numbers are for a step of {DT:g}.")
         self.nodes: Tree = graph["nodes"]
         self.edges = [(source.decode(), target.decode()) for source, target in graph["edges"]]
         self.sources = defaultdict(list)
@@ -155,6 +158,7 @@ class _Reader:
             window, groups = self.manifest.windows.get(key, Window(seen[1:])), 1
         else:
             weight, groups = node["weight"], int(node["groups"])
+            weight = weight[:, :, None] if node["type"] == "Conv1d" else weight
             window = self.manifest.windows.get(key, _window(node, weight.shape[2:]))
             weight = weight[:, :, *symmetric_form(window, seen)[1]]
         if key not in self.manifest.exponents:
@@ -164,5 +168,8 @@ class _Reader:
 
 
 def _window(node: Tree, kernel: Any) -> Window:
-    padding = np.repeat(node["padding"], 2)
-    return Window(*map(integers, (kernel, node["stride"], padding, node.get("dilation", (1, 1)))))
+    def pair(key: str, neutral: int) -> np.ndarray:
+        return np.append([neutral, neutral], node.get(key, neutral))[-2:]
+
+    sizes = kernel, pair("stride", 1), pair("padding", 0).repeat(2), pair("dilation", 1)
+    return Window(*map(integers, sizes))

@@ -11,25 +11,31 @@ from ..network import Layer, Network
 from ..neurons import ImbalancedIF, IntegrateAndFire
 from ..synapses import Connection, Conv, Route, SumPool, wiring_shapes
 from ..window import Shape, Window
-from .continuous import continuous_node
+from .continuous import continuous_nodes
 from .extensions import Extension, Floor, Port
-from .geometry import exact_floats, flat_parts, per_neuron, symmetric_form
-from .manifest import LayerEntry, Layout, Manifest, pack
+from .geometry import exact_floats, flat_parts, is_one_dimensional, per_neuron, symmetric_form
+from .manifest import FORMAT_VERSION, LayerEntry, Layout, Manifest, pack
 
 Axes = tuple[int, ...]
-"""A shape as the graph has it: a vector has one axis."""
+"""A shape as the graph has it: a vector has one axis, and a signal two."""
+
+DT = 1.0
+"""One step is one unit of time."""
 
 FLOOR = "_floor"
 LOWEST = float(np.finfo(np.float32).min)
+MOST_POOL_WEIGHTS = 1 << 22
 
 
-def graph_of(network: Network) -> nir.NIRGraph:
-    return _Writer(network).graph()
+def graph_of(network: Network, version: int = FORMAT_VERSION) -> nir.NIRGraph:
+    """The reader asks for an earlier format's nodes, to confirm that they were not changed."""
+    return _Writer(network, version).graph()
 
 
 class _Writer:
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, version: int) -> None:
         self.network = network
+        self.one_dimensional = version > 1 and is_one_dimensional(network)
         self.flat = flat_parts(network)
         self.nodes: dict[str, nir.NIRNode] = {}
         self.edges: list[tuple[str, str]] = []
@@ -65,7 +71,7 @@ class _Writer:
             network.schedule,
             network.readout,
         )
-        metadata = pack(manifest, network.metadata)
+        metadata = {"dt": DT, **pack(manifest, network.metadata)}
         # nir infers wrong shapes for grouped and non-square kernels.
         return nir.NIRGraph(self.nodes, self.edges, metadata, type_check=False)
 
@@ -75,7 +81,11 @@ class _Writer:
         return key
 
     def axes(self, name: str, shape: Shape) -> Axes:
-        return shape[:1] if name in self.flat and shape[1:] == (1, 1) else shape
+        return shape[:1] if name in self.flat and shape[1:] == (1, 1) else self.spread(shape)
+
+    def spread(self, shape: Shape) -> Axes:
+        """The axes of what a sliding window reads or gives."""
+        return shape[::2] if self.one_dimensional else shape
 
     def add_neurons(self, layer: Layer) -> LayerEntry:
         key, neuron = self.keys[layer.name], layer.neuron
@@ -91,12 +101,25 @@ class _Writer:
             self.spikes[layer.name] = self.add_imbalanced(key, neuron, axes)
         else:
             came_as_nir = is_imported(self.network) and not self.network.is_integer
-            standard = continuous_node(neuron, axes) if came_as_nir else None
-            self.add(key, standard or Extension(neuron, phased))
+            standard = continuous_nodes(neuron, axes) if came_as_nir else {}
+            self.spikes[layer.name] = self.add_chain(
+                key, standard or {"": Extension(neuron, phased)}
+            )
         spikes, bias = self.spikes[layer.name], Layout.of(layer.bias)
         return LayerEntry(
             layer.name, layer.shape, key, spikes, layer.scale, layer.centre, bias, initial
         )
+
+    def add_chain(self, key: str, nodes: dict[str, nir.NIRNode]) -> str:
+        """Return the node that sends the spikes."""
+        chain: list[str] = []
+        for suffix, node in nodes.items():
+            chain.append(self.add(key + suffix, node, *chain[-1:]))
+        if "_reset" not in nodes:
+            return key
+        *_, potential, spikes, reset = chain
+        self.edges.append((reset, potential))
+        return spikes
 
     def add_if(self, key: str, neuron: IntegrateAndFire, axes: Axes) -> str:
         """NIR's potentials start at zero, so they are counted from the initial potential."""
@@ -187,7 +210,7 @@ class _Writer:
         shapes = wiring_shapes(connection.wiring, source.shape)
         for index, stage in enumerate(connection.wiring):
             last = self.add_stage(f"{key}_wiring{index}", stage, shapes[index], last)
-            axes = shapes[index + 1]
+            axes = self.spread(shapes[index + 1])
 
         def take_bias() -> np.ndarray:
             bias = unplaced.get(connection.port)
@@ -211,17 +234,26 @@ class _Writer:
         if conv.is_diagonal and conv.groups > 1:
             return self.add(key, nir.Scale(per_neuron(weight[:, 0], target)), flatten(last, axes))
         self.add_conv(key, Conv(weight, conv.window, conv.groups), take_bias(), shapes[-1], last)
-        return flatten(key, conv.output_shape(shapes[-1]))
+        return flatten(key, self.spread(conv.output_shape(shapes[-1])))
 
     def add_stage(self, key: str, stage: Route | SumPool, shape: Shape, source: str) -> str:
         if isinstance(stage, Route):
             return self.add(key, Extension(stage), source)
         window, _ = symmetric_form(stage.window, shape)
-        if window.kernel != stage.window.kernel or window.dilation != (1, 1):
-            ones = np.ones((shape[0], 1, *stage.window.kernel), np.float32)
-            bias = np.zeros(shape[0], np.float32)
+        if (
+            self.one_dimensional
+            or window.kernel != stage.window.kernel
+            or window.dilation != (1, 1)
+        ):
+            channels = shape[0]
+            conv = Conv(np.ones((channels, 1, *stage.window.kernel), "f4"), stage.window, channels)
+            # NIR has no pool for signals, and nir's type check fails on groups.
+            if self.one_dimensional and conv.weight.size * channels <= MOST_POOL_WEIGHTS:
+                conv = Conv(
+                    conv.weight * np.eye(channels, dtype="f4")[..., None, None], conv.window
+                )
             self.windows[key] = stage.window
-            return self.add_conv(key, Conv(ones, stage.window, shape[0]), bias, shape, source)
+            return self.add_conv(key, conv, np.zeros(channels, np.float32), shape, source)
         if window != stage.window:
             self.windows[key] = stage.window
         sizes = map(np.array, (window.kernel, window.stride, window.padding[::2]))
@@ -235,6 +267,10 @@ class _Writer:
             weight = np.zeros((*weight.shape[:2], *window.kernel), np.float32)
             weight[:, :, *taps] = conv.weight
         geometry = (window.stride, window.padding[::2], window.dilation)
+        if self.one_dimensional:
+            along = (pair[1] for pair in geometry)
+            node = nir.Conv1d(shape[2], weight[:, :, 0], *along, conv.groups, bias)
+            return self.add(key, node, source)
         return self.add(key, nir.Conv2d(shape[1:], weight, *geometry, conv.groups, bias), source)
 
 

@@ -27,6 +27,10 @@ def _step(node, x, state):
             parts = np.split(node.weight, node.groups), np.split(views, node.groups)
             sums = [np.einsum("oikl,iyxkl->oyx", *pair) for pair in zip(*parts, strict=True)]
             return np.concatenate(sums) + node.bias[:, None, None]
+        case nir.Conv1d():
+            sizes = (1, node.stride), (0, node.padding), (1, node.dilation)
+            flat = nir.Conv2d(None, node.weight[:, :, None], *sizes, node.groups, node.bias)
+            return _step(flat, x[:, None], state)[:, 0]
         case nir.SumPool2d():
             return _windows(x, node.kernel_size, node.stride, node.padding).sum(axis=(3, 4))
         case nir.Flatten(start_dim=0, end_dim=-1):

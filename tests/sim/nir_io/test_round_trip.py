@@ -17,6 +17,7 @@ from neurodeploy_sim.window import Window
 from tests.networks import random_inputs, random_network, run_on
 from tests.sim.nir_io.interpreter import interpret
 
+FORMATS = ["format1.nir", "format1_imported.nir", "format1_quantised.nir", "format1_signal.nir"]
 STANDARD = ("if", "zero", "imbalanced")
 
 
@@ -167,6 +168,37 @@ def test_plain_networks_pass_the_type_check_of_nir(reset, shortcut, neurons, tmp
     assert [tuple(shape) for shape in graph.output_type.values()] == [(3,)]
 
 
+@pytest.mark.parametrize("reset", ["zero", "subtract"])
+def test_a_network_of_signals_is_written_with_conv1d(reset, tmp_path):
+    rng, neuron = np.random.default_rng(0), IntegrateAndFire(300, reset)
+
+    def layer(name, shape, neuron, source, inputs, window, *wiring, others=()):
+        conv = Conv(rng.integers(-90, 128, (shape[0], inputs, *window.kernel), np.int8), window)
+        bias = rng.integers(0, 40, (1, shape[0], 1, 1), np.int32)
+        connections = Connection(source, conv, wiring), *others
+        return Layer(name, shape, neuron, connections, bias, np.ones((shape[0], 1, 1), np.float32))
+
+    shortcut = Connection("a", Conv(np.full((4, 1, 1, 1), 50, np.int8), groups=4), delay=1)
+    layers = (
+        layer("a", (4, 1, 8), neuron, "x", 2, Window((1, 3), (1, 2), (0, 0, 2, 2), (1, 2))),
+        layer(
+            "b", (4, 1, 8), neuron, "a", 4, Window((1, 2), padding=(0, 0, 0, 1)), others=[shortcut]
+        ),
+        layer("c", (5, 1, 3), neuron, "b", 4, Window((1, 2)), SumPool(Window((1, 2), (1, 2)))),
+        layer("out", (3, 1, 1), Readout(), "c", 5, Window(), SumPool(Window((1, 3)))),
+    )
+    flat = Node("flat", Gather(np.arange(3)), ("out",), (3,))
+    tail = Graph({"out": (3, 1, 1)}, (flat,), ("flat",))
+    network = Network((Input("x", (2, 1, 16), (2, 16), scale=0.25),), layers, tail, 10, 20)
+    run = assert_graph_means_network(network, tmp_path / "net.nir", random_inputs(network, 1))
+    assert run.fired[0, :3].all()
+    assert_round_trip(network, tmp_path)
+    graph = nir.read(tmp_path / "net.nir")
+    kinds = {type(node).__name__ for node in graph.nodes.values()}
+    assert "Conv1d" in kinds and "Conv2d" not in kinds and graph.metadata["dt"] == 1
+    assert [tuple(shape) for shape in graph.input_type.values()] == [(2, 16)]
+
+
 @pytest.mark.parametrize(
     "options",
     [
@@ -183,12 +215,13 @@ def test_a_standard_reader_refuses_other_neurons(options, tmp_path):
         nir.read(tmp_path / "net.nir", type_check=False)
 
 
-@pytest.mark.parametrize("name", ["format1.nir"])
+@pytest.mark.parametrize("name", FORMATS)
 def test_a_file_of_each_format_gives_the_spikes_recorded_with_it(name):
     """Never write these files again: every later version must open them as they are."""
     network = load(Path(__file__).with_name(name))
     recorded = network.metadata["recorded"]
-    inputs = np.linspace(-0.5, 1, np.prod(network.inputs[0].shape)).reshape(network.inputs[0].shape)
+    shape = network.inputs[0].source_shape
+    inputs = np.linspace(-0.5, 1, np.prod(shape)).reshape(shape)
     run = run_on(ReferenceEngine(network), network, inputs)
     assert run.fired[0].tolist() == recorded["fired"]
     np.testing.assert_allclose(run.output[0], recorded["output"], rtol=1e-6)
