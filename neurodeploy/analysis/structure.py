@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from neurodeploy_sim.foreign import IMPORTED
+from neurodeploy_sim.foreign.conventions import RESETS, Reset, resets_in_force
 from neurodeploy_sim.network import Layer, Network
 
 from ..data.preprocessing import Preprocessing
@@ -32,6 +34,7 @@ class Structure(Report):
     integer: bool
     inputs: dict[str, tuple[int, ...]]
     layers: list[LayerSummary]
+    resets: dict[str, Reset]
     metadata: dict[str, Any]
 
     def tables(self) -> list[Table]:
@@ -44,6 +47,14 @@ class Structure(Report):
             f"steps (at most {self.max_steps}), latency {self.latency_steps} steps"
         )
         notes = [f"Input '{name}' takes {shape}." for name, shape in self.inputs.items()]
+        origin = self.metadata.get(IMPORTED, {})
+        if "dt" in origin:
+            tool = origin.get("tool", "nir")
+            notes.append(f'Imported with dt={origin["dt"]:g}, and the equations of tool="{tool}".')
+        for rule in dict.fromkeys(self.resets.values()):
+            names = [name for name, each in self.resets.items() if each == rule]
+            where = "" if len(names) == len(self.resets) else f" in {', '.join(names)}"
+            notes.append(f'Reset "{rule}"{where}: {RESETS[rule]}.')
         if stored := self.metadata.get("preprocessing"):
             notes.append(f"Preprocessing: {Preprocessing.from_dict(stored)}.")
         return [Table(title, columns, rows, notes)]
@@ -71,5 +82,6 @@ def describe(network: Network) -> Structure:
         network.is_integer,
         {source.name: source.source_shape for source in network.inputs},
         [_summary(layer) for layer in network.layers],
+        resets_in_force(network),
         network.metadata,
     )

@@ -59,6 +59,15 @@ def _integers(fields: Fields, key: str, default: float | None = None) -> np.ndar
     return values.astype(np.int64)  # The loader cuts fractions off too.
 
 
+def _per_neuron(fields: Fields, key: str, shape: Shape, default: int | None = None) -> np.ndarray:
+    """One value, one a channel, or one a neuron in Lava's order of width, height and channel."""
+    values = _integers(fields, key, default)
+    values = values.T if values.shape == shape[::-1] else values.reshape(-1, 1, 1)
+    if values.shape not in (shape, (shape[0], 1, 1), (1, 1, 1)):
+        raise NeuroDeployError(f"has {values.size} values of {key} for the shape {shape}.")
+    return compact(values).astype(np.int32)
+
+
 def _pieces(weight: np.ndarray, window: Window, groups: int) -> list[Conv]:
     """Exactly these weights, as 8-bit mantissas. Slayer's even ones take a single piece."""
     exponent = max(int(max(weight.max(), -1 - weight.min())).bit_length() - 7, 0)
@@ -98,11 +107,8 @@ class _Chain:
             connections += _dense(loop, name, shape_of(axes), 1)
         self.axes, shape = axes, shape_of(axes)
         if connections:
-            bias = _integers(fields, "bias", 0) if kind != "input" else np.zeros((), np.int64)
-            bias = bias.T if bias.shape == shape[::-1] else bias.reshape(-1, 1, 1)
-            if bias.shape not in (shape, (shape[0], 1, 1), (1, 1, 1)):
-                raise NeuroDeployError(f"has {bias.size} biases for the shape {axes}.")
-            bias = compact(np.broadcast_to(bias, shape), keep_channels=True).astype(np.int32)
+            bias = _per_neuron({} if kind == "input" else fields, "bias", shape, 0)
+            bias = compact(np.broadcast_to(bias, shape), keep_channels=True)
             neuron, bias = self.neuron(index, fields, bias)
             scale = np.ones((shape[0], 1, 1), np.float32)
             self.layers.append(Layer(name, shape, neuron, tuple(connections), bias[None], scale))
@@ -164,27 +170,27 @@ class _Chain:
         settings, none = fields["neuron"], np.zeros((len(bias), 1, 1), np.int32)
         kind = text(settings["type"])
 
-        def setting(key: str, most: int) -> int:
-            if not 0 <= (value := _integers(settings, key).item()) <= most:
-                raise NeuroDeployError(f"has a {key} of {value}, outside 0 to {most}.")
-            return value
+        def setting(key: str, most: int) -> np.ndarray:
+            values = _per_neuron(settings, key, shape_of(self.axes))
+            if (outside := values[(values < 0) | (values > most)]).size:
+                raise NeuroDeployError(f"has a {key} of {outside[0]}, outside 0 to {most}.")
+            return values
 
         if kind in ("CUBA", "LOIHI"):
             if numbers(settings, "gradedSpike", 0).any():
                 raise NeuroDeployError("has graded CUBA spikes, which lava-dl makes binary.")
             decays = setting("iDecay", DECAY_UNIT), setting("vDecay", DECAY_UNIT)
-            first, second, level, reset = (
-                np.full((1, 1, 1), each, np.int32)
-                for each in (*decays, setting("vThMant", 1 << 17), 0)
-            )
-            return simplest(CubaLIF(first, second, bias, level, reset), none)
+            levels = setting("vThMant", 1 << 17), np.zeros((1, 1, 1), np.int32)
+            return simplest(CubaLIF(*decays, bias, *levels), none)
         if kind != "SDNN":
             raise NeuroDeployError(f"has {kind} neurons. CUBA, LOIHI and SDNN are supported.")
-        threshold = setting("vThMant", STATE_LIMIT >> STATE_SHIFT) << STATE_SHIFT
-        if text(fields["type"]) == "input":
-            return Delta(threshold, self.message_bits(index)), none
-        if "sigma_output" in settings:
+        is_input = text(fields["type"]) == "input"
+        if "sigma_output" in settings and not is_input:
             return Sigma(), none
+        thresholds = setting("vThMant", STATE_LIMIT >> STATE_SHIFT) << STATE_SHIFT
+        threshold = thresholds.item() if thresholds.size == 1 else thresholds
+        if is_input:
+            return Delta(threshold, self.message_bits(index)), none
         if text(settings.get("activation", "relu")) != "relu":
             raise NeuroDeployError("has an activation other than ReLU, which lava-dl would ignore.")
         if np.abs(bias).max() >= STATE_LIMIT >> STATE_SHIFT:

@@ -1,7 +1,6 @@
 """Another tool's NIR graph as a floating-point network."""
 
-import warnings
-from dataclasses import replace
+from dataclasses import asdict, replace
 from math import prod
 
 import networkx as nx
@@ -9,28 +8,36 @@ import numpy as np
 
 from ..errors import NeuroDeployError
 from ..network import Input, Layer, Network
-from .dynamics import NEURON_NODES, RELAY, TIME_CONSTANTS, layer_for
+from .batch_axes import sample_axes
+from .cautions import cautions
+from .conventions import Conventions, Stated, settle
+from .dynamics import RELAY, layer_for
 from .netx import GRADED_LIMIT
-from .parts import Axes, assemble, blaming, numbers, shape_of, sizes, text
+from .nodes import NEURON_NODES
+from .parts import Axes, assemble, blaming, numbers, shape_of, text
 from .signals import LINEAR_NODES, CannotFold, Fields, Signal
 
 MAX_TERMS = 1024
 """Connections into one layer. Paths that split and join again can double them each time."""
 
 
-def network_from_nir(root: Fields, dt: float | None, graded_input: bool) -> Network:
+def network_from_nir(root: Fields, stated: Stated) -> tuple[Network, list[str]]:
+    """The network, and the reasons why it may not be what its author ran."""
     with blaming("its graph"):
         if text(root["type"]) != "NIRGraph":
             raise NeuroDeployError(f"is a lone {text(root['type'])} node, with no Input or Output.")
         graph = nx.DiGraph()
         inputs, outputs = _unnest(graph, root, "")
-        if dt is None and "dt" in root.get("metadata", {}):
-            dt = numbers(root["metadata"], "dt").item()
+        if stated.dt is None and "dt" in root.get("metadata", {}):
+            stated = replace(stated, dt=numbers(root["metadata"], "dt").item())
     if not inputs or not outputs:
         raise NeuroDeployError("its graph needs an Input node and an Output node.")
-    dt = _time_step(graph, dt)
+    nodes = dict(graph.nodes(data="fields"))
     with np.errstate(all="ignore"):  # The network's validation finds what overflows.
-        return _Folder(graph, inputs, dt).network(outputs, GRADED_LIMIT if graded_input else 1)
+        conventions = settle(nodes, stated)
+        folder = _Folder(graph, inputs, conventions)
+        network = folder.network(outputs, GRADED_LIMIT if stated.graded_input else 1)
+        return network, cautions(nodes, stated, conventions)
 
 
 def _unnest(graph: nx.DiGraph, group: Fields, prefix: str) -> tuple[list[str], list[str]]:
@@ -68,35 +75,12 @@ def _unnest(graph: nx.DiGraph, group: Fields, prefix: str) -> tuple[list[str], l
     return inputs, outputs
 
 
-def _time_step(graph: nx.DiGraph, dt: float | None) -> float:
-    nodes = graph.nodes
-    if dt is None:
-        for name, kind in nodes(data="kind"):
-            if kind in TIME_CONSTANTS or kind == "Delay":
-                raise NeuroDeployError(
-                    f"node '{name}' ({kind}) has a time in it, and NIR does not record the time "
-                    "step. Give the one it was made for: load(path, dt=1e-4), or "
-                    "`neurodeploy import --dt`. snnTorch uses 1e-4, and Norse 1e-3."
-                )
-        return 1.0
-    if not 0 < dt < np.inf:
-        raise NeuroDeployError(f"dt must be a positive time, not {dt}.")
-    for name, kind in nodes(data="kind"):
-        if kind == "IF" and dt != 1 and np.all(nodes[name]["fields"].get("r") == 1):
-            warnings.warn(
-                f"IF node '{name}' has r = 1, so it takes in {dt:g} of its input a step. Sinabs "
-                "and Norse write such nodes for dt=1.",
-                stacklevel=5,
-            )
-            break
-    return float(dt)
-
-
 class _Folder:
     """Makes a layer of every neuron node, with the linear nodes before it as its connections."""
 
-    def __init__(self, graph: nx.DiGraph, inputs: list[str], dt: float) -> None:
-        self.graph, self.inputs, self.dt = graph, inputs, dt
+    def __init__(self, graph: nx.DiGraph, inputs: list[str], conventions: Conventions) -> None:
+        self.graph, self.inputs = graph, inputs
+        self.conventions, self.dt = conventions, conventions.dt
         self.kinds = dict(graph.nodes(data="kind"))
         start = object()
         rooted = nx.DiGraph([*((start, name) for name in inputs), *graph.edges])
@@ -122,8 +106,7 @@ class _Folder:
 
     def output_axes(self, name: str) -> Axes:
         if name in self.inputs:
-            axes = sizes(self.fields(name), "shape")
-            return Signal.of(None, axes).axes
+            return Signal.of(None, sample_axes(self.graph, name)).axes
         if self.kinds[name] in NEURON_NODES:
             return self.input_axes(name)
         empty = Signal.of(None, self.input_axes(name))
@@ -151,7 +134,7 @@ class _Folder:
             for name in self.inputs
         ]
         layers = [self.layers[name] for name in sorted(self.layers, key=self.places.__getitem__)]
-        return assemble(sources, layers, read, {"format": "NIR", "dt": self.dt})
+        return assemble(sources, layers, read, {"format": "NIR", **asdict(self.conventions)})
 
     def arriving(self, name: str) -> Signal:
         """The sum of a node's incoming edges."""
@@ -193,7 +176,7 @@ class _Folder:
             replace(each, delay=max(each.delay, int(self.places[each.source] >= place)))
             for each in x.terms
         )
-        self.layers[name] = layer_for(name, kind, fields, replace(x, terms=terms), self.dt)
+        self.layers[name] = layer_for(name, kind, fields, replace(x, terms=terms), self.conventions)
 
     def read_out(self, name: str) -> Layer:
         """The layer that feeds an Output, if it arrives as it is. Else the Output is a layer."""

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from math import prod
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from ..errors import NeuroDeployError
 from ..graph import Graph, Node, Reshape
-from ..imported_neurons import CubaLIF
+from ..imported_neurons import CubaLIF, DelayedResetLIF, TwoStage
 from ..network import Input, Layer, Network
 from ..neurons import DECAY_UNIT, IntegrateAndFire, Neuron
 from ..validation import MAX_LAYER_NEURONS, MAX_STEPS
@@ -41,9 +41,12 @@ def text(value: Any) -> str:
     return item.decode(errors="replace") if isinstance(item, bytes) else str(item)
 
 
-def numbers(fields: Mapping[str, Any], key: str, default: float | None = None) -> np.ndarray:
+def numbers(
+    fields: Mapping[str, Any], key: str, default: float | None = None, infinite: bool = False
+) -> np.ndarray:
     values = np.asarray(fields[key] if default is None else fields.get(key, default))
-    if values.dtype.kind not in "biuf" or not values.size or not np.isfinite(values).all():
+    numeric = values.dtype.kind in "biuf" and values.size
+    if not (numeric and (~np.isnan(values) if infinite else np.isfinite(values)).all()):
         raise NeuroDeployError(f"has a {key} that is empty or not a finite number.")
     return values.astype(np.float64)
 
@@ -95,13 +98,21 @@ def compact(values: np.ndarray, keep_channels: bool = False) -> np.ndarray:
     return np.array(next((each for each in choices if (values == each).all()), values))
 
 
-def simplest(neuron: CubaLIF, bias: np.ndarray) -> tuple[Neuron, np.ndarray]:
+def simplest(neuron: TwoStage, bias: np.ndarray) -> tuple[Neuron, np.ndarray]:
     """Our own neuron where that does the same: it has kernels, and Lava has it in stock."""
+    reset: Literal["zero", "subtract"]
+    match neuron:
+        case CubaLIF() if not neuron.reset.any():
+            reset = "zero"
+        case DelayedResetLIF(subtracts=True) if (neuron.reset == neuron.threshold).all():
+            reset = "subtract"
+        case _:
+            return neuron, bias
     alike = neuron.decay.size == neuron.threshold.size == 1 and neuron.threshold.min() >= 0
-    if not alike or neuron.reset.any() or (neuron.current_decay != DECAY_UNIT).any():
+    if not alike or (neuron.current_decay != DECAY_UNIT).any():
         return neuron, bias
     initial = np.zeros((1, 1, 1), bias.dtype)
-    plain = IntegrateAndFire(neuron.threshold.item(), "zero", initial, neuron.decay.item())
+    plain = IntegrateAndFire(neuron.threshold.item(), reset, initial, neuron.decay.item())
     return plain, (bias + neuron.drive).astype(bias.dtype)
 
 

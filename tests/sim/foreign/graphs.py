@@ -52,7 +52,8 @@ def recurrent_nodes(rng):
 
 def recurrent(folder):
     """CubaLIF neurons in a loop, read out by leaky integrators."""
-    return nd.load(write_nir(folder / "rnn.nir", *recurrent_nodes(np.random.default_rng(0))), DT)
+    path = write_nir(folder / "rnn.nir", *recurrent_nodes(np.random.default_rng(0)))
+    return nd.load(path, DT, tool="nir")
 
 
 def write_netx(path, *layers):

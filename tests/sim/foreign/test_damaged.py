@@ -41,6 +41,8 @@ def test_a_graphs_defect_is_named(nodes, edges, dt, message, tmp_path):
         ({"weight": np.ones((3, 9))}, r"weights of \(3, 9\)"),
         ({"neuron": {"type": "RF_PHASE"}}, "RF_PHASE neurons"),
         ({"neuron": {"type": "CUBA"}}, "no field 'iDecay'"),
+        ({"neuron": {"type": "CUBA", "iDecay": [1, 2]}}, "2 values of iDecay"),
+        ({"neuron": {"type": "CUBA", "iDecay": [1, 2, 5000]}}, "iDecay of 5000, outside"),
     ],
 )
 def test_a_netx_layers_defect_is_named(changes, message, tmp_path):

@@ -41,7 +41,7 @@ def evaluate(node, x, state):
             return sum(each * ((p["delay"] / DT).round() == age) for age, each in enumerate(past))
         case "Input" | "Output":
             return x
-    v = state.get("v", 0)
+    v = state.get("v", p.get("v_leak", 0))
     if "tau_syn" in p:
         i = state.get("i", 0)
         x = state["i"] = i + DT / p["tau_syn"] * (p["w_in"] * x - i)

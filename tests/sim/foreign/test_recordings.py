@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+import h5py
 import nir
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from neurodeploy_exporters.lava import LavaEngine
 from tests.exporters.importers import in_norse
 from tests.exporters.runners import run_netx_directly
 from tests.networks import assert_matches_reference
-from tests.sim.foreign.graphs import DT, netx_cuba, spikes
+from tests.sim.foreign.graphs import DT, netx_cuba, netx_sigma_delta, spikes
 
 
 def trains(network, inputs, **options):
@@ -95,6 +96,13 @@ def test_a_braille_network_gives_the_spikes_of_snntorchs_neurons(name, data):
     assert found.any()
 
 
+def test_a_decay_for_each_neuron_gives_lava_dls_spikes(data, tmp_path):
+    path, inputs = data / "lava_dl/recurrent_example.net", spikes(1, 100, 6)
+    [found] = trains(nd.load(path), inputs)[-1]
+    np.testing.assert_array_equal(found, run_netx_directly(path, inputs[0], tmp_path))
+    assert 0.03 < found.mean() < 0.97
+
+
 def test_every_other_graph_loads_or_names_its_defect(data):
     for path in sorted((data / "nir_paper").rglob("*.nir")):
         if "subgraph" in path.name:
@@ -115,11 +123,26 @@ def test_a_quantised_braille_network_gets_energy_cores_and_lava(data):
 
 
 LOOP = {"type": "dense_rec", "weight_rec": [[-100, 20, 0], [40, -60, -30], [0, -80, 10]]}
+UNLIKE = {
+    "type": "CUBA",
+    "iDecay": [500, 2000, 4096],
+    "vDecay": [0, 400, 1500],
+    "vThMant": [400, 150, 20],
+}
 
 
-@pytest.mark.parametrize("changes", [{"delay": [0, 1, 5]}, LOOP])
-def test_biases_delays_and_loops_run_as_in_lava_dl(changes, tmp_path):
+@pytest.mark.parametrize("changes", [{"delay": [0, 1, 5]}, LOOP, {"neuron": UNLIKE}])
+def test_biases_delays_loops_and_unlike_neurons_run_as_in_lava_dl(changes, tmp_path):
     path, inputs = netx_cuba(tmp_path, **changes), spikes(1, 40, 6)
     [found] = trains(nd.load(path), inputs)[-1]
     np.testing.assert_array_equal(found, run_netx_directly(path, inputs[0], tmp_path))
     assert 0.03 < found.mean() < 0.9
+
+
+def test_a_sigma_output_needs_no_threshold(tmp_path):
+    path, inputs = netx_sigma_delta(tmp_path), 3 * spikes(1, 20, 6)
+    expected = trains(nd.load(path), inputs)[-1]
+    with h5py.File(path, "r+") as file:
+        del file["layer/2/neuron/vThMant"]
+    np.testing.assert_array_equal(trains(nd.load(path), inputs)[-1], expected)
+    assert expected.any()
