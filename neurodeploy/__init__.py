@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from neurodeploy_sim.errors import NeuroDeployError as NeuroDeployError
     from neurodeploy_sim.foreign.events import bin_events as bin_events
-    from neurodeploy_sim.foreign.quantisation import quantise as quantise
     from neurodeploy_sim.network import Network as Network
     from neurodeploy_sim.nir_io import load as load
     from neurodeploy_sim.nir_io import save as save
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
     from .data.dataset import open_data as open_data
     from .data.preprocessing import Preprocessing as Preprocessing
     from .deployment import deploy as deploy
+    from .quantisation import quantise as quantise
     from .report.diagnosis import diagnose as diagnose
     from .targets import export as export
 
@@ -50,7 +50,7 @@ _HOMES = {
     "map_cores": ".analysis.cores",
     "open_data": ".data.dataset",
     "parity": ".analysis.parity",
-    "quantise": "neurodeploy_sim.foreign.quantisation",
+    "quantise": ".quantisation",
     "save": "neurodeploy_sim.nir_io",
     "simulate": ".backends",
 }

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import neurodeploy as nd
@@ -38,6 +39,17 @@ def imported(load, gain=1):
     return lambda folder: (load(folder), gain * graphs.spikes(2, 20, 6))
 
 
+def quantised(reset, **levels):
+    def load(folder):
+        nodes, edges = graphs.recurrent_nodes(np.random.default_rng(0))
+        for key, value in levels.items():
+            getattr(nodes["hidden"], key)[:] = value
+        path = graphs.write_nir(folder / "rnn.nir", nodes, edges)
+        return nd.quantise(nd.load(path, graphs.DT, reset=reset), scaling="weight")
+
+    return imported(load)
+
+
 CASES = {
     "IF, reset to zero": chain("zero"),
     "LIF, reset to zero": leaky("zero"),
@@ -51,6 +63,9 @@ CASES = {
     "The phased schedule": chain("if", schedule="phased"),
     "Imported: CUBA of NetX": imported(lambda folder: nd.load(graphs.netx_cuba(folder))),
     "Imported: any CubaLIF, LI, loops": imported(lambda at: nd.quantise(graphs.recurrent(at))),
+    "Imported: CubaLIF that subtracts": quantised(reset="subtract"),
+    "Imported: a delayed reset to a value": quantised(reset="zero-delayed"),
+    "Imported: several spikes a step": quantised(reset="multi-spike", v_leak=0, v_reset=0),
     "Imported: sigma-delta": imported(lambda folder: nd.load(graphs.netx_sigma_delta(folder)), 3),
 }
 

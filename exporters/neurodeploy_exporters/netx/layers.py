@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from neurodeploy_sim.errors import NeuroDeployError, UnsupportedError
+from neurodeploy_sim.foreign import is_imported
 from neurodeploy_sim.imported_neurons import CubaLIF
 from neurodeploy_sim.network import Input, Layer, Network
 from neurodeploy_sim.neurons import DECAY_UNIT, IntegrateAndFire, MaxPool, Product
@@ -91,10 +92,16 @@ class _Chain:
         rest = self.network.layers[self.network.layers.index(layer) :]
         return all(each.shape[1:] == (1, 1) for each in rest)
 
+    def is_split(self, layer: Layer) -> bool:
+        """Whether quantising made a connection for each of its weights' exponents."""
+        quantised = "scaling" in self.network.metadata.get("conversion", {})
+        return quantised and len({each.weights.exponent for each in layer.connections}) > 1
+
     def require_chain(self, layer: Layer) -> None:
         sources = [each.source for each in layer.connections]
         on_host = self.network.on_host(layer.connections[0])
-        if set(sources) != {self.last.name} or (len(sources) > 1 and not on_host):
+        parallel = len(sources) > 1 and not (on_host or self.is_split(layer))
+        if set(sources) != {self.last.name} or parallel:
             raise _Inexpressible(
                 "NetX is a chain, with no shortcuts or branches, and this layer reads "
                 f"{', '.join(map(repr, sources))}. {USE_LAVA}"
@@ -115,6 +122,9 @@ class _Chain:
             if driven or not neuron.is_uniform:
                 raise _Inexpressible(f"its neurons differ, or do not rest at zero. {USE_LAVA}")
             return _cuba(*(each.flat[0] for each in parameters))
+        zeroes = isinstance(neuron, IntegrateAndFire) and neuron.reset == "zero"
+        if is_imported(self.network) and not zeroes:
+            raise _Inexpressible(f"its neurons do not fire once and reset to zero. {USE_LAVA}")
         if isinstance(neuron, MaxPool):
             raise _Inexpressible(f"NetX has no max pool. Use an average pool. {USE_LAVA}")
         if isinstance(neuron, Product):
@@ -136,6 +146,10 @@ class _Chain:
 
     def weights(self, layer: Layer) -> Conv | np.ndarray:
         """One convolution or one matrix, with pools and the exponent folded in."""
+        if self.is_split(layer):
+            raise _Inexpressible(
+                f'its weights have several exponents. Quantise with scaling="layer". {USE_LAVA}'
+            )
         [connection] = layer.connections
         source, conv = self.last.shape, connection.weights
         is_dense = self.can_be_dense(layer)
