@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.files import PathLike
@@ -94,10 +94,13 @@ def find_images(folder: PathLike) -> list[Path]:
 def stored_image(path: PathLike) -> Iterator[Image.Image]:
     """The file as Pillow opens it. An error within the block is put down to the file."""
     try:
-        with Image.open(path) as stored:
+        # Given a name, Pillow maps an uncompressed TIFF, and scrambles it if it is turned.
+        with open(path, "rb") as file, Image.open(file) as stored:
             if stored.width * stored.height > MAX_PIXELS:
                 raise ValueError(f"it has more than {MAX_PIXELS:,} pixels")
             yield stored
+    except UnidentifiedImageError:
+        raise NeuroDeployError(f"The image {path} cannot be read: its format is unknown.") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise NeuroDeployError(f"The image {path} cannot be read: {error}.") from None
 
@@ -109,7 +112,7 @@ def size_and_orientation(path: Path) -> tuple[tuple[int, int], int]:
 
         return dicom_size(path), 1
     with stored_image(path) as stored:
-        orientation = stored.getexif().get(ExifTags.Base.Orientation)
+        orientation = stored.getexif().get(ExifTags.Base.Orientation, 1)
         if orientation not in range(2, 9):
             return stored.size, 1
         return ImageOps.exif_transpose(stored).size, int(orientation)

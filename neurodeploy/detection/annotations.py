@@ -9,12 +9,12 @@ from pathlib import Path, PureWindowsPath
 from neurodeploy_sim.errors import NeuroDeployError
 
 from ..data.dataset import ImageFolder
-from .classes import read_names
-from .formats import Coco, Object, read_coco, read_voc, read_yolo
+from .formats import Coco, Drawing, Object, read_coco, read_voc
+from .orientation import upright_objects
+from .yolo import read_yolo
 
 _IMAGE_FOLDERS = ("images", "jpegimages")
 _ANNOTATION_FOLDERS = ("labels", "annotations")
-_NAME_FILES = ("*.yaml", "*.yml", "classes.txt", "*.names")
 
 Listing = Callable[[Path], dict[str, Path]]
 
@@ -77,25 +77,12 @@ def find_annotations(data: Path, images: Sequence[Path], stated: Path | None) ->
         return next((files[name] for files in folders if name in files), None)
 
     if any(files := [file_for(image, ".xml") for image in images]):
-        pairs = zip(files, images, strict=True)
-        return Annotations([read_voc(file, image) if file else None for file, image in pairs])
+        return Annotations(upright_objects(images, [read_voc(x) if x else None for x in files]))
     if any(files := [file_for(image, ".txt") for image in images]):
-        objects = [read_yolo(file) if file else None for file in files]
-        return Annotations(objects, _yolo_classes(next(filter(None, files)).parent))
+        return Annotations(*read_yolo(files))
     near = (listing(folder).get("annotations") for folder in (root, *root.parents[:2]))
     tables = _coco_tables(images, [stated] if stated else [root, *filter(None, near)], not stated)
     return _from_coco(tables, root, images) if tables else None
-
-
-def _yolo_classes(labels: Path) -> list[str] | None:
-    """From the nearest list of names, looking no higher than the data set's own folder."""
-    folders = [labels, *labels.parents[:2]]
-    in_own_folder = any(folder.name.casefold() == "labels" for folder in folders[:2])
-    for folder in folders if in_own_folder else folders[:2]:
-        for file in (file for pattern in _NAME_FILES for file in sorted(folder.glob(pattern))):
-            if names := read_names(file):
-                return names
-    return None
 
 
 def _coco_tables(images: Sequence[Path], places: list[Path], own: bool) -> dict[Coco, list[Path]]:
@@ -123,7 +110,7 @@ def _coco_tables(images: Sequence[Path], places: list[Path], own: bool) -> dict[
     return tables
 
 
-def _entries(table: Coco, root: Path, images: Sequence[Path]) -> dict[Path, list[Object]]:
+def _entries(table: Coco, root: Path, images: Sequence[Path]) -> dict[Path, Drawing]:
     """An entry is found by its path, or by its name if no other image or entry has that."""
     by_name = defaultdict(list)
     for file in table.images:
@@ -148,4 +135,5 @@ def _entries(table: Coco, root: Path, images: Sequence[Path]) -> dict[Path, list
 def _from_coco(tables: dict[Coco, list[Path]], root: Path, images: Sequence[Path]) -> Annotations:
     found = {k: v for table, own in tables.items() for k, v in _entries(table, root, own).items()}
     classes = dict.fromkeys(name for table in tables for name in table.classes)
-    return Annotations(list(map(found.get, images)), list(classes), lists_empty=True)
+    objects = upright_objects(images, list(map(found.get, images)))
+    return Annotations(objects, list(classes), lists_empty=True)

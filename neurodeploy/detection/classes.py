@@ -12,9 +12,12 @@ import yaml
 from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.files import PathLike
 
-from ..data.labels import read_lines
+from ..data.columns import tidy
+from ..data.text import read_lines
 
 Names = PathLike | Sequence[str] | None
+
+YAML_SUFFIXES = (".yaml", ".yml")
 
 _VOC_TO_COCO = {
     "aeroplane": "airplane",
@@ -30,22 +33,33 @@ def class_key(name: str) -> str:
     return _VOC_TO_COCO.get(plain, plain)
 
 
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        # This loader leaves every value as text, so a class called "no" stays one.
+        content = yaml.load("\n".join(read_lines(path)), yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        cause = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
+        raise NeuroDeployError(f"{path} is not valid YAML: {cause}") from None
+    return {tidy(k).lower(): v for k, v in content.items()} if isinstance(content, dict) else {}
+
+
 def read_names(path: Path) -> list[str]:
     """Names, one a line, or the `names` of a YOLO data set's YAML file."""
     if not path.is_file():
         raise NeuroDeployError(f"There is no file of class names {path}.")
-    lines = read_lines(path)
-    if path.suffix.lower() not in (".yaml", ".yml"):
-        return [line.strip() for line in lines]
-    try:
-        # This loader leaves every value as text, so a class called "no" stays one.
-        content = yaml.load("\n".join(lines), yaml.BaseLoader)
-        names = content.get("names", []) if isinstance(content, dict) else []
-        if isinstance(names, dict):
-            return [str(names[str(number)]) for number in range(len(names))]
-    except (yaml.YAMLError, KeyError) as error:
-        raise NeuroDeployError(f"{path} has no valid list of names: {error}") from None
-    return list(map(str, names)) if isinstance(names, list) else []
+    if path.suffix.lower() not in YAML_SUFFIXES:
+        return list(map(tidy, read_lines(path)))
+    content = read_yaml(path)
+    names = content.get("names", [])
+    if isinstance(names, dict):
+        names = [names.get(str(number)) for number in range(len(names))]
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise NeuroDeployError(f"The names in {path} must be a list, or be numbered from 0.")
+    if "" in (names := list(map(tidy, names))):
+        raise NeuroDeployError(f"Class {names.index('')} has no name in {path}. Give it one.")
+    if names and content.get("nc", str(len(names))) != str(len(names)):
+        raise NeuroDeployError(f"{path} has {len(names)} names, but its nc is {content['nc']}.")
+    return names
 
 
 def model_classes(stated: Names, model: Any, count: int) -> list[str] | None:
@@ -64,6 +78,10 @@ def backgrounds(names: Sequence[str] | None) -> list[int]:
     return [number for number, name in enumerate(names or ()) if class_key(name) == "background"]
 
 
+def _in_order(names: set[str]) -> list[str]:
+    return sorted(names, key=int) if all(map(str.isdecimal, names)) else sorted(names)
+
+
 def match_classes(
     labels: Iterable[str | int], in_data: list[str] | None, in_model: list[str] | None, count: int
 ) -> tuple[dict[str | int, int], list[str], list[str]]:
@@ -80,7 +98,7 @@ def match_classes(
     if numbers and not in_data:
         return {n: n for n in numbers}, in_model or list(map(str, range(count))), []
     named = {x: in_data[x] if isinstance(x, int) and in_data else str(x) for x in used}
-    in_model = in_model or in_data or sorted(set(named.values()))
+    in_model = in_model or in_data or _in_order(set(named.values()))
     if len(in_model) != count:
         raise NeuroDeployError(
             f"The data has {len(in_model)} classes and the model {count}. List the model's classes "

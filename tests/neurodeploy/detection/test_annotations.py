@@ -48,6 +48,8 @@ def read(root, image, files, data=".", stated=None):
         ("pictures/a.jpg", {"boxes/a.xml": VOC}, {"data": "pictures", "stated": "boxes"}),
         ("a.jpg", {"a.txt": YOLO, "classes.txt": "dog\r\ncafé\r\n\r\n"}, {}),
         ("a.jpg", {"a.txt": "\n1\t0,3\t0,5\t0,4\t0,6", "obj.names": "dog\ncafé"}, {}),
+        ("a.jpg", {"a.txt": YOLO, "Classes.TXT": "dog\ncafé"}, {}),
+        ("a.jpg", {"a.txt": YOLO, "DATA.YAML": "Names: [dog, café]"}, {}),
         ("a.jpg", {"a.txt": "1 .1 .2 .5 .3 .2 .8", "classes.txt": "dog\ncafé"}, {}),
         (
             "images/val/a.jpg",
@@ -145,3 +147,54 @@ def test_names_must_be_as_many_as_the_models_classes(tmp_path):
     assert model_classes(None, tmp_path / "net.cfg", 2) == ["a", "b"]
     with pytest.raises(NeuroDeployError, match="3 class names, but the model has 2"):
         model_classes(tmp_path / "three.names", None, 2)
+
+
+POSE, NAMES = "1 0.3 0.5 0.4 0.6", "names: [dog, café]\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "description"),
+    [
+        (f"{POSE} 0.2 0.3 2", None),
+        (f"{POSE} 0.2 0.3 1 0.4 0.7 1", None),
+        (f"{POSE} 0.2 0.3 2.000000 0 0 0", NAMES),
+        (f"{POSE} 0.2 0.3 0.4 0.7", NAMES + "kpt_shape: [2, 2]"),
+        (f"{POSE} -1 -1 0.4 0.7", "kpt_shape:\n- 2\n- 2"),
+        (f"{POSE} 0.2 0.3 0.9", NAMES + "kpt_shape: [1, 3]"),
+        (f"{POSE} 0.2 0.7 0.45 0.3 0.2 0.3", None),  # As a polygon, it would cross itself.
+        ("1 .3 .5 .4 .6 .5 .8 .1 .8 .2 .2", NAMES),  # The rest are polygons.
+        ("1 .3 .5 .4 .6 .5 .8 .1 .8 .2 .2\n1 .1 .2 .5 .3 .2 .8", None),
+        ("1 .1 .2 .5 .2 .5 .8 .1 .8", None),
+        ("1 .4 .2 .5 .4 .2 .8 .1 .6", None),
+    ],
+)
+def test_a_pose_gives_its_box_and_a_polygon_the_box_around_it(text, description, tmp_path):
+    files = {"labels/a.txt": text} | ({"data.yaml": description} if description else {})
+    assert read(tmp_path, "images/a.jpg", files).objects[0][0].corners == CORNERS
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"a.txt": f"{POSE} 0.2 0.7"}, r"polygon, or a box with key points.*kpt_shape: \[1, 2\]"),
+        ({"a.txt": f"{POSE} 0.2 0.3 0.9"}, "need a kpt_shape"),
+        ({"a.txt": f"{POSE} 0.2 0.3 2", "a.yaml": "kpt_shape: [17, 3]"}, "55 numbers follow"),
+        ({"a.txt": f"{POSE} 0.2 0.3 2", "a.yaml": "kpt_shape: many"}, r"kpt_shape of .*a\.yaml"),
+        ({"a.txt": YOLO, "a.yaml": NAMES, "b.yml": "names: [café, dog]"}, "different classes"),
+        ({"a.txt": YOLO, "classes.txt": ""}, r"classes\.txt is empty"),
+        ({"a.txt": YOLO, "a.yaml": "names:\n 0: dog\n 1:"}, "Class 1 has no name"),
+        ({"a.json": COCO.replace('"dog"', "null")}, "category 2 has no name"),
+        ({"a.txt": YOLO, "a.yaml": NAMES + "nc: 3"}, "2 names, but its nc is 3"),
+        ({"a.txt": YOLO, "a.yaml": "names: {1: dog, 2: café}"}, "numbered from 0"),
+        ({"a.json": COCO.replace('"id": 2', '"id": 7')}, "two categories have the id 7"),
+    ],
+)
+def test_what_has_two_readings_is_refused(files, message, tmp_path):
+    with pytest.raises(NeuroDeployError, match=message):
+        read(tmp_path, "a.jpg", files)
+
+
+def test_classes_that_are_numbers_in_text_count_in_numeric_order(tmp_path):
+    table = COCO.replace(": 7", ': "10"').replace(": 2", ': "2"')
+    assert read(tmp_path, "a.jpg", {"a.json": table}).classes == ["dog", "café"]
+    assert match_classes(map(str, range(12)), None, None, 12)[0]["10"] == 10
