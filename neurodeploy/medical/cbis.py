@@ -6,14 +6,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from neurodeploy_sim.errors import NeuroDeployError
 
-from ..data.images import open_image
-from ..data.labels import read_lines
+from ..data.images import size_and_orientation
+from ..data.text import read_lines
 from ..detection.formats import Object
 from .cases import Case, Collection
 from .headers import Header
-from .masks import boxes_in
+from .patches import read_mask
 
 # Rows are read by what their cells hold, since the published tables break lines within cells.
 _PATH = re.compile(r"((?:mass|calc)-[a-z]+_(p_\d+)_\w+)[/\\][\d.]+[/\\]([\d.]+)[/\\]")
@@ -30,17 +32,18 @@ class _Row(NamedTuple):
 
 
 def _rows(table: Path) -> Iterator[_Row]:
-    for line in read_lines(table):
+    # A line that opens with a cell's closing quote belongs to the one before.
+    for line in re.split(r'\n(?!"[,;\t|])', "\n".join(read_lines(table))):
         if paths := _PATH.findall(line.casefold()):
-            pathology = _PATHOLOGY.search(line.casefold())
-            if len(paths) < 2 or not pathology:
+            pathologies = set(_PATHOLOGY.findall(line.casefold()))
+            if len(paths) < 2 or len(pathologies) != 1:
                 raise NeuroDeployError(
-                    f"The row {line[:40]!r} of {table} lacks its pathology or its mask's path."
+                    f"The row {line[:40]!r} of {table} needs one pathology and its mask's path."
                 )
             # A mask's and a crop's folder is the film's, with the lesion's number after it.
             (folder, patient, series), *others = sorted(paths, key=lambda x: x[0][-1].isdigit())
             mask = tuple(name for each in others for name in each[::2])
-            yield _Row(patient, pathology[1], (folder, series), mask)
+            yield _Row(patient, pathologies.pop(), (folder, series), mask)
 
 
 def read_cbis(
@@ -62,7 +65,6 @@ def read_cbis(
     def files_of(names: Sequence[str]) -> list[Path]:
         return sorted({file for name in names for file in places[name]})
 
-    sizes = {header.path: header.size for header in headers}
     by_film = defaultdict(list)
     for row in dict.fromkeys(rows):
         for film in files_of(row.film)[:1]:
@@ -70,13 +72,11 @@ def read_cbis(
 
     def lesion(film: Path, row: _Row) -> Object | None:
         """A crop lies beside each mask, under either name. Only the mask is the film's size."""
-        size = sizes.get(film) or open_image(film).size
-        fitting = (file for file in files_of(row.mask) if sizes.get(file, size) == size)
-        mask = next((image for image in map(open_image, fitting) if image.size == size), None)
-        boxes = [each.corners for each in boxes_in(mask, row.label)] if mask else []
-        if not boxes:
+        size, _ = size_and_orientation(film)
+        mask = next((x for x in files_of(row.mask) if size_and_orientation(x)[0] == size), None)
+        if not (boxes := read_mask(mask).boxes if mask else []):
             return None
-        lefts, tops, rights, bottoms = zip(*boxes, strict=True)
+        lefts, tops, rights, bottoms = (np.divide(boxes, size * 2).T).tolist()
         return Object(row.label, (min(lefts), min(tops), max(rights), max(bottoms)))
 
     cases = []

@@ -1,5 +1,6 @@
 """Finds out how a folder of images marks its lesions."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -75,8 +76,11 @@ def open_cases(data: PathLike, lesions: bool = True) -> Collection:
     tables = [file for file in files if file.suffix.lower() in (".txt", ".csv", ".tsv")]
     found = read_cbis(root, images, headers, tables) or read_mias(root, images, tables)
     if lesions:
-        found = found or read_presented(root, headers) or read_masked(root, images, sizes)
+        found = found or read_presented(root, headers) or read_masked(root, images)
         found = found or _from_boxes(root, images)
+        if not (found.classes or found.notes):
+            unread = (x for x in tables if re.search(r"^info$|case_description", x.stem.lower()))
+            found = replace(found, notes=[f"{x.name} has no row for these images." for x in unread])
     elif not found:
         found = Collection(root, [Case(image, None) for image in without_masks(root, images)])
     if not found:

@@ -90,6 +90,33 @@ def test_mias_as_pandas_writes_it_with_decimal_commas(tmp_path):
     assert contents(tmp_path) == {"mdb001.png": [("benign", 12, 52, 20, 60)]}
 
 
+def test_an_empty_table_is_named_as_the_reason_for_no_lesions(tmp_path):
+    (tmp_path / "Info.txt").touch()
+    save(tmp_path / "mdb001.png", tissue(0))
+    with pytest.raises(nd.NeuroDeployError, match=r"Info\.txt has no row"):
+        open_cases(tmp_path).annotated()
+
+
+def test_a_mias_table_is_read_by_its_headings(tmp_path):
+    rows = [
+        "Radius,Y,X,Severity,Film,Class,Note",
+        "64,128,256,B,mdb001,CIRC,",
+        ",,,M,mdb002,CALC,7",
+    ]
+    (tmp_path / "info.csv").write_text("\n".join(rows))
+    for number in (1, 2):
+        save(tmp_path / f"mdb00{number}.png", tissue(0))
+    assert list(contents(tmp_path).values()) == [[("benign", 12, 52, 20, 60)], None]
+
+
+@pytest.mark.parametrize("row", ["mdb001;G;CIRC;B;322;1.000;43", "mdb001 CIRC B 322 100 43"])
+def test_a_doubtful_mias_row_is_neither_guessed_nor_dropped(tmp_path, row):
+    (tmp_path / "Info.txt").write_text(f"mdb001 G CIRC B 256 128 64\n{row}")
+    save(tmp_path / "mdb001.png", tissue(0))
+    with pytest.raises(nd.NeuroDeployError, match=f"The line '{row}'"):
+        open_cases(tmp_path)
+
+
 @pytest.mark.parametrize("separator", [" ", ",", ";", "\t"])
 def test_mias_counts_rows_from_the_bottom(tmp_path, separator):
     rows = ["REFNUM BG CLASS", "mdb001 G CIRC B 256 128 64", "mdb002 D NORM "]
@@ -116,7 +143,7 @@ def test_cbis_tells_masks_from_crops_by_their_size(tmp_path):
         marks = f"{name}_1/1.3/1.{number}5/00000"
         paths = f'{name}/1.2/1.{number}4/000000.dcm,{marks}0.dcm,"{marks}1.dcm\n"'
         if number == 1:  # With the columns in another order.
-            paths = ",".join(reversed(paths.replace("\n", "").split(",")))
+            paths = ",".join(reversed(paths.split(",")))
         rows.append(f"P_0000{number},4,LEFT,CC,1,mass,{pathology},5,{paths}")
         save(tmp_path / name / "study/film.png", tissue(0))
         save(tmp_path / f"{name}_1/study/1-1.png", tissue(1, 16))
