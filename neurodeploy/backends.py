@@ -3,8 +3,9 @@
 import copy
 import os
 import threading
+import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from math import prod
 from typing import Any, Literal, get_args
@@ -13,9 +14,17 @@ from weakref import WeakKeyDictionary
 from neurodeploy_sim.early_exit import run_with_early_exit
 from neurodeploy_sim.encoding import encode
 from neurodeploy_sim.engines import Engine, gpu
-from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.errors import NeuroDeployError, RangeError
 from neurodeploy_sim.network import Network
-from neurodeploy_sim.simulation import Record, Run, join_runs, request_for, steps_for, summarise
+from neurodeploy_sim.simulation import (
+    Record,
+    Run,
+    join_runs,
+    request_for,
+    steps_for,
+    summarise,
+    unanswered,
+)
 
 from .cluster import map_batches
 from .data.chunks import Chunk, chunks
@@ -26,6 +35,7 @@ GPU_WORTHWHILE = 5e12
 """Synapses x steps x samples. The CPU does this many in the seconds that starting a GPU takes."""
 MOST_CPU_ENGINES, KEPT_VALUES = 8, 1 << 27
 """A network keeps this many CPU engines, or as many as hold about this many weights and neurons."""
+NAMED_SAMPLES, HOPELESS_SAMPLES = 10, 32
 
 
 class _Engines:
@@ -107,8 +117,45 @@ def engine_for(
 
 
 @dataclass(frozen=True)
+class Unanswered:
+    """`count` of `samples` left the chip's range. It keeps the first few `errors`, and adds up."""
+
+    samples: int = 0
+    count: int = 0
+    errors: tuple[RangeError, ...] = ()
+
+    @classmethod
+    def of(cls, run: Run) -> "Unanswered":
+        errors = run.errors[~run.answered]
+        return cls(len(run.errors), len(errors), tuple(errors[:NAMED_SAMPLES]))
+
+    def __add__(self, other: "Unanswered") -> "Unanswered":
+        errors = (self.errors + other.errors)[:NAMED_SAMPLES]
+        total = Unanswered(self.samples + other.samples, self.count + other.count, errors)
+        if total.count == total.samples >= HOPELESS_SAMPLES:
+            total.tell()
+        return total
+
+    def tell(self) -> None:
+        """A warning or, if there is no answer at all, the first error."""
+        if self.count == self.samples:
+            raise self.errors[0]
+        if self.count:
+            numbers = ", ".join(str(error.args[1]) for error in self.errors)
+            warnings.warn(
+                f"{self.count:,} of {self.samples:,} samples got no answer, and their output is "
+                f"NaN: {numbers}{' and others' * (self.count > len(self.errors))}. {self.errors[0]}",
+                stacklevel=3,
+            )
+
+
+@dataclass(frozen=True)
 class Simulator:
-    """A network and where to run it. It can travel to a cluster's workers."""
+    """A network and where to run it. It can travel to a cluster's workers.
+
+    A sample that leaves the chip's range is an error that names it. With `keep_going` it is only
+    marked in the run, and whoever gathers the runs must tell of it: see `Unanswered`.
+    """
 
     network: Network
     backend: str = "auto"
@@ -116,6 +163,7 @@ class Simulator:
     steps: int | None = None
     record: Record = False
     early_exit: float | None = None
+    keep_going: bool = False
 
     def __post_init__(self) -> None:
         require_network(self.network)
@@ -127,6 +175,23 @@ class Simulator:
             request_for(self.network, self.steps)  # It refuses steps that the network cannot run.
 
     def run(self, chunk: Chunk) -> Run:
+        try:
+            return self._run(chunk)
+        except RangeError as error:
+            kind, name = type(error), error.args[0]
+        if (half := len(chunk.inputs[0]) // 2) > 0:
+            return join_runs(
+                self.run(chunk.rows(part)) for part in (slice(half), slice(half, None))
+            )
+        if not self.keep_going:
+            raise kind(name, chunk.start)
+        pairs = zip(self.network.inputs, chunk.inputs, strict=True)
+        lengths = [x.shape[1] for source, x in pairs if x.ndim > len(source.source_shape) + 1]
+        steps = self.steps or max(lengths, default=self.network.steps)
+        request = request_for(self.network, steps, self.record)
+        return unanswered(self.network, request, kind(name, chunk.start))
+
+    def _run(self, chunk: Chunk) -> Run:
         network = self.network
         engine = engine_for(network, self.backend, self.threads, chunk.expected, self.steps)
         if self.early_exit is not None:
@@ -141,7 +206,11 @@ class Simulator:
 
     def stream(self, inputs: Any, scheduler: Any = None) -> Iterator[Run]:
         """One run for each chunk of the inputs, in order."""
-        return map_batches(Simulator.run, self, chunks(self.network, inputs), scheduler)
+        lenient, missing = replace(self, keep_going=True), Unanswered()
+        for run in map_batches(Simulator.run, lenient, chunks(self.network, inputs), scheduler):
+            missing += Unanswered.of(run)
+            yield run
+        missing.tell()
 
 
 def _joined(runs: list[Run]) -> Run:

@@ -19,9 +19,12 @@ from .analysis.latency import Latency, latency
 from .ann.source import SourceModel, open_model
 from .backends import simulate
 from .conversion import convert
-from .conversion.data import peek
-from .data.chunks import label_array, scale_problem, take_samples
+from .conversion.data import collect, peek
+from .data.chunks import label_array, take_samples
+from .data.dataset import Dataset, calibration_ranges
+from .data.ranges import Ranges, measures
 from .detection.classes import Names
+from .input_names import input_names
 from .progress import console
 from .report.diagnosis import Diagnosis, diagnose
 from .report.examples import class_names
@@ -81,16 +84,14 @@ class Deployment(Diagnosis):
         return [*figures, *self.errors.advice(), self.verdict()]
 
 
-def _check_test_data(source: SourceModel, calibration: Batch, test: Any, labels: Any) -> None:
+def _check_test_data(source: SourceModel, known: Ranges, test: Any, labels: Any) -> None:
     """Read all of it once, so that a fault there does not come to light after the conversion."""
-    source.verify(calibration)
-    samples = 0
-    for batch in batches(test, source.input_shapes, 64, "test"):
-        for known, values in zip(calibration, batch, strict=True) if not samples else ():
-            peak = float(np.abs(known).max())
-            if peak and (problem := scale_problem(values, peak, signed=True)):
-                raise NeuroDeployError(f"The test data does not suit the calibration. {problem}")
-        samples += len(batch[0])
+    read = batches(test, source.input_shapes, 64, "test", names=input_names(source))
+    measured = [list(map(measures, batch)) for batch in read]
+    found = test.ranges if isinstance(test, Dataset) else Ranges.of_measures(measured)
+    if problem := found.problem(known):
+        raise NeuroDeployError(f"The test data does not suit the calibration. {problem}")
+    samples = sum(len(batch[0]) for batch in measured)
     classifier = classifier_for(source.graph, labelled=labels is not None)
     if classifier and labels is not None:
         classifier.classes_of(labels)
@@ -136,12 +137,14 @@ def deploy(
         conversion = CONVERSION | conversion
     with staged(out, overwrite) as folder:
         folder.mkdir()
-        example, calibration = peek(calibration)
+        example, data = peek(calibration, input_names(model))
         source = open_model(model, example)
+        source.verify(next(batches(example, source.input_shapes, 16, "calibration")))
+        if not isinstance(calibration, Dataset):  # It may be a generator, which runs only once.
+            calibration = collect(data, source.input_shapes, conversion.get("seed", 0)).arrays
         test = list(test) if isinstance(test, Iterator) else test
         labels = None if labels is None else label_array(labels)
-        head = next(batches(example, source.input_shapes, 16, "calibration"))
-        _check_test_data(source, head, test, labels)
+        _check_test_data(source, calibration_ranges(calibration), test, labels)
         classes = class_names(source.graph, classes, model)
         if lava_samples:
             lava_python()  # Setting Lava up can fail too.

@@ -13,33 +13,60 @@ from .progress import console
 
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.2, 256
 GOOD_AGREEMENT, GOOD_ERROR = 0.95, 0.15
-"""A network that meets either is good enough to go without a warning."""
+"""A network that meets either goes without a warning, unless it is useless."""
 USELESS_ERROR = 0.5
+DOUBT = 0.05
+"""The chance that the true agreement lies beyond one end of its interval."""
+RIVALS = 8
 
 
-def split(samples: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def split(samples: int, seed: int, least: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """The numbers of the samples to fit on, and of those to hold out."""
+    if samples < 2:
+        raise NeuroDeployError(
+            "One sample cannot both calibrate a network and check it. Give a few hundred."
+        )
     order = np.random.default_rng(seed).permutation(samples)
-    held = min(round(HELD_OUT_SHARE * samples), MOST_HELD_OUT)
+    held = max(min(round(HELD_OUT_SHARE * samples), MOST_HELD_OUT), least, 1)
     return np.sort(order[held:]), np.sort(order[:held])
 
 
 def output_error(actual: Sequence[np.ndarray], wanted: Sequence[np.ndarray]) -> float:
-    """The worst output's RMS difference, over its spread between samples. A constant scores 1."""
+    """The worst output's RMS difference, over its spread between samples. A constant scores 1.
+
+    `wanted` may go on with further samples, which count towards the spread alone.
+    """
     errors = []
     for ours, theirs in zip(actual, wanted, strict=True):
         spread = theirs.var(axis=0, dtype=float).mean() or np.square(theirs, dtype=float).mean()
-        errors.append(np.sqrt(np.square(ours - theirs, dtype=float).mean() / (spread or 1)))
-    return float(max(errors))
+        squares = np.square(ours - theirs[: len(ours)], dtype=float).mean()
+        errors.append(np.sqrt(squares / (spread or 1)))
+    return float(np.nan_to_num(max(errors), nan=1e30, posinf=1e30))
+
+
+def expected_agreement(actual: np.ndarray, wanted: np.ndarray) -> float:
+    """The agreement if every sample's errors met every sample's scores, rank by rank.
+
+    Few samples hold few close calls, so this varies far less between draws than their agreement.
+    """
+    ours, theirs = (each.reshape(len(each), -1).astype(float) for each in (actual, wanted))
+    if theirs.min() >= 0 and theirs.max() <= 1:  # Errors add to logits, not to probabilities.
+        ours, theirs = (np.c_[x, 1 - x] if x.shape[1] == 1 else x for x in (ours, theirs))
+        ours, theirs = (np.log(each.clip(1e-30)) for each in (ours, theirs))
+    ranks = np.argsort(-theirs, axis=1, kind="stable")[:, :RIVALS]
+    scores = np.take_along_axis(theirs, ranks, 1)
+    errors = np.take_along_axis(ours, ranks[: len(ours)], 1) - scores[: len(ours)]
+    return float(np.mean((scores[:, None] + errors).argmax(axis=2) == 0))
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Stored as `metadata["conversion"]["held_out"]`. Only a classifier has an `agreement`."""
+    """Only a classifier has an `agreement`, and only one with no other output an `expected` one."""
 
     agreement: float | None
     error: float
     samples: int
+    expected: float | None = None
 
     @classmethod
     def of(
@@ -48,21 +75,46 @@ class HeldOut:
         wanted: Sequence[np.ndarray],
         classifier: Classifier | None,
     ) -> "HeldOut":
-        same = classifier and classifier.decide(actual[0]) == classifier.decide(wanted[0])
-        agreement = None if same is None else float(np.mean(same))
-        return cls(agreement, output_error(actual, wanted), len(wanted[0]))
+        samples, agreement, expected = len(actual[0]), None, None
+        if classifier:
+            answers = classifier.decide(wanted[0])
+            # One score that is no probability may be a regression's, whose sign says nothing.
+            certain = classifier.outputs > 1 or classifier.threshold
+            if certain or np.ptp(answers):
+                agreement = float(np.mean(classifier.decide(actual[0]) == answers[:samples]))
+            if certain and len(wanted) == 1:
+                expected = expected_agreement(actual[0], wanted[0])
+        return cls(agreement, output_error(actual, wanted), samples, expected)
+
+    def to_dict(self) -> dict[str, float | None]:
+        """As stored in `metadata["conversion"]["held_out"]`."""
+        return {"agreement": self.agreement, "error": self.error, "samples": self.samples}
 
     @property
-    def good(self) -> bool:
-        return self.error <= GOOD_ERROR or (self.agreement or 0) >= GOOD_AGREEMENT
+    def interval(self) -> tuple[float, float]:
+        """Clopper and Pearson's, for the agreement."""
+        from scipy.special import betaincinv
+
+        same = round((self.agreement or 0) * self.samples)
+        other = self.samples - same
+        low = betaincinv(same, other + 1, DOUBT) if same else 0
+        return float(low), float(betaincinv(same + 1, other, 1 - DOUBT)) if other else 1
 
     @property
     def useless(self) -> bool:
-        return self.error > USELESS_ERROR and not self.good
+        return self.error > USELESS_ERROR
+
+    @property
+    def good(self) -> bool:
+        agrees = (self.agreement or 0) >= GOOD_AGREEMENT
+        return self.error <= GOOD_ERROR or (agrees and not self.useless)
 
     def __str__(self) -> str:
-        agreement = "" if self.agreement is None else f"agreement {self.agreement:.1%}, "
-        return f"On {self.samples:,} held-out samples: {agreement}error {self.error:.3f}."
+        figures = f"error {self.error:.3f}"
+        if self.agreement is not None:
+            low, high = self.interval
+            figures = f"agreement {self.agreement:.1%} (likely {low:.0%} to {high:.0%}), {figures}"
+        return f"On {self.samples:,} held-out sample{'s' * (self.samples != 1)}: {figures}."
 
     def announce(self, stated: bool, explain: Callable[[], str]) -> None:
         """Print the figures. `explain` names the layer at fault and the remedy.

@@ -84,10 +84,11 @@ def time_ann(
         if runtime == "PyTorch":
             run = _in_pytorch(source.native, device)
         else:
-            example = tuple(each[:size] for each in batches[0])
+            example = tuple(x[:size] if source.has_batch_axis else x[0, ...] for x in batches[0])
             run = _in_onnxruntime(_as_onnx(source.native, example), device, threads)
         starts = range(0, samples, size)
-        return lambda batch: [run(tuple(each[at : at + size] for each in batch)) for at in starts]
+        parts = [slice(at, at + size) if source.has_batch_axis else (at, ...) for at in starts]
+        return lambda batch: [run(tuple(each[part] for each in batch)) for part in parts]
 
     def obstacle(runtime: str, device: str) -> str | None:
         if hardware[device] is None:

@@ -34,9 +34,11 @@ TIME_METHOD = (
 
 def record_totals(simulator: Simulator, inputs: Any) -> Totals:
     """Run the inputs, and count each neuron's spikes."""
-    network, run = simulator.network, replace(simulator, record=True).run
+    network, run = simulator.network, replace(simulator, record=True, keep_going=True).run
     count = partial(spike_totals, network)
-    return add_up(count(each, run(each)) for each in chunks(network, inputs, layers=True))
+    totals = add_up(count(each, run(each)) for each in chunks(network, inputs, layers=True))
+    totals["unanswered"].tell()
+    return totals
 
 
 def activity_of(network: Network, totals: Totals) -> Activity:

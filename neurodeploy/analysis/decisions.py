@@ -1,5 +1,6 @@
 """Reading a class off a model's output, and off users' labels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.graph import Graph, Reshape
+from neurodeploy_sim.network import Network
 
 
 @dataclass(frozen=True)
@@ -17,8 +19,10 @@ class Classifier:
     threshold: float = 0
 
     def decide(self, output: np.ndarray) -> np.ndarray:
+        """Each sample's class, or -1 if it got no answer."""
         scores = output.reshape(len(output), -1)
-        return scores.argmax(axis=1) if self.outputs > 1 else 1 * (scores[:, 0] > self.threshold)
+        classes = scores.argmax(axis=1) if self.outputs > 1 else scores[:, 0] > self.threshold
+        return np.where(np.isnan(scores[:, 0]), -1, classes)
 
     def classes_of(self, labels: np.ndarray | None) -> np.ndarray | None:
         """Class numbers, or None for targets that are not classes, as a regression's are."""
@@ -46,14 +50,28 @@ def output_shapes(graph: Graph) -> list[tuple[int, ...]]:
     return [shapes[name] for name in graph.outputs]
 
 
-def classifier_for(graph: Graph, labelled: bool = False) -> Classifier | None:
+def recognise_task(inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> str:
+    """A model that gives its input back, as an autoencoder does, is no classifier."""
+    given, answer = (each[0].reshape(len(each[0]), -1) for each in (inputs, outputs))
+    if given.shape == answer.shape and given.shape[1] > 1 and answer.std() > 0:
+        return "regression" if np.corrcoef(given.ravel(), answer.ravel())[0, 1] > 0.5 else "auto"
+    return "auto"
+
+
+def task_of(network: Network) -> str:
+    return network.metadata.get("conversion", {}).get("task", "auto")
+
+
+def classifier_for(graph: Graph, labelled: bool = False, task: str = "auto") -> Classifier | None:
     """A model, or a network's tail, classifies if its first output is one vector of scores."""
     shape = output_shapes(graph)[0]
+    if task == "regression":
+        return None
     if prod(shape) != max(shape, default=1):
-        if labelled:
+        if labelled or task == "classification":
             raise NeuroDeployError(
-                f"Labels need a classifier, but the model's first output has shape {shape}. "
-                "Leave them out to compare the outputs numerically."
+                f"Labels and classes need a classifier, but the model's first output has shape "
+                f"{shape}. Leave them out to compare the outputs numerically."
             )
         return None
     nodes = {node.name: node for node in graph.nodes}

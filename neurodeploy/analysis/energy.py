@@ -216,9 +216,11 @@ def _prices_messages(costs: Sequence[CostModel]) -> bool:
 
 def _count(shared: tuple[Simulator, "MacCounter | None"], chunk: Chunk) -> Totals:
     simulator, counter = shared
-    totals = spike_totals(simulator.network, chunk, simulator.run(chunk))
-    if counter:
-        totals["effective"] = counter.effective(require_still(simulator.network, chunk.inputs))
+    run = simulator.run(chunk)
+    totals = spike_totals(simulator.network, chunk, run)
+    if counter and run.answered.any():
+        inputs = require_still(simulator.network, chunk.inputs)
+        totals["effective"] = counter.effective([each[run.answered] for each in inputs])
     return totals
 
 
@@ -246,9 +248,10 @@ def energy(
 
         counter = MacCounter(open_reference(model, snn).graph)
     recording = _prices_messages(costs) and early_exit is None  # They depend on which neurons fire.
-    simulator = replace(simulator, record=recording)
+    simulator = replace(simulator, record=recording, keep_going=True)
     pieces = chunks(snn, inputs, layers=recording or counter is not None)
     totals = add_up(map_batches(_count, (simulator, counter), pieces, scheduler))
+    totals["unanswered"].tell()
     return priced(snn, totals, counter, costs)
 
 

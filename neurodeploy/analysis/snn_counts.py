@@ -20,6 +20,7 @@ from neurodeploy_sim.neurons import (
 from neurodeploy_sim.simulation import Run
 from neurodeploy_sim.synapses import Connection, wiring_shapes
 
+from ..backends import Unanswered
 from ..data.chunks import Chunk
 from .totals import Totals
 
@@ -49,7 +50,8 @@ def spike_totals(network: Network, chunk: Chunk, run: Run) -> Totals:
         for source, samples in zip(network.inputs, chunk.inputs, strict=True)
     ]
     return {
-        "samples": len(run.steps),
+        "samples": int(run.answered.sum()),
+        "unanswered": Unanswered.of(run),
         "steps": run.steps.sum(),
         "accumulates": run.accumulates.sum(),
         "macs": run.macs.sum(),

@@ -126,10 +126,7 @@ def open_test(
 
     if run and path.is_dir():
         return run.images(path, "unseen", limit)
-    unseen = open_data(path, source.graph.inputs, calibration.preprocessing, limit)
-    if calibration.head[0].min() < 0:
-        preparation.require_centred(unseen)
-    return unseen
+    return open_data(path, calibration, limit=limit)
 
 
 @grouped

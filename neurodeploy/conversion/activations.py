@@ -22,11 +22,12 @@ def plan_of(graph: Graph, network: Network) -> Plan:
 
     They pair up by place, not by name: an ONNX export names the same layers otherwise.
     """
-    plan = lower(graph)
+    plan = lower(graph, network.metadata.get("conversion", {}).get("pools", "folded"))
     if [each.shape for each in plan.populations] != [layer.shape for layer in network.layers]:
         raise NeuroDeployError("This network was not converted from this model: the layers differ.")
     pairs = zip(plan.populations, network.layers, strict=True)
-    return centred(plan, {each.name: layer.centre for each, layer in pairs if layer.centre.any()})
+    centres = {each.name: layer.centre for each, layer in pairs if layer.centre.any()}
+    return centred(plan, {}, centres)
 
 
 class LayerActivations:

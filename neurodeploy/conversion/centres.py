@@ -1,47 +1,94 @@
-"""Lets signed spikes count from the middle of a channel's values rather than from zero.
+"""Lets a channel's spikes count from a value other than zero: its centre.
 
-A leaky ReLU hardly uses the negative half of a signed code, and its many small values are rounded
-to no spike at all. Counting from the middle halves the step, and keeps such neurons firing, so that
-their rounding errors average out over time. That costs spikes. Readers get the centre as bias.
+A channel whose values lie far off zero would spend its spikes, and its potential's range, on a
+constant. And a leaky ReLU hardly uses the negative half of a signed code, so that its many small
+values are rounded to no spike at all. Counting from the middle halves the step, and keeps such
+neurons firing, so that their rounding errors average out over time. That costs spikes.
+Readers get the centre as bias.
 """
 
 from collections.abc import Mapping
 from dataclasses import replace
+from math import inf
 
 import numpy as np
 import torch
 
 from .codes import Code
 from .linear import per_channel
-from .plan import Plan
-from .rates import activate, deliver
-from .statistics import LayerStatistics
+from .plan import Plan, Population
+from .rates import deliver
+from .statistics import Extent, Survey
+
+Shifts = dict[str, np.ndarray]
+"""For some populations, one value a channel."""
+
+REACH = 8
+"""Values beyond this many deviations from the mean do not move the middle."""
+
+
+def _middle(extent: Extent) -> torch.Tensor:
+    low = extent.lowest.maximum(extent.mean - REACH * extent.spread)
+    return (low + extent.highest.minimum(extent.mean + REACH * extent.spread)) / 2
+
+
+def _if_far(extent: Extent) -> torch.Tensor:
+    return _middle(extent) * (extent.clearance != 0)
+
+
+def _shifts(population: Population, found: Survey, code: Code) -> tuple[torch.Tensor, torch.Tensor]:
+    """What to take off the population's current, and off its value."""
+    current, value = found.currents[0], found.value
+    if code.low == 0 and population.ceiling:
+        # An IF neuron's rate is its current, so the two move together.
+        floor = current.clearance.clamp(min=0)
+        floor = floor * (floor < 0.9 * (population.ceiling or inf))
+        return floor, floor
+    if code.low == 0:
+        return _if_far(current), value.clearance
+    return _if_far(current), _middle(value) if code.centred else _if_far(value)
 
 
 def choose_centres(
-    plan: Plan, statistics: dict[str, LayerStatistics], codes: dict[str, Code]
-) -> dict[str, np.ndarray]:
-    centres = {}
+    plan: Plan, surveys: Mapping[str, Survey], codes: Mapping[str, Code]
+) -> tuple[Shifts, Shifts]:
+    """The populations' origins and centres, where they are not zero."""
+    origins, centres = {}, {}
     for population in plan.populations:
-        name, found = population.name, statistics[population.name]
-        if codes[name].rule == "curve" and codes[name].low == -1 and not population.nonnegative:
-            ends = torch.cat([found.lowest, found.highest])[..., None, None]
-            centres[name] = activate(population, [ends]).mean(dim=0).cpu().numpy()
+        name = population.name
+        if codes[name].rule in ("if", "curve"):
+            shifts = _shifts(population, surveys[name], codes[name])
+            origins[name], centres[name] = (each.view(-1, 1, 1).cpu().numpy() for each in shifts)
         elif population.window and population.connections[0].source in centres:
             centres[name] = centres[population.connections[0].source]
-    return centres
+    return (
+        {name: each for name, each in origins.items() if each.any()},
+        {name: each for name, each in centres.items() if each.any()},
+    )
 
 
-def centred(plan: Plan, centres: Mapping[str, np.ndarray]) -> Plan:
-    """The same function, in which each named population's value is less by its centre."""
+def with_constants(plan: Plan, constants: Mapping[str, np.ndarray]) -> Plan:
+    """Add to each bias what its connections make of these values of their sources."""
     shapes, populations = plan.shapes, []
     for population in plan.populations:
-        biases = list(population.bias)
+        biases = list(population.bias.astype(np.float64))
         for each in population.connections:
-            if each.source in centres and not population.window:
-                constant = torch.tensor(centres[each.source]).expand(1, *shapes[each.source])
-                current = deliver(each, torch.from_numpy(each.weights.weight), constant)
-                biases[each.port] = per_channel(biases[each.port] + current[0].numpy())
-        bias = np.stack(np.broadcast_arrays(*biases))
-        populations.append(replace(population, bias=bias, centre=centres.get(population.name)))
+            if each.source in constants and not population.window:
+                constant = torch.tensor(constants[each.source], dtype=torch.float64)
+                weight = torch.tensor(each.weights.weight, dtype=torch.float64)
+                current = deliver(each, weight, constant.expand(1, *shapes[each.source]))
+                biases[each.port] = biases[each.port] + current[0].numpy()
+        if population.origin is not None:
+            biases[0] = biases[0] - population.origin
+        bias = np.stack(np.broadcast_arrays(*map(per_channel, biases))).astype(np.float32)
+        populations.append(replace(population, bias=bias))
     return replace(plan, populations=tuple(populations))
+
+
+def centred(plan: Plan, origins: Shifts, centres: Shifts) -> Plan:
+    """The same function, with currents less by their origins and values by their centres."""
+    populations = (
+        replace(each, origin=origins.get(each.name), centre=centres.get(each.name))
+        for each in plan.populations
+    )
+    return with_constants(replace(plan, populations=tuple(populations)), centres)

@@ -1,21 +1,26 @@
 """Which neuron and which spikes each population gets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from math import sqrt
 from typing import Literal
 
 import numpy as np
 
-from neurodeploy_sim.errors import UnsupportedError
+from neurodeploy_sim.errors import NeuroDeployError, UnsupportedError
 from neurodeploy_sim.graph import Function
-from neurodeploy_sim.neurons import IntegrateAndFire
+from neurodeploy_sim.neurons import DECAY_UNIT, IntegrateAndFire
 
 from .plan import Plan, Population
-from .settings import Settings
+from .settings import Reset, Settings, matches
 
 Rule = Literal["if", "imbalanced", "curve", "product", "max-pool", "read-out"]
 
 STOCK_STEPS = 256
 """Beyond this, the stock LIF's range leaves too few bits for the weights; a curve has six more."""
+
+LOWEST_RATE = 0.04
+"""Below this, the mean current that 8-bit weights deliver is too few units for a precise bias."""
 
 GRADED_LEVELS = 1024
 """Graded spikes give about this many levels over a run: more would only use up the range."""
@@ -35,6 +40,9 @@ class Code:
     limit: float = 1.0
     gain: float = 1.0
     lift: float = 0.0
+    centred: bool = False
+    weight_bits: int | None = None
+    sparsity: float = 0.0
 
 
 def negative_slope(population: Population) -> float | None:
@@ -47,53 +55,94 @@ def negative_slope(population: Population) -> float | None:
     return None
 
 
-def _integrate_and_fire(settings: Settings) -> Code:
-    if settings.exact:
-        return Code("if")
-    # Charge is lost at a reset to zero and while refractory, and least so at low rates.
+def _lossy_rate(settings: Settings, depth: float) -> float:
+    """The top rate of a layer that lies this share of the way through the network.
+
+    A reset to zero loses what lay above the threshold, which is less at low rates, and where the
+    spikes that arrive stand for less than those that leave. So rates fall from layer to layer, and
+    further with more steps, though not to where a leak takes all.
+    """
     limit = 1 / (1 + settings.refractory)
-    rate = limit * (0.9 if settings.reset == "subtract" and not settings.refractory else 0.4)
-    neuron = IntegrateAndFire(
-        1.0, settings.reset, decay=settings.decay, refractory=settings.refractory
-    )
+    if settings.reset == "subtract":
+        return limit * (0.4 if settings.refractory else 0.9)
+    falling = limit * max(0.7 / sqrt(settings.steps * limit), LOWEST_RATE) ** depth
+    return min(max(falling, 5 * settings.decay / DECAY_UNIT), 0.4 * limit)
+
+
+@lru_cache(4)
+def _response(reset: Reset, decay: int, refractory: int, steps: int) -> tuple[np.ndarray, ...]:
+    """A neuron's rates for rising, steady currents in thresholds a step; and those currents."""
+    neuron = IntegrateAndFire(1.0, reset, decay=decay, refractory=refractory)
     currents = np.geomspace(1e-4, 2, 400)
     state = neuron.rest(1, (len(currents), 1, 1), np.float64)
     counts = np.zeros(len(currents))
-    for step in range(settings.steps):
+    for step in range(steps):
         neuron.charge(state, [currents.reshape(-1, 1, 1)], step == 0)
         counts += neuron.fire(state, step + 1).ravel()
+    return counts / steps, currents
+
+
+def _integrate_and_fire(settings: Settings, depth: float) -> Code:
+    if settings.exact:
+        return Code("if")
+    rate = _lossy_rate(settings, depth)
     wanted = np.linspace(0.05, 0.6, 12) * rate
-    gain, lift = np.polyfit(wanted, np.interp(wanted, counts / settings.steps, currents), 1)
-    return Code("if", rate=rate, limit=limit, gain=float(gain), lift=float(lift))
+    response = _response(settings.reset, settings.decay, settings.refractory, settings.steps)
+    gain, lift = map(float, np.polyfit(wanted, np.interp(wanted, *response), 1))
+    return Code("if", rate=rate, limit=1 / (1 + settings.refractory), gain=gain, lift=lift)
+
+
+def _depths(plan: Plan) -> dict[str, float]:
+    """How far each population lies along the longest chain of firing layers, up to 1."""
+    depths: dict[str, int] = {}
+    for each in plan.populations:
+        before = max(depths.get(connection.source, 0) for connection in each.connections)
+        depths[each.name] = before + (each.kind not in ("max-pool", "read-out"))
+    return {name: depth / max(*depths.values(), 1) for name, depth in depths.items()}
+
+
+def _code(population: Population, settings: Settings, depth: float) -> Code:
+    """`settings` are the population's own."""
+    if population.kind == "read-out":
+        return Code("read-out")
+    high = min(max(GRADED_LEVELS // settings.steps, 2), 127) if settings.spikes == "graded" else 1
+    # A phased layer knows its total before it fires, so it never takes a spike back.
+    upwards = settings.spikes in ("auto", "binary") or settings.schedule == "phased"
+    low = 0 if population.nonnegative and upwards else -high
+    fits_stock = settings.steps <= STOCK_STEPS or not settings.exact
+    if low == 0 and high == 1 and population.ceiling and fits_stock:
+        return _integrate_and_fire(settings, depth)
+    if settings.recipe.spiking_yolo and high == 1 and negative_slope(population):
+        return Code("imbalanced", -1)
+    if population.kind == "product":
+        return Code("product", low, high, high, high)
+    centred = settings.centre and settings.recipe.centres and not population.nonnegative
+    return Code("curve", low, high, high, high, centred=centred and high == 1)
 
 
 def choose_codes(plan: Plan, settings: Settings) -> dict[str, Code]:
-    high = min(max(GRADED_LEVELS // settings.steps, 2), 127) if settings.spikes == "graded" else 1
-    stock = _integrate_and_fire(settings)
-    fits_stock = settings.steps <= STOCK_STEPS or not settings.exact
+    names = [each.name for each in plan.populations]
+    for pattern in settings.layers:
+        if not any(matches(name, pattern) for name in names):
+            raise NeuroDeployError(
+                f"layers has '{pattern}', which matches no layer. `inspect` lists their names; "
+                f"the first is '{names[0]}'."
+            )
+    depths = _depths(plan)
     codes: dict[str, Code] = {}
     refused = {}
     for population in plan.populations:
-        name, kind = population.name, population.kind
-        binary = population.nonnegative and settings.spikes in ("auto", "binary")
-        # A phased layer knows its total before it fires, so it never takes a spike back.
-        low = 0 if binary or (population.nonnegative and settings.schedule == "phased") else -high
-        if kind == "read-out":
-            codes[name] = Code("read-out")
-        elif kind == "max-pool":
-            source = codes[population.connections[0].source]
-            codes[name] = Code("max-pool", source.low, source.high, source.rate, source.limit)
-        elif low == 0 and high == 1 and population.ceiling and fits_stock:
-            codes[name] = stock
-        elif settings.method == "spiking-yolo" and high == 1 and negative_slope(population):
-            codes[name] = Code("imbalanced", -1)
-        else:
-            codes[name] = Code("product" if kind == "product" else "curve", low, high, high, high)
-        if kind in ("read-out", "max-pool"):
+        name, own = population.name, settings.of_layer(population.name)
+        if population.kind == "max-pool":
+            codes[name] = replace(codes[population.connections[0].source], rule="max-pool")
             continue
-        if settings.spikes == "binary" and not binary:
+        code = _code(population, own, depths[name])
+        codes[name] = replace(code, weight_bits=own.weight_bits, sparsity=own.sparsity)
+        if code.rule == "read-out":
+            continue
+        if own.spikes == "binary" and not population.nonnegative:
             refused[name] = 'its values can be negative: use spikes="auto"'
-        elif not settings.exact and codes[name].rule != "if":
+        elif not settings.exact and code.rule != "if":
             refused[name] = "it is not a ReLU, so it needs reset by subtraction and no leak"
     if refused:
         raise UnsupportedError(refused, "converted with these settings")

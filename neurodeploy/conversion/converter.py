@@ -1,129 +1,142 @@
 """The conversion from end to end."""
 
+import warnings
 from dataclasses import asdict, replace
-from math import ceil, prod
-from typing import Any, Literal
+from typing import Any
 
 import torch
 
+from neurodeploy.analysis.decisions import classifier_for, recognise_task
 from neurodeploy.ann.defaults import plain_torch
-from neurodeploy.ann.source import open_model
-from neurodeploy.data.dataset import Dataset
+from neurodeploy.ann.source import SourceModel, open_model
+from neurodeploy.data.dataset import Dataset, ImageFolder, calibration_ranges
 from neurodeploy.data.preprocessing import Preprocessing
-from neurodeploy.progress import track
-from neurodeploy_sim.network import Encoding, Network, Schedule
+from neurodeploy.data.ranges import CALIBRATION
+from neurodeploy.held_out import HeldOut, split
+from neurodeploy.input_names import input_names
+from neurodeploy_sim.network import Network
 
-from .centres import centred, choose_centres
+from .calibration import Calibration, calibrate
+from .checking import SPREAD_SAMPLES, Examiner, costliest_layer, outputs_of, remedy
 from .codes import choose_codes
-from .data import Samples, calibrate_inputs, collect, peek
+from .data import Samples, collect, peek
 from .devices import CPU, find_device, gains_from_gpu, run_on, run_on_gpu_or_cpu
-from .fewest_steps import fewest_steps
+from .fewest_steps import fewest_steps, held_for
+from .inputs import standardised
 from .lowering import lower
+from .parameters import Parameters
 from .plan import Plan
-from .quantise import Quantiser
-from .rates import RateModel
-from .rounding import find_substitutes
-from .settings import LIF, MAX_STEPS, Method, Reset, Settings, Spikes, find_neuron
-from .statistics import gather_statistics
+from .settings import Settings
 from .tuning import Tuner
 
-BATCH_VALUES = 1 << 23
-"""A batch of the calibration pass holds about this many activations."""
+NEUTRAL = {"seed", "task"}
+"""Settings that leave the conversion a default one."""
 
-FEW_SAMPLES = 48
-"""Enough for means and correlations. Ranges hang on rare values, and take all samples."""
+
+class Converter:
+    """Makes and checks networks of one model, with as few calibrations as their settings allow."""
+
+    def __init__(self, plan: Plan, examiner: Examiner, device: torch.device) -> None:
+        self.plan, self.examiner, self.device = plan, examiner, device
+        self._calibrations: dict[object, Calibration] = {}
+
+    def calibration(self, settings: Settings) -> Calibration:
+        codes = choose_codes(self.plan, settings)
+        key = tuple((x.low == 0, x.centred, x.rule == "imbalanced") for x in codes.values())
+        if key not in self._calibrations:
+            self._calibrations[key] = calibrate(self.plan, self.examiner.fitted, codes, self.device)
+        return self._calibrations[key]
+
+    def attempt(self, settings: Settings) -> tuple[Network, HeldOut]:
+        calibration, codes = self.calibration(settings), choose_codes(self.plan, settings)
+        tuner = Tuner(calibration, Parameters(calibration, codes, settings), self.examiner.fitted)
+        network, held_out = self.examiner.check(calibration, tuner.run())
+        record = asdict(settings) | {"pools": "in-range", "held_out": held_out.to_dict()}
+        record["tuning"] = {"rounds": tuner.effort.rounds, "skipped": tuner.skipped}
+        return replace(network, metadata={"conversion": record}), held_out
+
+    def explain(self, network: Network, settings: Settings) -> str:
+        layer = costliest_layer(self.calibration(settings), network, self.examiner.held)
+        return f"Layer '{layer}' loses most. {remedy(settings)}"
+
+
+def _examiner(
+    source: SourceModel, samples: Samples, settings: Settings, least: int
+) -> tuple[Examiner, Settings]:
+    fit, held = split(len(samples), settings.seed, least)
+    examined = samples[[*held, *fit][: max(len(held), SPREAD_SAMPLES)]]
+    wanted = outputs_of(source, examined)
+    if settings.task == "auto":
+        settings = replace(settings, task=recognise_task(examined.arrays, wanted))
+    classifier = classifier_for(source.graph, task=settings.task)
+    return Examiner(samples[fit], samples[held], wanted, classifier), settings
 
 
 def convert(
     model: Any,
     calibration: Any,
     *,
-    steps: int | Literal["auto"] = 32,
-    spikes: Spikes = "auto",
-    schedule: Schedule = "streaming",
-    reset: Reset = "subtract",
-    encoding: Encoding = "direct",
-    neuron: LIF | str | None = None,
-    method: Method = "tuned",
-    weight_bits: int | None = 8,
-    agreement: float = 0.95,
-    sparsity: float = 0.0,
-    max_steps: int | None = None,
-    seed: int = 0,
     device: str | torch.device = "auto",
     preprocessing: Preprocessing | dict[str, Any] | None = None,
+    **stated: Any,
 ) -> Network:
     """Convert a trained model to a spiking network. The model is left as it was.
+
+    Some of the calibration samples are held out, to measure what the network loses.
 
     Args:
         model: A `torch.nn.Module`, or the path of an .onnx, .pt2 or Darknet .cfg file.
         calibration: A few hundred typical inputs, as the model takes them. No labels are needed.
-        steps: Time steps, or "auto" for the fewest that reach `agreement` on held-out samples.
-        spikes: "auto" is binary where a layer is never negative, and signed elsewhere.
-        schedule: A "phased" layer takes in all its input before it fires.
-        reset: What a spike does to the potential: "subtract" the threshold, or go to "zero".
-        encoding: How the input enters: as "direct" current, or as "rate" or "poisson" spikes.
-        neuron: A `LIF`, or the name of a preset. By default neurons do not leak.
-        method: "tuned" takes minutes and "quick" seconds. The others are published baselines.
-        weight_bits: None keeps floating point, which no chip runs.
-        sparsity: The share of weights to remove. Above 0, fewer spikes also go before fewer steps.
-        max_steps: The longest run to leave room for; by default twice `steps`, or 64 more.
         device: "auto" takes a GPU if there is one and the model is large; or "cpu", or "cuda".
         preprocessing: How image files become inputs, to be kept with the network. By default
             that of `calibration`, if `open_data` made it.
+        stated: Any of `Settings`, such as `steps`, `spikes` or `method`.
     """
-    lif, place = find_neuron(neuron), find_device(device)
-    settings = Settings(
-        steps=min(max_steps or MAX_STEPS, MAX_STEPS) if steps == "auto" else steps,
-        max_steps=max_steps,
-        spikes=spikes,
-        schedule=schedule,
-        reset=lif.reset if lif and lif.reset else reset,
-        encoding=encoding,
-        neuron=lif,
-        method=method,
-        weight_bits=weight_bits,
-        sparsity=sparsity,
-        seed=seed,
-    )
-    example, data = peek(calibration)
+    settings, place = Settings.stated(**stated), find_device(device)
+    searches = stated.get("steps") == "auto"
+    example, data = peek(calibration, input_names(model))
     source = open_model(model, example)
+    letterbox = (source.preprocessing or {}).get("letterbox")
+    if letterbox and isinstance(calibration, ImageFolder):
+        data = calibration = calibration.letterboxed()
     plan = lower(source.graph)
     samples = collect(data, source.input_shapes, settings.seed)
     source.verify(samples[:2].arrays)
+    ranges = calibration_ranges(calibration, samples.arrays)
+    with plain_torch():
+        plan = standardised(plan, samples, settings)
+    least = held_for(settings.agreement, len(samples)) if searches else 0
+    examiner, settings = _examiner(source, samples, settings, least)
+    del samples
 
     @plain_torch()
     def job(device: torch.device) -> Network:
-        def attempt(settings: Settings, samples: Samples) -> Network:
-            with torch.inference_mode(False), torch.enable_grad():  # Whatever the caller has set.
-                network = Tuner(calibrate(plan, samples, settings, device), samples).run()
-            return replace(network, metadata={"conversion": asdict(settings)})
+        converter = Converter(plan, examiner, device)
+        with torch.inference_mode(False), torch.enable_grad():  # Whatever the caller has set.
+            if searches:
+                network, held_out = fewest_steps(converter.attempt, settings)
+            else:
+                network, held_out = converter.attempt(settings)
+        used = replace(settings, steps=network.steps)
+        tuning = network.metadata["conversion"]["tuning"]
+        if tuning["skipped"]:
+            warnings.warn(
+                f"{tuning['skipped']} of {tuning['rounds']} rounds of tuning were skipped, because "
+                "a mixed or shifted sample took a potential out of the chip's range.",
+                stacklevel=2,
+            )
+        held_out.announce(bool(stated.keys() - NEUTRAL), lambda: converter.explain(network, used))
+        return network
 
-        if steps == "auto":
-            return fewest_steps(attempt, source, settings, samples, agreement, device)
-        return attempt(settings, samples)
-
-    if place is None and gains_from_gpu(plan.macs, method):
+    if place is None and gains_from_gpu(plan.macs, settings.method):
         network = run_on_gpu_or_cpu(job)
     else:
         network = run_on(place or CPU, job)
+    network.metadata[CALIBRATION] = ranges.to_dict()
     used = calibration.preprocessing if isinstance(calibration, Dataset) else None
     if kept := preprocessing or used or source.preprocessing:
         plain = kept.to_dict() if isinstance(kept, Preprocessing) else dict(kept)
+        if letterbox and plain.get("letterbox") is None:
+            plain["letterbox"] = True
         network.metadata["preprocessing"] = plain
     return network
-
-
-def calibrate(plan: Plan, samples: Samples, settings: Settings, device: torch.device) -> Quantiser:
-    codes, inputs = choose_codes(plan, settings), tuple(calibrate_inputs(plan, samples, settings))
-    model = RateModel(plan, device)
-    size = max(BATCH_VALUES // sum(map(prod, plan.shapes.values())), 1)
-    few = samples[:: ceil(len(samples) / max(FEW_SAMPLES, size))]
-    signed = not all(each.nonnegative for each in plan.populations if each.kind != "read-out")
-    if signed and settings.method in ("tuned", "quick") and not settings.sparsity:
-        centres = choose_centres(plan, gather_statistics(model, few.batches(size)), codes)
-        model = RateModel(centred(plan, centres), device)
-    batches = track(samples.batches(size), "Calibrating", ceil(len(samples) / size))
-    statistics = gather_statistics(model, batches)
-    substitutes = find_substitutes(model, few.batches(size))
-    return Quantiser(model, inputs, statistics, substitutes, codes, settings)

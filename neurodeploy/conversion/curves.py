@@ -9,7 +9,7 @@ from neurodeploy_sim.graph import Function
 
 from .plan import Population
 from .rates import activate
-from .statistics import LayerStatistics
+from .statistics import Extent, LayerStatistics
 
 GRID = 513
 MAX_KNOTS = 16
@@ -40,12 +40,10 @@ def _exact_knots(population: Population) -> list[np.ndarray] | None:
     return None
 
 
-def _greedy_points(
-    population: Population, found: LayerStatistics, tolerance: np.ndarray
-) -> np.ndarray:
+def _greedy_points(population: Population, found: Extent, tolerance: np.ndarray) -> np.ndarray:
     """Add a knot where the fit is worst, until all channels are within their tolerance."""
-    low, high = (each[0].double().cpu().numpy() for each in (found.lowest, found.highest))
-    margin = 0.25 * (high - low) + 1e-3
+    low, high = (each.double().cpu().numpy() for each in (found.lowest, found.highest))
+    margin = 0.25 * (high - low) + 1e-3 * (high == low)
     grid = np.linspace(low - margin, high + margin, GRID)
     values = _evaluate(population, grid)
     places, channels = np.arange(GRID)[:, None], np.arange(grid.shape[1])
@@ -64,13 +62,16 @@ def _greedy_points(
 
 
 def fit_pieces(population: Population, found: LayerStatistics, tolerance: np.ndarray) -> Pieces:
-    knots = _exact_knots(population)
+    knots, current = _exact_knots(population), found.currents[0]
     if knots is None:
-        points = _greedy_points(population, found, tolerance)
+        points = _greedy_points(population, current, tolerance)
     else:
-        ends = (knots[0] - 1, knots[-1] + 1) if knots else (np.zeros(1), np.ones(1))
-        rows = [np.broadcast_to(row, population.shape[0]) for row in (ends[0], *knots, ends[1])]
-        points = np.array(rows, np.float64)
+        # A knot far beyond the current would need large terms that cancel.
+        reach = 8 * current.peak.maximum(found.size).double().cpu().numpy()
+        origin = 0 if population.origin is None else population.origin.ravel()
+        inner = [np.clip(knot - origin, -reach, reach) for knot in knots]
+        first, last = (inner[0], inner[-1]) if inner else (0, 0)
+        points = np.array([first - reach, *inner, last + reach])
     values = _evaluate(population, points)
     slopes = np.diff(values, axis=0) / np.maximum(np.diff(points, axis=0), 1e-30)
     return Pieces(

@@ -1,27 +1,18 @@
 """The calibration samples, and what they say about the network's inputs."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.network import Input
-from neurodeploy_sim.samples import Batch, Shapes, batches, raw_batches
-from neurodeploy_sim.validation import CURRENT_LIMIT
-
-from .plan import Plan
-from .settings import Settings
+from neurodeploy_sim.samples import Batch, Names, Shapes, batches, raw_batches
 
 MAX_SAMPLES = 8192
 MAX_BYTES = 1 << 29
 """Calibration holds its samples in memory, and reads no more than these two allow."""
-
-INPUT_LIMIT = (1 << 15) - 1
-INPUT_HEADROOM = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +29,9 @@ class Samples:
         return (self[start : start + size].arrays for start in range(0, len(self), size))
 
 
-def peek(data: Any) -> tuple[Batch, Iterator[Batch]]:
+def peek(data: Any, names: Names | None = None) -> tuple[Batch, Iterator[Batch]]:
     """The first batch, and all of them: the data may be a generator that runs only once."""
-    rest = raw_batches(data, "calibration")
+    rest = raw_batches(data, "calibration", names)
     first = next(rest)
     return first, chain([first], rest)
 
@@ -62,35 +53,3 @@ def collect(data: Any, shapes: Shapes, seed: int) -> Samples:
             for column, array in zip(kept.arrays, sample, strict=True):
                 column[place] = array
     return kept[: seen + 1]
-
-
-def calibrate_inputs(plan: Plan, samples: Samples, settings: Settings) -> Iterator[Input]:
-    for source, values in zip(plan.inputs, samples.arrays, strict=True):
-        low, high = float(values.min()), float(values.max())
-        if low == high:
-            raise NeuroDeployError(
-                f"Every value of the calibration data is {low:g}. Give samples like those that "
-                "the network will see."
-            )
-        limit = min(INPUT_LIMIT, int(CURRENT_LIMIT / _worst_gain(plan, source)))
-        full = max(limit // INPUT_HEADROOM, min(255, limit // 2))
-        yield replace(
-            source,
-            scale=float(np.float32(max(high, -low) / full)),
-            limit=limit,
-            encoding=settings.encoding,
-            full_rate=full,
-            signed=low < 0,
-            seed=settings.seed,
-        )
-
-
-def _worst_gain(plan: Plan, source: Input) -> float:
-    """A generous bound on the sum of a first-layer neuron's integer weights."""
-    total = 1.0
-    for population in plan.populations:
-        for each in population.connections:
-            if each.source == source.name:
-                rows = np.abs(each.weights.weight).reshape(len(each.weights.weight), -1)
-                total += 256 * each.pooled * (rows.sum(axis=1) / (rows.max(axis=1) + 1e-30)).max()
-    return total

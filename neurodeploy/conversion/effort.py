@@ -12,8 +12,6 @@ BATCH_NEURONS = 1 << 23
 MAX_BATCH = 8
 MIN_ROUNDS = 8
 MIN_CHECKS, MAX_CHECKS = 3, 8
-SECONDS = {"tuned": (160.0, 450.0), "quick": (8.0, 25.0)}
-"""The work allowed, in seconds of one core: at 40 million MACs, and at most."""
 
 
 @dataclass(frozen=True)
@@ -37,11 +35,11 @@ def plan_effort(plan: Plan, settings: Settings, ratchets: bool) -> Effort:
     simulation = batch * steps * (0.001 * macs + (0.6 if ratchets else 1.2) * neurons)
     gradient = batch * passes * (0.02 * macs + 2.5 * neurons)
     overhead = 25 * weights + 7e5 * len(plan.populations)
-    usual, most = SECONDS["tuned" if settings.method == "tuned" else "quick"]
+    usual, most = settings.recipe.seconds
     allowed = 1e9 * min(usual * (macs / 4e7) ** (1 / 3), most)
-    useful = max(sqrt(macs) / (4 if settings.method == "tuned" else 40), MIN_ROUNDS)
+    useful = max(sqrt(macs) / settings.recipe.haste, MIN_ROUNDS)
     rounds = int(min(allowed / (simulation + gradient + overhead), useful))
-    if rounds < MIN_ROUNDS or settings.method not in SECONDS:
+    if rounds < MIN_ROUNDS:
         rounds = 0
     checks = min(max(int(allowed / 8 / simulation), MIN_CHECKS), MAX_CHECKS)
     return Effort(rounds, batch, timing, checks)

@@ -21,11 +21,11 @@ from neurodeploy_sim.window import Shape, Window
 from .taps import Tap, channel_gains, connect, has_channel_gains
 
 
-def per_channel(values: np.ndarray) -> np.ndarray:
+def per_channel(values: np.ndarray, tolerance: float = 1e-6) -> np.ndarray:
     """(channels, 1, 1) if the values do not vary by place, and otherwise as they are."""
     corner = values[:, :1, :1]
-    tolerance = 1e-6 * np.abs(values).max()
-    return corner.copy() if (np.abs(values - corner) <= tolerance).all() else values
+    allowed = tolerance * np.abs(values).max(axis=(1, 2), keepdims=True)
+    return corner.copy() if (np.abs(values - corner) <= allowed).all() else values
 
 
 def as_three_axes(shape: tuple[int, ...]) -> Shape:
@@ -60,6 +60,12 @@ class Signal:
     def is_sum(self) -> bool:
         """Whether some element comes from several taps, each of which would need the weights."""
         return bool(np.max(sum((tap.index >= 0).astype(np.int32) for tap in self.taps)) > 1)
+
+    @property
+    def pooled(self) -> int:
+        """The most places that one of its elements sums."""
+        pools = ([x.window for x in tap.wiring if isinstance(x, SumPool)] for tap in self.taps)
+        return max(prod(prod(window.kernel) for window in each) for each in pools)
 
     @property
     def has_channel_gains(self) -> bool:

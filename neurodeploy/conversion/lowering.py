@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import replace
 from itertools import permutations
+from math import prod
+from typing import Literal
 
 import numpy as np
 
@@ -23,6 +25,7 @@ from neurodeploy_sim.graph import (
 )
 from neurodeploy_sim.network import Input
 from neurodeploy_sim.synapses import Connection, Conv, Route
+from neurodeploy_sim.window import Window
 
 from .linear import Current, Signal, as_three_axes, gather, is_permutation
 from .passes import Pointwise, is_nonnegative, must_spike, simplify
@@ -30,6 +33,12 @@ from .plan import Kind, Plan, Population
 from .taps import channel_gains
 
 Value = Signal | Current
+Pools = Literal["folded", "in-range"]
+"""Whether every average pool shares the next weights, or large ones get summing neurons."""
+
+FOLDED_POOL, SUMMED_POOL = 16, 1024
+"""A pool multiplies the current that each weight delivers. With more places than these, the
+potential's range would leave the weights too few bits, or not even one."""
 
 
 def blockers(graph: Graph) -> dict[str, str]:
@@ -57,18 +66,21 @@ def _has_pole(op: Function) -> bool:
 
 
 @plain_torch()
-def lower(graph: Graph) -> Plan:
+def lower(graph: Graph, pools: Pools = "in-range") -> Plan:
     graph = simplify(graph)
     if found := blockers(graph):
         raise UnsupportedError(found)
     if not must_spike(graph):
         raise NeuroDeployError("The model has no convolution, dense layer or pool to convert.")
-    return _absorb_input_layouts(_Lowering(graph).plan())
+    return _absorb_input_layouts(_Lowering(graph, pools).plan())
 
 
 class _Lowering:
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, pools: Pools) -> None:
+        self.graph, self.pools = graph, pools
+        self.spiking = must_spike(graph)
+        self.feeding = {name for n in graph.nodes if n.name in self.spiking for name in n.inputs}
+        """The tensors that a spiking node reads."""
         self.populations: dict[str, Population] = {}
         self.inputs = [Input(name, as_three_axes(s), s) for name, s in graph.inputs.items()]
         self.values: dict[str, Value] = {
@@ -79,12 +91,10 @@ class _Lowering:
         self.uses.update(graph.outputs)
 
     def plan(self) -> Plan:
-        spiking = must_spike(self.graph)
-        feeding = {name for n in self.graph.nodes if n.name in spiking for name in n.inputs}
         tail = []
         for node in self.graph.nodes:
-            if node.name in spiking or self._folds(node):
-                self._place(node, feeding)
+            if node.name in self.spiking or self._folds(node):
+                self._place(node)
             else:
                 tail.append(node)
         needed = [name for node in tail for name in node.inputs] + list(self.graph.outputs)
@@ -102,10 +112,9 @@ class _Lowering:
             return value.transform(node.op) is not None
         return isinstance(node.op, Reshape)
 
-    def _place(self, node: Node, feeding: set[str]) -> None:
-        """`feeding` names the tensors that a spiking node reads."""
+    def _place(self, node: Node) -> None:
         value = self.values[node.name] = self._evaluate(node)
-        if isinstance(value, Current) and self.uses[node.name] > 1 and node.name in feeding:
+        if isinstance(value, Current) and self.uses[node.name] > 1 and node.name in self.feeding:
             self._relay(node.name)  # Or each user would repeat the weights.
         self.uses.subtract(node.inputs)
         for name in set(node.inputs):
@@ -137,9 +146,9 @@ class _Lowering:
             case Multiply():
                 return self._product(node)
             case Convolution():
-                return self._signal(name, weighted=True).convolve(op, as_three_axes(node.shape))
+                return self._convolve(node)
             case SumPooling():
-                return self._signal(name, weighted=True).pool(op, as_three_axes(node.shape))
+                return self._sum_pool(node)
             case MaxPooling():
                 return self._max_pool(node)
         return self._activate(node)
@@ -191,6 +200,26 @@ class _Lowering:
         other = current.aligned(self.values[second]) or current.aligned(self._relay(second))
         assert other, "a fresh relay has no gains, so it fits any layout"
         return current, other
+
+    def _convolve(self, node: Node) -> Current:
+        signal = self._signal(node.inputs[0], weighted=True)
+        # A read-out holds one step's current only, so it has the range for a folded pool.
+        if self.pools != "folded" and node.name in self.feeding and signal.pooled > FOLDED_POOL:
+            signal = self._relay(node.inputs[0])
+        return signal.convolve(node.op, as_three_axes(node.shape))
+
+    def _sum_pool(self, node: Node) -> Signal:
+        signal, shape = self._signal(node.inputs[0], weighted=True), as_three_axes(node.shape)
+        window: Window = node.op.window
+        if self.pools == "folded" or prod(window.kernel) * signal.pooled <= SUMMED_POOL:
+            return signal.pool(node.op, shape)
+        if min(window.kernel) == 1:
+            return (self._relay(node.inputs[0]) if signal.pooled > 1 else signal).pool(
+                node.op, shape
+            )
+        across, down = window.separated()
+        self.values[node.name] = signal.pool(SumPooling(across), (*signal.shape[:2], shape[2]))
+        return self._relay(node.name).pool(SumPooling(down), shape)
 
     def _product(self, node: Node) -> Signal:
         first, second = self._together(*node.inputs)
@@ -265,19 +294,7 @@ def _absorb_input_layouts(plan: Plan) -> Plan:
         for axes in permutations(range(len(source.source_shape))):
             order = positions(source.source_shape).transpose(axes).ravel()
             if all(r.shape == routes[0].shape and np.array_equal(r.ravel(), order) for r in routes):
-                plan = _with_input(plan, replace(source, shape=routes[0].shape, axes=axes))
+                moved = replace(source, shape=routes[0].shape, axes=axes)
+                plan = plan.with_input(moved, lambda each: replace(each, wiring=each.wiring[1:]))
                 break
     return plan
-
-
-def _with_input(plan: Plan, source: Input) -> Plan:
-    def unrouted(each: Connection) -> Connection:
-        return replace(each, wiring=each.wiring[1:]) if each.source == source.name else each
-
-    return Plan(
-        tuple(source if each.name == source.name else each for each in plan.inputs),
-        tuple(
-            replace(p, connections=tuple(map(unrouted, p.connections))) for p in plan.populations
-        ),
-        plan.tail,
-    )

@@ -30,9 +30,10 @@ def activate(population: Population, currents: Sequence[torch.Tensor]) -> torch.
         return MaxPooling(population.window).apply(torch, currents[0])
     if population.kind == "product":
         return currents[0] * currents[1]
-    value = (
-        population.activation.apply(torch, currents[0]) if population.activation else currents[0]
-    )
+    value = currents[0]
+    if population.origin is not None:
+        value = value + torch.tensor(population.origin, device=value.device)
+    value = population.activation.apply(torch, value) if population.activation else value
     if population.centre is None:
         return value
     return value - torch.tensor(population.centre, device=value.device)
@@ -76,7 +77,10 @@ class RateModel:
 
     def __call__(self, batch: Sequence[np.ndarray], hook: Hook | None = None) -> Values:
         """Every population's value, for a batch in the source model's layout."""
-        values = self.arranged(batch)
+        return self.forward(self.arranged(batch), hook)
+
+    def forward(self, inputs: Values, hook: Hook | None = None) -> Values:
+        values = dict(inputs)
         for population in self.plan.populations:
             currents = self._currents(population, values)
             value = activate(population, currents)

@@ -1,19 +1,18 @@
 """Chooses each channel's scale: the value that a mean output of one spike a step stands for."""
 
-from math import inf
-
 import numpy as np
 import torch
 import torch.nn.functional as F
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from neurodeploy_sim.synapses import Route, Wiring
+from neurodeploy_sim.network import Network
+from neurodeploy_sim.synapses import Connection, Route, Wiring
 
 from .codes import Code
-from .plan import Plan, Population
+from .plan import Plan
 from .settings import Settings
-from .statistics import BINS, BINS_PER_OCTAVE, LayerStatistics
+from .statistics import LayerStatistics, bin_centres
 
 PERCENTILE = 0.999
 ROUNDING_COST, MAX_ROUNDING_COST = 0.7, 12.0
@@ -23,6 +22,7 @@ CATCH_UP = 1.3
 """A centred neuron idles near its greatest rate, and needs some left over to correct itself."""
 PRIOR = 0.3
 """The weight of the layer's histogram in that of a channel that never fired."""
+BLUR_BINS, TAIL_BINS = 32, 8
 SPREAD_FLOOR = 1.0
 """The least range of a channel, in deviations of its input: a rare channel may yet fire hard."""
 
@@ -46,40 +46,35 @@ def source_channels(wiring: Wiring, shape: tuple[int, int, int]) -> tuple[np.nda
     return channels, np.concatenate(pairs, axis=1)
 
 
-def _with_prior(statistics: LayerStatistics) -> torch.Tensor:
-    """Each channel's histogram, plus some of the whole layer's, rescaled to that channel's input.
+def _with_prior(histogram: torch.Tensor) -> torch.Tensor:
+    """Each channel's histogram, plus some of the whole layer's.
 
     A channel that was rare or dead on the calibration data may yet fire as hard as the others did.
     """
-    histogram = statistics.histogram
-    sizes = statistics.spread.maximum(statistics.mean.abs()).clamp(min=1e-30)
-    shifts = ((sizes / sizes.median()).log2() * BINS_PER_OCTAVE).round().long()[:, None]
-    places = torch.arange(BINS, device=histogram.device)
-
-    def shifted(rows: torch.Tensor, by: torch.Tensor) -> torch.Tensor:
-        inside = (places + by > 0) & (places + by < BINS)
-        return rows.gather(1, (places + by).clamp(0, BINS - 1)) * inside
-
-    pooled = shifted(histogram, shifts).mean(dim=0)
     rarity = (histogram[:, :1] / histogram.sum(dim=1, keepdim=True)) ** 4
-    return histogram + PRIOR * rarity * shifted(pooled.expand_as(histogram), -shifts)
+    return histogram + PRIOR * rarity * histogram.mean(dim=0)
 
 
-def _least_error(statistics: LayerStatistics, levels: float) -> torch.Tensor:
+def _least_error(histogram: torch.Tensor, levels: float, samples: int) -> torch.Tensor:
     """The range that balances clipping against rounding, by squared error."""
-    values = statistics.centres
-    # Blurring the histogram stands for the samples that we have not seen.
-    blur = torch.exp(-0.5 * (torch.arange(-8, 9, device=values.device) / 3) ** 2)
-    counts = F.conv1d(_with_prior(statistics)[:, None, 1:], blur.view(1, 1, -1), padding=8)[:, 0]
+    values = bin_centres(histogram.device)
+    # Blurring the histogram stands for the samples that we have not seen. One in every `samples`
+    # of them is stronger than all that we have, perhaps by far.
+    bins = torch.arange(-BLUR_BINS, BLUR_BINS + 1, device=values.device)
+    near, far = torch.exp(-0.5 * (bins / 3) ** 2), torch.exp(bins / TAIL_BINS) * (bins < 0)
+    blur = (near / near.sum() + far / far.sum() / samples).view(1, 1, -1)
+    counts = F.conv1d(_with_prior(histogram)[:, None, 1:], blur, padding=BLUR_BINS)[:, 0]
     value, top = values[1:, None], values[None, 1:]
     error = (value - top).clamp(min=0) ** 2 + torch.minimum(value**2, (top / levels) ** 2 / 12)
     return values[1:][(counts @ error).argmin(dim=1)] * counts.any(dim=1)
 
 
-def _percentile(histogram: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-    """Of the values that are not zero."""
-    below = histogram[:, 1:].double().cumsum(dim=1)
-    return values[1:][(below < PERCENTILE * below[:, -1:]).sum(dim=1)] * (below[:, -1] > 0)
+def _percentile(counts: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """Of each row's values, which are met as often as `counts` says."""
+    values, order = values.sort(dim=1)
+    below = counts.gather(1, order).double().cumsum(dim=1)
+    place = (below < PERCENTILE * below[:, -1:]).sum(dim=1, keepdim=True)
+    return values.gather(1, place)[:, 0] * (below[:, -1] > 0)
 
 
 def _noise(code: Code, settings: Settings, depth: int) -> float:
@@ -87,23 +82,20 @@ def _noise(code: Code, settings: Settings, depth: int) -> float:
     return min(ROUNDING_COST * depth, MAX_ROUNDING_COST) if ratchet else ROUNDING_COST
 
 
-def _range(
-    population: Population, found: LayerStatistics, code: Code, settings: Settings, depth: int
-) -> torch.Tensor:
-    if settings.method == "layer-percentile":
-        whole = _percentile(found.histogram.sum(dim=0, keepdim=True), found.centres)
-        chosen = whole.expand(population.shape[0])
-    elif settings.method in ("channel-percentile", "spiking-yolo"):
-        chosen = _percentile(found.histogram, found.centres)
-    else:
-        chosen = _least_error(
-            found, settings.steps * code.rate / _noise(code, settings, depth) ** 0.5
-        )
-        if population.centre is not None and settings.schedule == "streaming":
-            chosen *= CATCH_UP
-        typical = chosen[chosen > 0].median() if chosen.any() else inf
-        chosen = chosen.maximum((SPREAD_FLOOR * found.spread).clamp(max=typical))
-    return torch.where(chosen > 0, chosen, chosen[chosen > 0].median() if chosen.any() else 1.0)
+def _range(found: LayerStatistics, code: Code, settings: Settings, depth: int) -> torch.Tensor:
+    counts = found.histogram[:, 1:]
+    values = bin_centres(counts.device)[1:] * found.size[:, None]
+    match settings.recipe.ranges:
+        case "layer-percentile":
+            chosen = _percentile(counts.reshape(1, -1), values.view(1, -1)).expand(len(values))
+        case "channel-percentile":
+            chosen = _percentile(counts, values)
+        case _:
+            levels = settings.steps * code.rate / _noise(code, settings, depth) ** 0.5
+            chosen = _least_error(found.histogram, levels, found.samples)
+            chosen *= CATCH_UP if code.centred and settings.schedule == "streaming" else 1
+            chosen = chosen.clamp(min=SPREAD_FLOOR) * found.size
+    return torch.where(chosen > 0, chosen, found.size)
 
 
 class Scales:
@@ -119,13 +111,20 @@ class Scales:
         codes: dict[str, Code],
         settings: Settings,
     ) -> None:
-        shapes = plan.shapes
+        shapes, like = plan.shapes, next(iter(statistics.values())).size
+        self.inputs = {
+            x.name: like.new_full(x.shape[:1], x.scale * (1 if x.on_host else x.full_rate))
+            for x in plan.inputs
+        }
+        self.channels: dict[Connection, torch.Tensor] = {}
+        """For each channel that a connection's weights see, a source channel with its scale."""
         self._owners: dict[str, str] = {}
         ties: dict[str, list[np.ndarray]] = {}
         for population in plan.populations:
             for each in population.connections:
+                channels, pairs = source_channels(each.wiring, shapes[each.source])
+                self.channels[each] = torch.tensor(channels, device=like.device)
                 if each.source in self._owners:
-                    pairs = source_channels(each.wiring, shapes[each.source])[1]
                     ties[self._owners[each.source]].append(pairs)
             if population.kind == "max-pool":
                 self._owners[population.name] = self._owners[population.connections[0].source]
@@ -136,23 +135,31 @@ class Scales:
         self.logarithms: dict[str, torch.Tensor] = {}
         for population in plan.populations:
             if (name := population.name) in ties:
-                ranges = _range(
-                    population, statistics[name], codes[name], settings, len(self._owners)
-                )
+                ranges = _range(statistics[name], codes[name], settings, len(self._owners))
                 tied = np.concatenate(ties[name], axis=1)
                 links = coo_array((np.ones(tied.shape[1]), tuple(tied)), shape=(len(ranges),) * 2)
-                count, groups = connected_components(links, directed=False)
+                groups = connected_components(links, directed=False)[1]
                 self._groups[name] = torch.tensor(groups, device=ranges.device).long()
-                self.logarithms[name] = ranges.new_full((count,), -inf)
-                self.bound(name, ranges / codes[name].rate)
+                self.logarithms[name] = self._greatest(name, ranges / codes[name].rate).log()
 
     def __getitem__(self, name: str) -> torch.Tensor:
+        if name in self.inputs:
+            return self.inputs[name]
         owner = self._owners[name]
         return self.logarithms[owner].exp()[self._groups[owner]]
 
+    def _greatest(self, name: str, scales: torch.Tensor) -> torch.Tensor:
+        groups = self._groups[name]
+        return scales.new_zeros(int(groups.max()) + 1).scatter_reduce(0, groups, scales, "amax")
+
+    def tied(self, name: str, scales: torch.Tensor) -> torch.Tensor:
+        """Channels that share a scale take the greatest of these."""
+        return self._greatest(name, scales)[self._groups[name]]
+
     @torch.no_grad()
-    def bound(self, name: str, least: torch.Tensor, most: float = inf) -> None:
-        """Move a layer's scales, where need be, to lie between `least` and `most`."""
-        logarithms = self.logarithms[name]
-        logarithms.scatter_reduce_(0, self._groups[name], least.log(), "amax")
-        logarithms.clamp_(max=float(np.log(most)))
+    def adopt(self, network: Network) -> None:
+        """Take the scales that the chip's limits left of these."""
+        for layer in network.layers:
+            if (logarithms := self.logarithms.get(layer.name)) is not None:
+                scales = logarithms.new_tensor(layer.scale.ravel())
+                logarithms.copy_(self._greatest(layer.name, scales).log())

@@ -1,8 +1,11 @@
 """The choices that a conversion takes, checked once."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from fnmatch import fnmatchcase
 from math import expm1, isfinite
-from typing import Literal, get_args
+from numbers import Real
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -14,6 +17,8 @@ from neurodeploy_sim.synapses import WEIGHT_BITS
 Spikes = Literal["auto", "binary", "signed", "graded"]
 Reset = Literal["subtract", "zero"]
 Method = Literal["tuned", "quick", "channel-percentile", "layer-percentile", "spiking-yolo"]
+
+Task = Literal["auto", "classification", "regression"]
 
 MAX_STEPS = 16384
 SPARE_STEPS = 64
@@ -74,16 +79,58 @@ def _choose(name: str, value: object, choices: tuple[object, ...]) -> None:
         raise NeuroDeployError(f"{name} is {value!r}. Choose from {', '.join(map(repr, choices))}.")
 
 
-def find_neuron(neuron: LIF | str | None) -> LIF | None:
-    if neuron is None or isinstance(neuron, LIF):
-        return neuron
-    _choose("neuron", neuron, tuple(PRESETS))
-    return PRESETS[neuron]
+def matches(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatchcase(name, pattern)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a `method` does. `seconds` of one core go into tuning: at 40 million MACs, and at most.
+
+    Small networks take the square root of their MACs, over `haste`, as their number of rounds.
+    `spiking_yolo` stands for that paper's neurons, potentials that start at 0 and a flat read-out.
+    """
+
+    ranges: str = "least-error"
+    centres: bool = True
+    seconds: tuple[float, float] = (0.0, 0.0)
+    haste: float = 1.0
+    spiking_yolo: bool = False
+
+
+RECIPES = {
+    "tuned": Recipe(seconds=(160.0, 450.0), haste=4),
+    "quick": Recipe(seconds=(8.0, 25.0), haste=40),
+    "channel-percentile": Recipe("channel-percentile", centres=False),
+    "layer-percentile": Recipe("layer-percentile", centres=False),
+    "spiking-yolo": Recipe("channel-percentile", centres=False, spiking_yolo=True),
+}
+
+LAYER_SETTINGS = ("spikes", "weight_bits", "sparsity", "centre")
 
 
 @dataclass(frozen=True)
 class Settings:
-    steps: int
+    """The keywords of `convert`. docs/conversion.md says when to take which.
+
+    Attributes:
+        steps: Time steps, or "auto" for the fewest that reach `agreement` on held-out samples.
+        max_steps: The longest run to leave room for; by default twice `steps`, or 64 more.
+        spikes: "auto" is binary where a layer is never negative, and signed elsewhere.
+        schedule: A "phased" layer takes in all its input before it fires.
+        reset: What a spike does to the potential: "subtract" the threshold, or go to "zero".
+        encoding: How the input enters: as "direct" current, or as "rate" or "poisson" spikes.
+        neuron: A `LIF`, or the name of a preset. By default neurons do not leak.
+        method: "tuned" takes minutes and "quick" seconds. The others are published baselines.
+        weight_bits: None keeps floating point, which no chip runs.
+        sparsity: The share of weights to remove.
+        centre: Whether signed spikes count from the middle of a channel's values: more accurate,
+            for more spikes.
+        layers: For layers' names, or patterns such as "layer1.*", their own `LAYER_SETTINGS`.
+        task: Whether the outputs are class scores or plain numbers, where the model does not show.
+    """
+
+    steps: int = 32
     max_steps: int | None = None
     spikes: Spikes = "auto"
     schedule: Schedule = "streaming"
@@ -93,20 +140,46 @@ class Settings:
     method: Method = "tuned"
     weight_bits: int | None = WEIGHT_BITS
     sparsity: float = 0.0
+    centre: bool = True
+    layers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    agreement: float = 0.95
+    task: Task = "auto"
     seed: int = 0
+
+    @classmethod
+    def stated(cls, **keywords: Any) -> "Settings":
+        """From what a user wrote. With steps="auto", `steps` is the most that may be tried."""
+        names = [each.name for each in fields(cls)]
+        if unknown := keywords.keys() - names:
+            raise NeuroDeployError(
+                f"There is no setting '{min(unknown)}'. Choose from {', '.join(names)}."
+            )
+        if keywords.get("steps") == "auto":
+            keywords["steps"] = min(keywords.get("max_steps") or MAX_STEPS, MAX_STEPS)
+        if (neuron := keywords.get("neuron")) is not None:
+            if not isinstance(neuron, LIF):
+                _choose("neuron", neuron, tuple(PRESETS))
+                keywords["neuron"] = neuron = PRESETS[neuron]
+            keywords |= {"reset": neuron.reset} if neuron.reset else {}
+        return cls(**keywords)
 
     def __post_init__(self) -> None:
         _make_plain(self)
         kinds = {"spikes": Spikes, "schedule": Schedule, "reset": Reset, "encoding": Encoding}
-        for name, kind in {**kinds, "method": Method}.items():
+        for name, kind in {**kinds, "method": Method, "task": Task}.items():
             _choose(name, getattr(self, name), get_args(kind))
         _choose("weight_bits", self.weight_bits, (*range(2, WEIGHT_BITS + 1), None))
+        _choose("centre", self.centre, (True, False))
         if type(self.steps) is not int or not 1 <= self.steps <= MAX_STEPS:
             raise NeuroDeployError(f'steps is {self.steps!r}. Give 1 to {MAX_STEPS}, or "auto".')
         if type(self.longest_run) is not int or not self.steps <= self.longest_run <= 2 * MAX_STEPS:
             raise NeuroDeployError(
                 f"max_steps is {self.max_steps!r}. Give a whole number between steps and "
                 f"{2 * MAX_STEPS}."
+            )
+        if not (isinstance(self.agreement, Real) and 0 < self.agreement <= 1):
+            raise NeuroDeployError(
+                f"agreement is {self.agreement!r}. Give a share above 0 and at most 1."
             )
         if not isinstance(self.sparsity, int | float) or not 0 <= self.sparsity < 1:
             raise NeuroDeployError(f"sparsity is {self.sparsity!r}. Give 0 or more, and below 1.")
@@ -122,6 +195,34 @@ class Settings:
                 f"The refractory period is {self.refractory} steps, so a neuron could fire only "
                 f"once in {self.steps}. Give about {40 * self.refractory} steps."
             )
+        self._check_layers()
+
+    def _check_layers(self) -> None:
+        if not isinstance(self.layers, Mapping):
+            raise NeuroDeployError('layers takes a dict, as in {"conv*": {"spikes": "signed"}}.')
+        checked = {}
+        for pattern, own in self.layers.items():
+            if not isinstance(own, Mapping) or own.keys() - set(LAYER_SETTINGS):
+                raise NeuroDeployError(
+                    f"layers['{pattern}'] is {own!r}. Give a dict with any of "
+                    f"{', '.join(LAYER_SETTINGS)}."
+                )
+            alone = replace(self, layers={}, **own)
+            if (alone.weight_bits is None) != (self.weight_bits is None):
+                raise NeuroDeployError("A network is in floating point as a whole, or not at all.")
+            checked[str(pattern)] = {name: getattr(alone, name) for name in own}
+        object.__setattr__(self, "layers", checked)
+
+    def of_layer(self, name: str) -> "Settings":
+        """With what `layers` says of this one. Of two patterns that match, the later wins."""
+        own: dict[str, Any] = {}
+        for pattern, changes in self.layers.items():
+            own |= changes if matches(name, pattern) else {}
+        return replace(self, layers={}, **own)
+
+    @property
+    def recipe(self) -> Recipe:
+        return RECIPES[self.method]
 
     @property
     def longest_run(self) -> int:

@@ -5,9 +5,10 @@ deployed. The loss is the error of the outputs, plus that of every layer, whose 
 noisy.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
+from math import ceil
 
 import numpy as np
 import torch
@@ -23,65 +24,67 @@ from neurodeploy_sim.simulation import request_for
 
 from .adjustments import Adjustments
 from .augment import augmented
+from .calibration import Calibration
 from .data import Samples
 from .devices import start_engine
+from .discretise import discretise
 from .effort import plan_effort
+from .headroom import within_range
+from .matching import match_rates
+from .parameters import Parameters
 from .plan import Population
-from .quantise import Quantiser
-from .rates import RateModel, Values, channels_last
+from .rates import Values, channels_last
 from .readout import ReadoutFit
+from .statistics import SAMPLE_AXES
 from .surrogate import Follow, Ratchet
 
 LAYER_LOSS = 30.0
 WARM_UP_ROUNDS = 8
-
-
-def _relative_error(actual: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
-    return F.mse_loss(actual, wanted) / (wanted.square().mean() + 1e-20)
+MATCHED = 128
 
 
 class Tuner:
-    def __init__(self, quantiser: Quantiser, samples: Samples) -> None:
-        self.quantiser, self.samples, self.settings = quantiser, samples, quantiser.settings
-        self.student = quantiser.model
-        self.teacher = RateModel(self.student.plan, self.student.device)
+    """`skipped` counts the rounds whose made-up samples took a potential out of its range."""
+
+    def __init__(self, calibration: Calibration, parameters: Parameters, samples: Samples) -> None:
+        self.calibration, self.parameters, self.samples = calibration, parameters, samples
+        self.teacher, self.student = calibration.model, parameters.model
+        self.settings, codes = parameters.settings, parameters.codes
         self.rng = np.random.default_rng(self.settings.seed)
         self.ratchets = {
-            name
-            for name, code in quantiser.codes.items()
-            if code.low == 0 and code.rule in ("if", "curve")
+            name for name, code in codes.items() if code.low == 0 and code.rule in ("if", "curve")
         }
         self.effort = plan_effort(self.student.plan, self.settings, bool(self.ratchets))
         self.shapes_readout = (
-            self.settings.schedule == "streaming" and self.settings.method != "spiking-yolo"
+            self.settings.schedule == "streaming" and not self.settings.recipe.spiking_yolo
         )
+        self.sparsity = max(code.sparsity for code in codes.values())
+        self.skipped = 0
 
-    def run(self) -> Network:
-        if self.settings.sparsity and not self.effort.rounds:
-            self._prune_at_once()
-        self._fit_readout(self._fresh_batches(1))
-        before = self.quantiser.build()
+    def run(self) -> Parameters:
+        """The tuned parameters or, since few samples or rounds can do harm, the untuned ones."""
+        if self.effort.rounds and not self.settings.exact:
+            batches = self.samples[:: ceil(len(self.samples) / MATCHED)].batches(self.effort.batch)
+            match_rates(self.calibration, self.parameters, list(batches))
+        untuned = self.parameters.copy()
+        if self.sparsity:
+            with torch.no_grad():
+                pruning = Adjustments(self.calibration, untuned)
+                pruning.prune(1)
+                pruning.apply()
+        self._fit_readout(untuned, self._fresh_batches(1))
         if not self.effort.rounds:
-            return before
+            return untuned
+        self.parameters.readout = untuned.readout
         self._descend()
-        self._fit_readout(self._fresh_batches(2))
-        after = self.quantiser.build()
-        if self.settings.sparsity:
-            return after
-        # With few samples or rounds, tuning can do harm.
-        checks = list(self._fresh_batches(1))
-        return min((after, before), key=lambda network: self._output_error(network, checks))
+        self._fit_readout(self.parameters, self._fresh_batches(2))
+        checks = self._fresh_batches(1)
+        return min((self.parameters, untuned), key=lambda each: self._output_error(each, checks))
 
-    @torch.no_grad()
-    def _prune_at_once(self) -> None:
-        adjustments = Adjustments(self.quantiser)
-        adjustments.prune(self.settings.sparsity)
-        adjustments.apply()
-
-    def _fresh_batches(self, times: int) -> Iterable[Batch]:
+    def _fresh_batches(self, times: int) -> list[Batch]:
         size = self.effort.batch
         chosen = self.rng.permutation(len(self.samples))[: times * self.effort.checks * size]
-        return self.samples[chosen].batches(size)
+        return list(self.samples[chosen].batches(size))
 
     def _record(self, network: Network, engine: Engine, batch: Batch, layers: bool) -> Trace:
         request = request_for(network, network.steps)
@@ -95,26 +98,31 @@ class Tuner:
         return engine.run([encode(*pair, network.is_integer) for pair in pairs], request)
 
     @torch.no_grad()
-    def _fit_readout(self, batches: Iterable[Batch]) -> None:
-        if self.shapes_readout:
-            network, fit = self.quantiser.build(), ReadoutFit(self.settings.steps)
-            engine = start_engine(network, self.student.device)
+    def _fit_readout(self, parameters: Parameters, batches: list[Batch]) -> None:
+        def weights(network: Network, engine: Engine) -> tuple[int, ...]:
+            fit = ReadoutFit(self.settings.steps)
             for batch in batches:
                 fit.add(network, self._record(network, engine, batch, False), self.teacher(batch))
-            self.quantiser.readout = fit.weights()
+            return fit.weights()
+
+        if self.shapes_readout:
+            parameters.readout = within_range(self.calibration, parameters, weights)
 
     @torch.no_grad()
-    def _output_error(self, network: Network, batches: Iterable[Batch]) -> float:
-        engine, total = start_engine(network, self.student.device), 0.0
-        for batch in batches:
-            actual = self._read(network, self._record(network, engine, batch, False))
-            total += float(self._output_loss(actual, self.teacher(batch)))
-        return total
+    def _output_error(self, parameters: Parameters, batches: list[Batch]) -> float:
+        def error(network: Network, engine: Engine) -> float:
+            total = 0.0
+            for batch in batches:
+                actual = self._read(network, self._record(network, engine, batch, False))
+                total += float(self._output_loss(actual, self.teacher(batch)))
+            return total
+
+        return within_range(self.calibration, parameters, error)
 
     def _read(self, network: Network, trace: Trace) -> Values:
         total = network.readout_weights(network.steps).sum()
         return {
-            layer.name: self.student.tensor(trace.weighted[layer.name] * layer.scale / total)
+            layer.name: self.student.tensor(layer.values(trace.weighted[layer.name], total))
             for layer in network.layers
             if not layer.spiking
         }
@@ -126,27 +134,35 @@ class Tuner:
         errors = torch.stack([F.mse_loss(a, b) / (b.var(correction=0) + 1e-20) for a, b in pairs])
         return errors.log1p().mean()  # A decoder such as exp can blow one sample's error up.
 
+    def _layer_error(self, name: str, actual: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+        """The relative squared error, with each channel weighted by what it does to the outputs."""
+        found = self.calibration.statistics[name]
+        weights = found.sensitivity / ((found.sensitivity * found.value.rms**2).sum() + 1e-30)
+        return (actual - wanted).square().mean(SAMPLE_AXES) @ weights
+
     def _descend(self) -> None:
-        rounds, adjustments = self.effort.rounds, Adjustments(self.quantiser)
+        rounds, adjustments = self.effort.rounds, Adjustments(self.calibration, self.parameters)
         fit, optimiser, rates = ReadoutFit(self.settings.steps), None, []
         for done in track(range(rounds), "Tuning"):
             progress = done / rounds
-            if self.settings.sparsity and progress <= 0.5 and done % max(rounds // 40, 1) == 0:
-                adjustments.prune(self.settings.sparsity * (1 - max(1 - 2.5 * progress, 0) ** 3))
+            if self.sparsity and progress <= 0.5 and done % max(rounds // 40, 1) == 0:
+                adjustments.prune(1 - max(1 - 2.5 * progress, 0) ** 3)
             adjustments.apply()
-            batch = augmented(self.rng, self.samples, self.quantiser.inputs, self.effort.batch)
-            network = self.quantiser.build()
+            batch = augmented(self.rng, self.samples, self.student.plan.inputs, self.effort.batch)
+            network = discretise(self.calibration, self.parameters)
+            self.parameters.scales.adopt(network)
             try:
                 trace = self._record(
                     network, start_engine(network, self.student.device), batch, True
                 )
             except RangeError:
-                continue  # Made-up samples can go beyond what the real ones call for.
+                self.skipped += 1
+                continue
             with torch.no_grad():
                 wanted = self.teacher(batch)
             outputs, layers = self._losses(network, trace, batch, wanted)
             if optimiser is None:
-                error = max(min(layers.item() ** 0.5, 0.3), self.settings.sparsity / 2)
+                error = max(min(layers.item() ** 0.5, 0.3), self.sparsity / 2)
                 groups = adjustments.groups(error, self.effort)
                 optimiser = torch.optim.Adam(groups, betas=(0.9, 0.99), eps=1e-15, fused=True)
                 rates = [group["lr"] for group in groups]
@@ -158,7 +174,7 @@ class Tuner:
             if self.shapes_readout:
                 fit.add(network, trace, wanted, memory=0.97)
                 if done % 16 == 15:
-                    self.quantiser.readout = fit.weights()
+                    self.parameters.readout = fit.weights()
         adjustments.apply()
 
     def _checkpoints(self, network: Network) -> tuple[int, ...]:
@@ -203,23 +219,23 @@ class Tuner:
         def spiking(
             layer: Population, currents: list[torch.Tensor], value: torch.Tensor
         ) -> torch.Tensor:
-            name, quantiser = layer.name, self.quantiser
+            name, parameters = layer.name, self.parameters
             if name in read:
                 if checkpoints:
                     (_, opening, steps), (_, before, after) = checkpoints, value.chunk(3)
                     value = (after * steps - before * opening) / (steps - opening)
                 return value + (read[name] - value).detach()
             rates = self._rates(network, trace, name, checkpoints)
-            scale = quantiser.scales[name].view(-1, 1, 1)
+            scale = parameters.scales[name].view(-1, 1, 1)
             if checkpoints and name in self.ratchets:
                 drive = currents[0] if layer.ceiling else value
-                initial = quantiser.initial[name].view(-1, 1, 1)
+                initial = parameters.initial[name].view(-1, 1, 1)
                 actual = Ratchet.apply(drive, scale, initial, rates, checkpoints)
             elif layer.window:
                 actual = Follow.apply(value, scale.detach(), rates, np.inf)
             else:
-                actual = Follow.apply(value, scale, rates, quantiser.codes[name].limit)
-            errors.append(_relative_error(actual[-size:], wanted[name]))
+                actual = Follow.apply(value, scale, rates, parameters.codes[name].limit)
+            errors.append(self._layer_error(name, actual[-size:], wanted[name]))
             return actual
 
         repeated = [np.concatenate([array] * max(len(checkpoints), 1)) for array in batch]

@@ -5,132 +5,185 @@ for precise weights, yet large enough that the weights fit their bits and the po
 An IF layer's units are its scales over its one threshold. Other neurons rescale by channel.
 """
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 from math import ceil, inf, log2
 
 import torch
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.network import Input, state_limit
+from neurodeploy_sim.network import state_limit
 from neurodeploy_sim.neurons import DECAY_UNIT, INPUT_GAIN
 from neurodeploy_sim.synapses import WEIGHT_BITS, Connection
 
 from .codes import Code
 from .plan import Population
-from .scales import Scales
 from .settings import Settings
-from .statistics import LayerStatistics
+from .statistics import LayerStatistics, bin_centres
 
 HEADROOM, TRACKER_HEADROOM = 1.25, 4
 """Room above the calibration's greatest current, at `max_steps`. An IF has few bits to spare."""
+OUTLIER_HEADROOM, OUTLIER_COST = 4, 1.1
+"""An IF keeps that much room at `steps` too, if its squared error grows by no more than this."""
 READOUT_HEADROOM = 16
 """A read-out takes single steps' currents, and a burst is far above the mean."""
 OUTLIER_SHARE = 0.05
-"""The share of channels whose scale is raised, rather than let them set everyone's precision."""
-COARSE_THRESHOLD = 48
-"""Below this the weights get so few bits that up to half of the live channels give way."""
-MIN_THRESHOLD, MAX_THRESHOLD = 4, 1 << 14
-
-Rows = dict[Connection, torch.Tensor]
-"""For each of a layer's connections, each channel's largest weight for one spike."""
+"""The share of channels whose unit is raised, rather than let them set everyone's precision."""
+RARE = 0.02
+"""How often a channel that came close to firing is taken to fire on other data."""
+THRESHOLDS = tuple(mantissa << exponent for exponent in range(12) for mantissa in (4, 5, 6, 7))
+"""The reset is a weight too, so a threshold is a short mantissa and an exponent."""
 
 
+@dataclass(frozen=True, eq=False)
+class Load:
+    """What one connection brings to each channel.
+
+    `largest` is the greatest weight for one spike, and `variance` the sum of the variances of the
+    rates that meet the weights. No spike exceeds `spike`.
+    """
+
+    connection: Connection
+    largest: torch.Tensor
+    variance: torch.Tensor
+    spike: int
+    on_host: bool
+
+
+@dataclass(frozen=True, eq=False)
 class Units:
-    def __init__(
-        self,
-        inputs: Sequence[Input],
-        scales: Scales,
-        statistics: dict[str, LayerStatistics],
-        codes: dict[str, Code],
-        settings: Settings,
-    ) -> None:
-        self.scales, self.statistics, self.codes, self.settings = (
-            scales,
-            statistics,
-            codes,
-            settings,
-        )
-        self.top = (1 << (settings.weight_bits or WEIGHT_BITS) - 1) - 1
-        self._host = {source.name for source in inputs if source.on_host}
-        self._limit = state_limit(settings.schedule)
+    """The choices for one population."""
 
-    def _range_unit(self, population: Population, port: int) -> torch.Tensor:
-        """The least unit that keeps the potential within its range."""
-        code, settings = self.codes[population.name], self.settings
-        peak = self.statistics[population.name].peak[port].clamp(min=1e-20)
-        if code.rule == "read-out":
-            return peak * READOUT_HEADROOM / self._limit
-        if code.rule != "if":
-            return peak * settings.longest_run * TRACKER_HEADROOM / self._limit
-        remembered = min(
-            settings.longest_run, 2 * DECAY_UNIT / settings.decay if settings.decay else inf
-        )
-        return peak * remembered * HEADROOM * INPUT_GAIN / self._limit
+    population: Population
+    loads: list[Load]
+    found: LayerStatistics
+    code: Code
+    settings: Settings
+    headroom: float
 
-    def _main(self, rows: Rows, port: int) -> Connection:
+    @property
+    def top(self) -> int:
+        """The greatest mantissa."""
+        return (1 << (self.code.weight_bits or WEIGHT_BITS) - 1) - 1
+
+    def _main(self, port: int) -> Load:
         """The connection whose precision matters most. The others make do with an exponent."""
-        return max(
-            (each for each in rows if each.port == port), key=lambda each: each.weights.weight.size
-        )
+        loads = (each for each in self.loads if each.connection.port == port)
+        return max(loads, key=lambda each: each.connection.weights.weight.size)
 
-    def free(self, population: Population, rows: Rows, port: int) -> torch.Tensor:
+    def _in_range(self, total: torch.Tensor) -> torch.Tensor:
+        """The least unit at which a potential can hold this much."""
+        return (total * self.headroom / state_limit(self.settings.schedule)).clamp(min=1e-30)
+
+    def _beside(self, main: Load, unit: torch.Tensor) -> torch.Tensor:
+        """A shortcut has one exponent for all channels, so none may be far finer than the rest."""
+        for each in self.loads:
+            if each is not main and each.connection.port == main.connection.port:
+                usual = (each.largest / unit).quantile(1 - OUTLIER_SHARE)
+                unit = unit.maximum(each.largest / usual.clamp(min=self.top))
+        return unit
+
+    def free(self, port: int) -> torch.Tensor:
         """Each channel's unit, for a neuron that rescales by channel."""
-        main, least = self._main(rows, port), self._range_unit(population, port)
-        unit = rows[main] / self.top
+        main, current = self._main(port), self.found.currents[port]
+        # However quiet a channel is in the source model, single spikes reach it.
+        burst = main.largest * main.spike * (not main.on_host)
+        if self.code.rule == "read-out":
+            swing = current.less(current.mean).peak
+            least = self._in_range(2 * current.mean.abs() + READOUT_HEADROOM * swing + burst)
+        else:
+            total = (TRACKER_HEADROOM * current.peak + burst) * self.settings.longest_run
+            least = self._in_range(total)
+        unit = main.largest / self.top
         # The exponent lets the weights keep their bits while the unit becomes as fine as the range
         # allows, for the sake of the bias. Only the host's exponent can make the unit coarser.
-        live = unit > 1e-6 * unit.max()
+        live = (unit > 0) & (current.spread > 0)
         needed = float((least / unit)[live].quantile(1 - 2 * OUTLIER_SHARE)) if live.any() else 1
-        # A read-out's bias is precise enough as it is, and NetX has no exponent to give it.
-        finest = 0 if population.kind == "read-out" else self._finest_exponent(main)
-        unit = unit * 2.0 ** min(max(ceil(log2(needed)), finest), 23 * (main.source in self._host))
-        # A shortcut shares one exponent among its channels, so none may be far finer than the rest.
-        for each in rows:
-            if each is not main and each.port == port:
-                ratio = (rows[each] / unit.maximum(least)).quantile(1 - OUTLIER_SHARE)
-                least = least.maximum(rows[each] / ratio.clamp(min=self.top))
-        return unit.maximum(least)
+        exponent = min(max(ceil(log2(needed)), self._finest_exponent(main)), 23 * main.on_host)
+        return self._exact(main, self._beside(main, least.maximum(unit * 2.0**exponent)))
 
-    def _finest_exponent(self, connection: Connection) -> int:
+    def _exact(self, load: Load, unit: torch.Tensor) -> torch.Tensor:
+        """A channel's only weight can be exact, however few bits the range leaves it."""
+        if load.on_host or load.connection.weights.weight[0].size > 1 or not self.code.weight_bits:
+            return unit
+        step = 2.0 ** self.exponent(load, unit)
+        mantissas = (load.largest / (unit * step) + 1e-3).floor()
+        return torch.where(mantissas > 0, load.largest / (mantissas * step), unit)
+
+    def _finest_exponent(self, load: Load) -> int:
         """Less by as many bits as one step's worst current leaves of 32, and at most six."""
-        if connection.source in self._host:
+        # A read-out's bias is precise enough as it is, and NetX has no exponent to give it.
+        if load.on_host or self.code.rule == "read-out":
             return 0
-        spike = self.codes[connection.source].high if connection.source in self.codes else 1
-        worst = connection.weights.weight[0].size * connection.pooled * spike * self.top
+        connection = load.connection
+        worst = connection.weights.weight[0].size * connection.pooled * load.spike * self.top
         return -min(max(29 - worst.bit_length(), 0), 6)
 
-    def threshold(self, population: Population, rows: Rows) -> int:
-        """The largest threshold that suits nearly all channels. The others' scales give way."""
-        name, code = population.name, self.codes[population.name]
-        main, least = self._main(rows, 0), self._range_unit(population, 0)
-        needed = rows[main] / self.top
-        if main.source in self._host:
-            # The host's exponent may be negative, so the range alone decides the threshold.
-            scales = self.scales[name]
-            finest = scales / (scales / least).quantile(OUTLIER_SHARE)
-            excess = float((needed / finest).quantile(1 - 2 * OUTLIER_SHARE).clamp(2**-24, 1))
-            needed = needed / 2 ** ceil(log2(excess))
-        least = least.maximum(needed) * code.gain
-        most = (population.ceiling or inf) / code.limit
-        self.scales.bound(name, self.scales[name], most)
-        room = self.scales[name] / least
-        live = room[self.statistics[name].mean > 0]
-        usual = min(float(live.median()) if len(live) else inf, COARSE_THRESHOLD)
-        best = max(float(room.quantile(OUTLIER_SHARE)), usual)
-        best = min(best, most / float(least.max()), MAX_THRESHOLD)
-        if best < MIN_THRESHOLD:
-            raise NeuroDeployError(
-                f"Layer '{name}' cannot run for {self.settings.longest_run} steps within the "
-                "chip's range. Take fewer steps, or weight_bits=None."
-            )
-        # The reset is a weight too: a mantissa and an exponent.
-        spare = max(int(best).bit_length() - (WEIGHT_BITS - 1), 0)
-        threshold = int(best) >> spare << spare
-        self.scales.bound(name, least * threshold)
-        return threshold
+    def threshold(self, scale: torch.Tensor) -> tuple[int, torch.Tensor]:
+        """An IF layer's threshold of least error, and the scales, some of which may give way."""
+        settings, ceiling = self.settings, self.population.ceiling or inf
+        if self.population.centre is not None:
+            ceiling = ceiling - scale.new_tensor(self.population.centre.ravel())
+        scale = scale.clamp(max=ceiling / self.code.limit)
+        if self.code.weight_bits is None:
+            return THRESHOLDS[0], scale
+        memory = 2 * DECAY_UNIT / settings.decay if settings.decay else inf
+        current = self.found.currents[0]
+        # Only what the spikes do not take away builds up.
+        surplus = (current.top - scale * self.code.limit).maximum(-current.bottom)
+        tight = HEADROOM * min(settings.longest_run, memory) * surplus.maximum(current.peak / 8)
+        ample = tight.maximum(OUTLIER_HEADROOM * min(settings.steps, memory) * current.peak)
+        least, *best = self._least_error(scale, ceiling, tight)
+        cost, *roomy = self._least_error(scale, ceiling, ample)
+        threshold, scale = roomy if cost <= OUTLIER_COST * least else best
+        scale = self._without_outliers(scale, threshold)
+        if self._main(0).connection.pooled > 1:
+            steps = threshold * self.code.gain
+            scale = self._exact(self._main(0), scale / steps) * steps
+        return threshold, scale
 
-    def exponent(self, connection: Connection, rows: torch.Tensor) -> int:
-        if self.settings.weight_bits is None:
+    def _least_error(
+        self, scale: torch.Tensor, ceiling: torch.Tensor | float, total: torch.Tensor
+    ) -> tuple[float, int, torch.Tensor]:
+        """A low threshold rounds all weights coarsely. A high one forces some channels' scales up,
+        which rounds their values coarsely, and lifts the ceiling that their greatest rate sets.
+        """
+        main, found, code = self._main(0), self.found, self.code
+        # A potential rises to its threshold, and the leak's fractions take bits too.
+        least = self._in_range((total + 2 * scale) * INPUT_GAIN)
+        thresholds = scale.new_tensor(THRESHOLDS)[:, None]
+        # The host's exponent may be negative, so its weights need not limit the unit.
+        least = least if main.on_host else least.maximum(main.largest / self.top)
+        scales = scale.maximum(least * thresholds * code.gain)
+        units = scales / (thresholds * code.gain)
+        values = bin_centres(scale.device) * found.size[:, None]
+        shares = found.histogram / found.histogram.sum(dim=1, keepdim=True)
+        current = found.currents[0]
+        active = 1 - shares[:, 0] + RARE * (current.highest + 2 * current.spread > 0)
+        at_ceiling = (shares * (values >= 0.95 * (0 * scale + ceiling)[:, None])).sum(dim=1)
+        lifted = ((scales * code.limit).minimum(current.highest) - ceiling).clamp(min=0)
+        rounding = (scales / self.settings.steps) ** 2
+        rounding += units**2 * (1 + main.variance * (not main.on_host))
+        errors = active * rounding / 12 + at_ceiling * lifted**2
+        costs = (errors * found.sensitivity).sum(dim=1) + 1e-3 * self._weight(errors, scale)
+        best = int(costs.argmin())
+        return float(costs[best]), THRESHOLDS[best], scales[best]
+
+    def _weight(self, errors: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
+        """Errors as if all live channels mattered alike: few samples can miss one that does."""
+        usual = (self.found.sensitivity * scale**2).mean().clamp(min=1e-20)
+        return usual * (errors / scale**2 * (self.found.value.spread > 0)).log1p().sum(dim=1)
+
+    def _without_outliers(self, scale: torch.Tensor, threshold: int) -> torch.Tensor:
+        """Raise a channel's scale where it would set a connection's exponent far above the rest's."""
+        steps = threshold * self.code.gain
+        for each in self.loads:
+            sizes = each.largest * steps / scale
+            usual = 4 * sizes.quantile(1 - 2 * OUTLIER_SHARE, interpolation="lower")
+            usual = usual.clamp(min=1e-6 if each.on_host else self.top + 0.4)
+            scale = scale.maximum(each.largest * steps / usual)
+        return scale
+
+    def exponent(self, load: Load, unit: torch.Tensor) -> int:
+        if self.code.weight_bits is None:
             return 0
-        exponent = ceil(log2(max(float(rows.max()) / (self.top + 0.5), 2.0**-24)))
-        return exponent if connection.source in self._host else max(exponent, 0)
+        exponent = ceil(log2(max(float((load.largest / unit).max()) / (self.top + 0.5), 2.0**-24)))
+        return exponent if load.on_host else max(exponent, 0)

@@ -29,6 +29,11 @@ class Chunk(NamedTuple):
     start: int
     expected: int
 
+    def rows(self, part: slice) -> "Chunk":
+        labels = None if self.labels is None else self.labels[part]
+        start = self.start + (part.start or 0)
+        return Chunk(tuple(each[part] for each in self.inputs), labels, start, self.expected)
+
 
 def count_samples(data: Any) -> int:
     """How many samples the data holds, or 0 if only reading it would tell."""

@@ -305,6 +305,16 @@ class ImageFolder(Dataset):
             images = map(open_image, self.paths[start : start + self.batch_size])
             yield np.stack([self.preprocessing.image(image, self.shapes[0]) for image in images])
 
+    def letterboxed(self) -> Self:
+        """The same images letterboxed, unless their preprocessing says otherwise."""
+        if self.preprocessing.letterbox is not None:
+            return self
+        twin = copy.copy(self)
+        twin.preprocessing = replace(self.preprocessing, letterbox=True)
+        for measured in ("ranges", "calibration_ranges"):
+            vars(twin).pop(measured, None)
+        return twin
+
     @cached_property
     def _bits(self) -> int:
         from .images import open_image

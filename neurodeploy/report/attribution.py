@@ -43,11 +43,9 @@ def _deployed_model(plan: Plan, network: Network) -> RateModel:
         )
         for population, layer in zip(plan.populations, network.layers, strict=True)
     )
-    model = RateModel(replace(plan, populations=populations))
-    units = {
-        names[each.name]: each.scale * (1 if each.on_host else each.full_rate)
-        for each in network.inputs
-    }
+    inputs = tuple(replace(each, name=names[each.name]) for each in network.inputs)
+    model = RateModel(replace(plan, inputs=inputs, populations=populations))
+    units = {each.name: 1 if each.on_host else each.full_rate for each in inputs}
     for each, weight in model.weights.items():
         weight *= 2.0**each.weights.exponent / units.get(each.source, 1)
     return model
@@ -119,13 +117,14 @@ class Attribution:
             return rates[name]
 
         self.source(batch, of_source)
-        pairs = zip(self.network.inputs, batch, strict=True)
-        self.deployed([self._as_entered(*pair) for pair in pairs], split)
+        arranged = self.deployed.arranged(batch)
+        inputs = {x.name: self._as_entered(x, arranged[x.name]) for x in self.deployed.plan.inputs}
+        self.deployed.forward(inputs, split)
         return parts
 
-    def _as_entered(self, source: Input, samples: np.ndarray) -> np.ndarray:
+    def _as_entered(self, source: Input, values: torch.Tensor) -> torch.Tensor:
         rounds = self.network.is_integer or source.encoding != "direct"
-        return np.rint(samples / np.float32(source.scale)) * source.scale if rounds else samples
+        return (values / source.scale).round() if rounds else values / source.scale
 
     def _costs(
         self,

@@ -45,7 +45,7 @@ def _as_image(network: Network, sample: Sample) -> Image.Image | None:
 def picture_of(network: Network, data: Any, sample: Sample, size: int) -> Image.Image | None:
     """From the sample's file if it has one. The longer side gets `size` pixels."""
     image: Image.Image | None
-    if isinstance(data, ImageFolder):
+    if isinstance(data, ImageFolder) and not data.preprocessing.letterbox:  # Or boxes would miss.
         stored = open_image(data.paths[sample.number])
         image = as_scan(stored) if stored.mode == "F" else stored
     elif (image := _as_image(network, sample)) is None:

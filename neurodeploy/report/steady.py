@@ -25,7 +25,7 @@ def asked_rate(
     match layer.neuron:
         case IntegrateAndFire(threshold=threshold):
             rate = ((current / threshold - code.lift) / code.gain).clamp_(min=0)
-            return rate.minimum(tensor((population.ceiling or inf) / layer.scale))
+            return rate.minimum(tensor(((population.ceiling or inf) - layer.centre) / layer.scale))
         case ImbalancedIF(threshold=up, negative_threshold=down):
             return current / torch.where(current < 0, down, up)
         case Curve() as curve:

@@ -5,16 +5,30 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .errors import NeuroDeployError
+from .errors import InputRangeError
 from .network import Input
+
+MOST_CLIPPED = 0.2
+"""The share of a sample, by its Euclidean length, that a rate code may cut off."""
 
 
 def arrange(source: Input, samples: np.ndarray) -> np.ndarray:
-    """Put the trailing axes, which have the source model's layout, into the network's."""
+    """Put the trailing axes into the network's layout, and the features onto one scale."""
     leading = samples.ndim - len(source.source_shape)
     if source.axes:
         samples = samples.transpose(*range(leading), *(leading + axis for axis in source.axes))
-    return samples.reshape(*samples.shape[:leading], *source.shape)
+    samples = samples.reshape(*samples.shape[:leading], *source.shape)
+    if source.offset.any() or (source.gain != 1).any():
+        return (samples - source.offset) * source.gain
+    return samples
+
+
+def restore(source: Input, values: np.ndarray) -> np.ndarray:
+    """The batch of samples that `arrange` turns into these values."""
+    axes = source.axes or range(len(source.source_shape))
+    moved = (values / source.gain + source.offset).astype(np.float32)
+    moved = moved.reshape(len(values), *(source.source_shape[axis] for axis in axes))
+    return moved.transpose(0, *(1 + np.argsort(axes)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +81,15 @@ class Drive:
         return draws
 
 
+def _within_rates(source: Input, values: np.ndarray) -> np.ndarray:
+    """No rate exceeds a spike a step. A little beyond that is clipped, and much is an error."""
+    kept = np.clip(values, -source.full_rate * source.signed, source.full_rate)
+    lost, whole = (np.square(x).reshape(len(x), -1).sum(axis=1) for x in (values - kept, values))
+    if (lost > MOST_CLIPPED**2 * np.maximum(whole, source.full_rate**2)).any():
+        raise InputRangeError(source.name)
+    return kept
+
+
 def encode(source: Input, samples: np.ndarray, integer: bool = True) -> Drive:
     """Quantise a batch in the source model's layout, with or without a time axis."""
     timed = samples.ndim == len(source.source_shape) + 2
@@ -75,10 +98,7 @@ def encode(source: Input, samples: np.ndarray, integer: bool = True) -> Drive:
         return Drive(source, np.ascontiguousarray(values, np.float32), timed)
     values = np.rint(values)
     if np.abs(values).max() > source.limit:
-        raise NeuroDeployError(
-            f"Input '{source.name}' reaches {np.abs(samples).max():.4g}, but the network takes at "
-            f"most {source.limit * source.scale:.4g}. Scale it as the calibration data was."
-        )
-    if not source.signed and source.encoding != "direct":
-        values = np.maximum(values, 0)
+        raise InputRangeError(source.name)
+    if source.encoding != "direct":
+        values = _within_rates(source, values)
     return Drive(source, np.ascontiguousarray(values, np.int16 if integer else np.float32), timed)

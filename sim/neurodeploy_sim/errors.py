@@ -21,10 +21,25 @@ class UnsupportedError(NeuroDeployError):
 
 
 class RangeError(NeuroDeployError):
-    """A neuron's state left the chip's integer range. The one argument is the layer's name."""
+    """A neuron's state left the chip's integer range.
+
+    The arguments are the layer's name and, where it is known, the sample's number.
+    """
+
+    cause = (
+        "A potential in layer '{}' left the chip's 24-bit range. Run fewer steps, or convert "
+        "again with calibration data that is more like these inputs."
+    )
 
     def __str__(self) -> str:
-        return (
-            f"A potential in layer '{self.args[0]}' left the chip's 24-bit range. Run fewer "
-            "steps, or convert again with calibration data that is more like these inputs."
-        )
+        sample = "".join(f"Sample {number}: " for number in self.args[1:])
+        return sample + self.cause.format(self.args[0])
+
+
+class InputRangeError(RangeError):
+    """The first argument is the input's name."""
+
+    cause = (
+        "Input '{}' goes beyond the values that the network can take in. Scale it as the "
+        "calibration data was, or convert again with calibration data that is more like it."
+    )

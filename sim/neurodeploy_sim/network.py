@@ -32,11 +32,12 @@ def state_limit(schedule: Schedule) -> int:
 class Input:
     """How a sample, given in `source_shape`, becomes integers of `shape`.
 
-    Its axes are put in the order `axes` (empty: as they are), and it is divided by `scale` and
-    rounded; a magnitude above `limit` is an error. "direct" hands those integers to the host, which
-    runs the connections that read them. "rate" and "poisson" send spikes, one every step for a
-    value of `full_rate`, negative ones only if `signed`. A direct input with a `limit` of 1 is
-    taken to be spikes already.
+    Its axes are put in the order `axes` (empty: as they are). Each value x then becomes
+    (x - offset) gain / scale, rounded; a magnitude above `limit` is an error. `offset` and `gain`
+    have one value for each channel or each element, and bring features of unlike units onto one
+    scale. "direct" hands those integers to the host, which runs the connections that read them.
+    "rate" and "poisson" send spikes, one every step for a value of `full_rate`, negative ones only
+    if `signed`. A direct input with a `limit` of 1 is taken to be spikes already.
     """
 
     name: str
@@ -49,6 +50,8 @@ class Input:
     full_rate: int = 1
     signed: bool = True
     seed: int = 0
+    offset: np.ndarray = field(default_factory=lambda: np.zeros((1, 1, 1), np.float32))
+    gain: np.ndarray = field(default_factory=lambda: np.ones((1, 1, 1), np.float32))
 
     @property
     def spike_range(self) -> tuple[int, int]:
@@ -69,7 +72,7 @@ class Layer:
     `shape` is that of its spikes. `bias` is current in each of the layer's steps, of
     shape (ports, channels, 1, 1), or (ports, channels, height, width) where it varies by place.
     `scale`, of shape (channels, 1, 1), is the source model's value for a mean output of 1 a step,
-    counted from `centre`, which only layers with signed spikes have.
+    counted from `centre`, which a read-out does not have.
     """
 
     name: str

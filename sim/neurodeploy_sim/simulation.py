@@ -8,7 +8,7 @@ import numpy as np
 
 from .encoding import Drive, encode
 from .engines import Engine, Request, Trace
-from .errors import NeuroDeployError
+from .errors import NeuroDeployError, RangeError
 from .network import Network
 from .samples import batches
 
@@ -23,6 +23,9 @@ class Run:
     `accumulates` counts synaptic events of binary and signed spikes; `macs` counts those of graded
     spikes and of the host's first layer. `events` has them for each of `Network.connections`, and
     `fired` has each layer's number of spikes. `steps` says how long each sample ran.
+
+    A sample that left the chip's range has its `RangeError` in `errors`, NaN for its output, and 0
+    for its steps and counts. The others have None there.
     """
 
     output: Any
@@ -31,6 +34,7 @@ class Run:
     steps: np.ndarray
     events: np.ndarray
     fired: np.ndarray
+    errors: np.ndarray
     spike_counts: dict[str, np.ndarray] = field(default_factory=dict)
     spikes: dict[str, np.ndarray] = field(default_factory=dict)
 
@@ -38,6 +42,11 @@ class Run:
     def outputs(self) -> tuple[np.ndarray, ...]:
         """`output`, always as a tuple."""
         return self.output if isinstance(self.output, tuple) else (self.output,)
+
+    @property
+    def answered(self) -> np.ndarray:
+        """Whether each sample stayed within the chip's range."""
+        return self.steps > 0
 
 
 def _join(parts: Sequence[Any]) -> Any:
@@ -51,7 +60,7 @@ def _join(parts: Sequence[Any]) -> Any:
 def join_runs(runs: Iterable[Run]) -> Run:
     """One run that holds the samples of several, in order."""
     parts = list(runs)
-    if len(lengths := {int(run.steps[0]) for run in parts if run.spikes}) > 1:
+    if len(lengths := {train.shape[1] for run in parts for train in run.spikes.values()}) > 1:
         raise NeuroDeployError(
             f"The samples have {min(lengths)} to {max(lengths)} steps, so their spike trains fit "
             "no one array. Give steps, or simulate them one by one."
@@ -101,9 +110,29 @@ def summarise(network: Network, request: Request, trace: Trace) -> Run:
         steps=np.full(len(trace.events), request.steps),
         events=trace.events,
         fired=trace.fired,
+        errors=np.full(len(trace.events), None),
         spike_counts=recorded(trace.counts),
         spikes=recorded(trace.spikes),
     )
+
+
+def unanswered(network: Network, request: Request, error: RangeError) -> Run:
+    """The run of one sample that left the chip's range."""
+
+    def zeros(names: Iterable[str], dtype: type, *steps: int) -> dict[str, np.ndarray]:
+        return {name: np.zeros((1, *steps, *network[name].shape), dtype) for name in names}
+
+    trace = Trace(
+        *(np.zeros((1, len(each)), np.int64) for each in (network.layers, network.connections)),
+        weighted=zeros(request.weighted, np.int32),
+        counts=zeros(request.counts, np.int32),
+        spikes=zeros(request.spikes, np.int8, request.steps),
+    )
+    run = summarise(network, request, trace)
+    for output in run.outputs:
+        output[...] = np.nan
+    run.steps[0], run.errors[0] = 0, error
+    return run
 
 
 def drive_batches(network: Network, inputs: Any, size: int) -> Iterator[list[Drive]]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .errors import NeuroDeployError
+from .imported_neurons import MultiSpikeLIF
 from .neurons import DECAY_UNIT, Curve, IntegrateAndFire, MaxPool, Product, Readout, Tracker
 from .synapses import Connection, Route, SumPool, wiring_shapes
 from .window import Shape, Window
@@ -41,8 +42,13 @@ def validate(network: Network) -> None:
         fits = prod(source.shape) == prod(source.source_shape) and 0 < source.limit < 1 << 15
         ordered = sorted(source.axes) in ([], list(range(len(source.source_shape))))
         known = source.encoding in ("direct", "rate", "poisson") and source.full_rate > 0
+        features = (1, 1, 1), (source.shape[0], 1, 1), source.shape
+        scaled = all(
+            each.shape in features and each.dtype == np.float32 and np.isfinite(each).all()
+            for each in (source.offset, source.gain)
+        )
         _require(
-            fits and ordered and known and 0 < source.scale < np.inf,
+            fits and ordered and known and scaled and 0 < source.scale < np.inf,
             f"Input '{source.name}' has an invalid shape, scale or encoding.",
         )
     earlier = {each.name for each in network.inputs}
@@ -153,6 +159,8 @@ def _validate_neuron(network: Network, layer: Layer, shape: Shape) -> None:
             plain or network.schedule != "phased",
             "a phased layer needs reset by subtraction, with no leak or refractory period",
         )
+    if isinstance(neuron, MultiSpikeLIF):
+        _require(neuron.threshold.min() > 0, "it counts thresholds that are not above its rest")
     if isinstance(neuron, Tracker):
         _require(-127 <= neuron.low <= 0 < neuron.high <= 127, "its spikes exceed 8 bits")
     if isinstance(neuron, Curve | Product):

@@ -18,6 +18,14 @@ class Window:
     padding: tuple[int, int, int, int] = (0, 0, 0, 0)
     dilation: tuple[int, int] = (1, 1)
 
+    def separated(self) -> tuple["Window", "Window"]:
+        """A window along the rows, and one down the columns, that together cover this one."""
+        kernel, stride, padding, dilation = self.kernel, self.stride, self.padding, self.dilation
+        across = Window((1, kernel[1]), (1, stride[1]), (0, 0, *padding[2:]), (1, dilation[1]))
+        return across, Window(
+            (kernel[0], 1), (stride[0], 1), (*padding[:2], 0, 0), (dilation[0], 1)
+        )
+
     def output_size(self, height: int, width: int) -> tuple[int, int]:
         top, bottom, left, right = self.padding
         rows, columns = (

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy_sim.encoding import encode
+from neurodeploy_sim.encoding import encode, restore
 from neurodeploy_sim.errors import NeuroDeployError, RangeError
 from neurodeploy_sim.files import PathLike
 from neurodeploy_sim.network import Network
@@ -61,11 +61,11 @@ def _record_noise(network: Network) -> dict[str, Any]:
     for source in network.inputs:
         # A direct input's limit leaves room above the values that it was calibrated on.
         usual = source.limit / 8 if source.on_host else min(source.full_rate, source.limit)
-        shape = (RECORDED_SAMPLES, *source.source_shape)
-        noise.append(rng.uniform(-source.signed, 1, shape) * usual * source.scale)
+        shape = (RECORDED_SAMPLES, *source.shape)
+        noise.append((source, rng.uniform(-source.signed, 1, shape) * usual * source.scale))
     for gain in (1, 1 / 4, 1 / 16):
         try:
-            return _record(network, [(gain * each).astype(np.float32) for each in noise])
+            return _record(network, [restore(source, gain * each) for source, each in noise])
         except RangeError:
             continue
     raise NeuroDeployError("Noise takes this network out of the chip's range. Pass real inputs.")

@@ -13,7 +13,7 @@ from ..window import Shape, Window
 from .records import from_record, to_record
 
 NAMESPACE = "neurodeploy"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 INLINE_VALUES = 4096
 """Smaller arrays stay in the JSON, because an HDF5 dataset costs a few kilobytes."""

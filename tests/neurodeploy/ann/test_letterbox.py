@@ -77,3 +77,13 @@ def test_it_is_stored_and_boxes_come_back_in_the_images_pixels(folder, tmp_path,
     scored = run("detect", "evaluate", cfg, nir, images)
     assert scored["ann_map"] == scored["sweep"][-1]["snn_map"] == pytest.approx(1)
     assert run("parity", cfg, nir, images)["detection"]["ann_map"] == pytest.approx(1)
+
+
+def test_images_opened_without_the_model_are_letterboxed_unless_stated(folder):
+    def converted(steps):
+        images = nd.open_data(folder / "images", (3, 32, 32), steps)
+        return nd.convert(folder / "net.cfg", images, method="quick")
+
+    snn = converted(None)
+    assert detection.evaluate(folder / "net.cfg", snn, folder / "images").ann_map > 0.99
+    assert not converted(nd.Preprocessing(letterbox=False)).metadata["preprocessing"]["letterbox"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from itertools import chain, compress
 from threading import Lock
@@ -135,7 +135,10 @@ class GpuEngine:
         """`faults` has a row for each piece."""
         for drive in chain.from_iterable(compress(pieces, faults[:, -1])):
             if isinstance(drive, Unquantised):
-                arranged = replace(drive.source, source_shape=drive.source.shape, axes=())
+                source = drive.source
+                arranged = Input(
+                    source.name, source.shape, source.shape, (), source.scale, source.limit
+                )
                 encode(arranged, drive.values[:, 0])
         earliest = faults[:, :-1].max(axis=0)
         if self.network.schedule == "phased":
