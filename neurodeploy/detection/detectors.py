@@ -31,7 +31,12 @@ OVERLAP = 0.45
 
 
 def open_images(images: Any, snn: Network) -> ImageFolder:
-    """`images` is a path, or what `open_data` made of one."""
+    """`images` is a path, or what `open_data` made of one. `snn` must be a detector."""
+    if not is_detector(shapes := output_shapes(snn.tail)):
+        raise NeuroDeployError(
+            f"The model's outputs have the shapes {shapes}, but a detector's are boxes of "
+            "(n, 4) and scores of (n, classes)."
+        )
     if isinstance(images, str | Path):
         images = open_data(images_within(Path(images)), snn)
     if not isinstance(images, ImageFolder):
@@ -69,11 +74,6 @@ class Detectors:
         cls, model: Any, simulator: Simulator, steps: list[int], names: Names, confidence: float
     ) -> "Detectors":
         shapes = output_shapes(simulator.network.tail)
-        if not is_detector(shapes):
-            raise NeuroDeployError(
-                f"The model's outputs have the shapes {shapes}, but a detector's are boxes of "
-                "(n, 4) and scores of (n, classes)."
-            )
         classes = shapes[1][1] if shapes[0][1] == 4 else shapes[0][1]
         known = model_classes(names, model, classes)
         source = open_reference(model, simulator.network)

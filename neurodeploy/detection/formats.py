@@ -65,7 +65,8 @@ def _drawing(path: Path, objects: list[Object], width: Any, height: Any) -> Draw
     size = number(width or 0), number(height or 0)
     if min(size) < 0:
         raise ValueError(f"an image has the size {width} x {height}")
-    if objects and max(max(each.corners) for each in objects) <= 1 != max(size):
+    values = {value for each in objects for value in each.corners}
+    if values - {0, 1} and 0 < max(values) <= 1 != max(size):
         raise ValueError("coordinates must be pixels, not shares of the image's size")
     return Drawing(path, objects, size if all(size) else None)  # LabelImg may write zeros.
 

@@ -71,17 +71,11 @@ def upright_objects(
     A half turn, a mirroring or a square leaves the size as it is. Such an image goes the way of all
     the others whose size tells.
     """
-    frames = {
-        row: _frame(image, drawing)
-        for row, (image, drawing) in enumerate(zip(images, drawings, strict=True))
-        if drawing and drawing.objects
-    }
-    sideways = {
-        row: _is_sideways(drawing.size, frames[row][0])
-        for row, drawing in enumerate(drawings)
-        if drawing and drawing.objects
-    }
-    habits = {sideways[row] for row, (_, turn) in frames.items() if turn >= 5} - {None}
+    marked = {row: each for row, each in enumerate(drawings) if each and each.objects}
+    frames = {row: _frame(images[row], each) for row, each in marked.items()}
+    sideways = {row: _is_sideways(each.size, frames[row][0]) for row, each in marked.items()}
+    telling = (row for row, each in marked.items() if frames[row][1] >= 5 and not each.upright)
+    habits = {sideways[row] for row in telling} - {None}
 
     def objects(row: int, drawing: Drawing) -> list[Object]:
         image, (shown, orientation), on_stored = images[row], frames[row], sideways[row]
