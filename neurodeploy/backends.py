@@ -20,6 +20,7 @@ from neurodeploy_sim.simulation import (
     Record,
     Run,
     join_runs,
+    own_steps,
     request_for,
     steps_for,
     summarise,
@@ -35,7 +36,7 @@ GPU_WORTHWHILE = 5e12
 """Synapses x steps x samples. The CPU does this many in the seconds that starting a GPU takes."""
 MOST_CPU_ENGINES, KEPT_VALUES = 8, 1 << 27
 """A network keeps this many CPU engines, or as many as hold about this many weights and neurons."""
-NAMED_SAMPLES, HOPELESS_SAMPLES = 10, 32
+NAMED_SAMPLES = 10
 
 
 class _Engines:
@@ -131,10 +132,7 @@ class Unanswered:
 
     def __add__(self, other: "Unanswered") -> "Unanswered":
         errors = (self.errors + other.errors)[:NAMED_SAMPLES]
-        total = Unanswered(self.samples + other.samples, self.count + other.count, errors)
-        if total.count == total.samples >= HOPELESS_SAMPLES:
-            total.tell()
-        return total
+        return Unanswered(self.samples + other.samples, self.count + other.count, errors)
 
     def tell(self) -> None:
         """A warning or, if there is no answer at all, the first error."""
@@ -142,9 +140,10 @@ class Unanswered:
             raise self.errors[0]
         if self.count:
             numbers = ", ".join(str(error.args[1]) for error in self.errors)
+            numbers += " and others" * (self.count > len(self.errors))
             warnings.warn(
                 f"{self.count:,} of {self.samples:,} samples got no answer, and their output is "
-                f"NaN: {numbers}{' and others' * (self.count > len(self.errors))}. {self.errors[0]}",
+                f"NaN: {numbers}. {self.errors[0]}",
                 stacklevel=3,
             )
 
@@ -185,9 +184,7 @@ class Simulator:
             )
         if not self.keep_going:
             raise kind(name, chunk.start)
-        pairs = zip(self.network.inputs, chunk.inputs, strict=True)
-        lengths = [x.shape[1] for source, x in pairs if x.ndim > len(source.source_shape) + 1]
-        steps = self.steps or max(lengths, default=self.network.steps)
+        steps = self.steps or own_steps(self.network, chunk.inputs)
         request = request_for(self.network, steps, self.record)
         return unanswered(self.network, request, kind(name, chunk.start))
 

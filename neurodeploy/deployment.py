@@ -1,6 +1,6 @@
 """The whole job: convert, save, measure, export to Lava, and check the spikes there."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,22 +10,25 @@ import numpy as np
 from neurodeploy_exporters.lava import lava_python
 from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.files import PathLike, staged
+from neurodeploy_sim.graph import Graph
 from neurodeploy_sim.network import Network
 from neurodeploy_sim.nir_io import load, save
 from neurodeploy_sim.samples import Batch, batches
 
 from .analysis.decisions import classifier_for
-from .analysis.latency import Latency, latency
+from .analysis.latency import DISTINCT_SAMPLES, Latency, latency
+from .analysis.reference import is_spiking
 from .ann.source import SourceModel, open_model
-from .backends import simulate
+from .backends import Simulator, simulate
 from .conversion import convert
 from .conversion.data import collect, peek
-from .data.chunks import label_array, take_samples
+from .data.chunks import chunks, label_array
 from .data.dataset import Dataset, calibration_ranges
 from .data.ranges import Ranges, measures
 from .detection.classes import Names
 from .input_names import input_names
 from .progress import console
+from .quantisation import quantise
 from .report.diagnosis import Diagnosis, diagnose
 from .report.examples import class_names
 from .report.verdict import Check
@@ -36,6 +39,10 @@ from .targets import export
 NETWORK_FILE, LAVA_FOLDER = "network.nir", "lava"
 REPORT_FILE, PAGE_FILE = "report.json", "report.html"
 REPORT_VERSION = 1
+LOAD_SETTINGS = ("dt", "graded_input", "reset", "tool")
+
+Making = tuple[SourceModel | Network, Graph, Callable[[], Network]]
+"""The checked source, a graph that gives its outputs, and the slow work that is still to do."""
 
 
 @dataclass
@@ -84,7 +91,7 @@ class Deployment(Diagnosis):
         return [*figures, *self.errors.advice(), self.verdict()]
 
 
-def _check_test_data(source: SourceModel, known: Ranges, test: Any, labels: Any) -> None:
+def _check_test_data(source: SourceModel, known: Ranges, test: Any, labels: Any, task: str) -> None:
     """Read all of it once, so that a fault there does not come to light after the conversion."""
     read = batches(test, source.input_shapes, 64, "test", names=input_names(source))
     measured = [list(map(measures, batch)) for batch in read]
@@ -92,11 +99,56 @@ def _check_test_data(source: SourceModel, known: Ranges, test: Any, labels: Any)
     if problem := found.problem(known):
         raise NeuroDeployError(f"The test data does not suit the calibration. {problem}")
     samples = sum(len(batch[0]) for batch in measured)
-    classifier = classifier_for(source.graph, labelled=labels is not None)
+    classifier = classifier_for(source.graph, labels is not None, task)
     if classifier and labels is not None:
         classifier.classes_of(labels)
         if len(labels) != samples:
             raise NeuroDeployError(f"There are {len(labels)} labels for {samples} test samples.")
+
+
+def _converted(
+    model: Any, calibration: Any, test: Any, labels: Any, settings: dict[str, Any]
+) -> Making:
+    if settings.get("weight_bits", 8) is None:
+        raise NeuroDeployError("Lava runs integers. Use `convert` for a floating-point network.")
+    example, data = peek(calibration, input_names(model))
+    source = open_model(model, example)
+    source.verify(next(batches(example, source.input_shapes, 16, "calibration")))
+    if not isinstance(calibration, Dataset):  # It may be a generator, which runs only once.
+        calibration = collect(data, source.input_shapes, settings.get("seed", 0)).arrays
+    _check_test_data(
+        source, calibration_ranges(calibration), test, labels, settings.get("task", "auto")
+    )
+    return source, source.graph, lambda: convert(source, calibration, **settings)
+
+
+def _quantised(
+    model: Any, calibration: Any, test: Any, labels: Any, settings: dict[str, Any]
+) -> Making:
+    allowed = ["scaling", "task", *(() if isinstance(model, Network) else LOAD_SETTINGS)]
+    if unknown := settings.keys() - allowed:
+        raise NeuroDeployError(
+            f"The model is a spiking network already, so '{min(unknown)}' does not apply. "
+            f"It takes {', '.join(allowed)}."
+        )
+    reading = {name: settings[name] for name in LOAD_SETTINGS if name in settings}
+    source = model if isinstance(model, Network) else load(model, **reading)
+    for _ in chunks(source, test, labels):
+        pass
+    return source, source.tail, lambda: quantise(source, calibration, settings.get("scaling"))
+
+
+def _first_answered(network: Network, test: Any, count: int) -> Batch:
+    """The first samples that stay in the chip's range, and last as long as the first of them."""
+    simulator, kept = Simulator(network, keep_going=True), list[Batch]()
+    for chunk in chunks(network, test, layers=True):
+        for row in range(len(chunk.inputs[0])):
+            one = chunk.rows(slice(row, row + 1))
+            alike = not kept or [x.shape for x in one.inputs] == [x.shape for x in kept[0]]
+            kept += [one.inputs] * bool(alike and simulator.run(one).answered[0])
+            if len(kept) == count:
+                return tuple(map(np.concatenate, zip(*kept, strict=True)))
+    return tuple(map(np.concatenate, zip(*kept, strict=True)))
 
 
 def _opened_run(run: PathLike, calibration: Any, test: Any) -> tuple[SourceModel, Any, Any]:
@@ -125,36 +177,35 @@ def deploy(
     """Write the .nir file, the Lava bundle and the report into `out`, whole or not at all.
 
     The figures are those of the saved file, on `test`. Its first `lava_samples` samples also run
-    in real Lava. `classes` names the classes in the report. Further keywords go to `convert`. If
-    the model is a run's folder, the data may be folders of images.
+    in real Lava. `classes` names the classes in the report. Further keywords go to `convert` or,
+    if the model is a spiking network or its file, to `load` and `quantise`. If the model is a
+    run's folder, the data may be folders of images.
     """
     if Path(out).is_file():
         raise NeuroDeployError(f"{out} is a file. Name a folder for the results.")
-    if conversion.get("weight_bits", 8) is None:
-        raise NeuroDeployError("Lava runs integers. Use `convert` for a floating-point network.")
     if is_run(model):
         model, calibration, test = _opened_run(model, calibration, test)
         conversion = CONVERSION | conversion
     with staged(out, overwrite) as folder:
         folder.mkdir()
-        example, data = peek(calibration, input_names(model))
-        source = open_model(model, example)
-        source.verify(next(batches(example, source.input_shapes, 16, "calibration")))
-        if not isinstance(calibration, Dataset):  # It may be a generator, which runs only once.
-            calibration = collect(data, source.input_shapes, conversion.get("seed", 0)).arrays
         test = list(test) if isinstance(test, Iterator) else test
         labels = None if labels is None else label_array(labels)
-        _check_test_data(source, calibration_ranges(calibration), test, labels)
-        classes = class_names(source.graph, classes, model)
+        prepare = _quantised if is_spiking(model) else _converted
+        source, graph, make = prepare(model, calibration, test, labels, conversion)
+        classes = class_names(graph, classes, model)
         if lava_samples:
             lava_python()  # Setting Lava up can fail too.
 
-        save(convert(source, calibration, **conversion), folder / NETWORK_FILE)
+        save(make(), folder / NETWORK_FILE)
         network = load(folder / NETWORK_FILE)
-        samples = take_samples(network, test, lava_samples or 2)
+        found = diagnose(
+            source, network, test, labels, classes=classes, task=conversion.get("task")
+        )
+        timed = _first_answered(network, test, max(lava_samples, DISTINCT_SAMPLES))
+        samples = tuple(each[: lava_samples or 2] for each in timed)
         export(network, "lava", folder / LAVA_FOLDER, samples)
-        found = diagnose(source, network, test, labels, classes=classes)
-        result = Deployment(**vars(found), latency=latency(network, test, source, seconds=0.5))
+        ann = source if isinstance(source, SourceModel) else None
+        result = Deployment(**vars(found), latency=latency(network, timed, ann, seconds=0.5))
         if lava_samples:
             with console.status("Checking the spikes in Lava"):
                 result.lava = check_in_lava(network, samples)

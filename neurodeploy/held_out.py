@@ -9,12 +9,13 @@ import numpy as np
 from neurodeploy_sim.errors import NeuroDeployError
 
 from .analysis.decisions import Classifier
-from .progress import console
+from .progress import say
 
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.2, 256
 GOOD_AGREEMENT, GOOD_ERROR = 0.95, 0.15
 """A network that meets either goes without a warning, unless it is useless."""
 USELESS_ERROR = 0.5
+TELLING_SAMPLES = 20
 DOUBT = 0.05
 """The chance that the true agreement lies beyond one end of its interval."""
 RIVALS = 8
@@ -106,7 +107,7 @@ class HeldOut:
 
     @property
     def good(self) -> bool:
-        agrees = (self.agreement or 0) >= GOOD_AGREEMENT
+        agrees = (self.agreement or 0) >= GOOD_AGREEMENT and self.samples >= TELLING_SAMPLES
         return self.error <= GOOD_ERROR or (agrees and not self.useless)
 
     def __str__(self) -> str:
@@ -122,7 +123,7 @@ class HeldOut:
         A useless network is an error, unless the user `stated` the settings that made it.
         """
         if self.good:
-            console.print(str(self), markup=False, highlight=False, soft_wrap=True)
+            say(str(self))
         elif self.useless and not stated:
             raise NeuroDeployError(f"The network would be useless. {self} {explain()}")
         else:

@@ -16,3 +16,8 @@ def track(items: Iterable[Item], description: str, total: int | None = None) -> 
     return rich.progress.track(
         items, description, total, console=console, transient=True, disable=not watched
     )
+
+
+def say(message: str) -> None:
+    """Users' names stay as they are, and lines are not broken."""
+    console.print(message, markup=False, highlight=False, emoji=False, soft_wrap=True)

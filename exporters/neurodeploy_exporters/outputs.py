@@ -10,7 +10,7 @@ from neurodeploy_sim.engines.reference import ReferenceEngine
 from neurodeploy_sim.files import PathLike, require_kind, staged
 from neurodeploy_sim.network import Network
 from neurodeploy_sim.samples import Batch, batches
-from neurodeploy_sim.simulation import Run, join_runs, run_batches
+from neurodeploy_sim.simulation import Run, input_batches, join_runs, run_batches
 
 RECORDED_SAMPLES = 3
 QUICK_FOR_REFERENCE = 1e9
@@ -26,8 +26,10 @@ def new_output(
 
 
 def first_samples(network: Network, inputs: Any, timed: bool = True) -> Batch:
-    shapes = [source.source_shape for source in network.inputs]
-    return next(batches(inputs, shapes, RECORDED_SAMPLES, timed=timed))
+    if timed:
+        return next(input_batches(network, inputs, RECORDED_SAMPLES))
+    shapes, names = zip(*((x.source_shape, x.name) for x in network.inputs), strict=True)
+    return next(batches(inputs, shapes, RECORDED_SAMPLES, names=lambda keys: list(names)))
 
 
 def recorder(network: Network) -> Engine:

@@ -3,12 +3,26 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
+from typing import Literal, get_args
 
 import numpy as np
 
 from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.graph import Graph, Reshape
 from neurodeploy_sim.network import Network
+
+Task = Literal["auto", "classification", "regression"]
+TASKS = get_args(Task)
+NEAR_CHANCE = (
+    "The accuracy is near chance, so the labels probably do not fit the model. Check their order "
+    "(--classes, --class-order, --label-order) and the preprocessing."
+)
+
+
+def is_near_chance(accuracy: float, tally: np.ndarray) -> bool:
+    """Whether Cohen's kappa is under 0.2. `tally` counts the answers and the labels by class."""
+    chance = float(tally[0] @ tally[1] / tally[1].sum() ** 2)
+    return accuracy < min(chance + 0.2 * (1 - chance), 0.75)
 
 
 @dataclass(frozen=True)
@@ -23,6 +37,10 @@ class Classifier:
         scores = output.reshape(len(output), -1)
         classes = scores.argmax(axis=1) if self.outputs > 1 else scores[:, 0] > self.threshold
         return np.where(np.isnan(scores[:, 0]), -1, classes)
+
+    def tally(self, answers: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        classes = (each[each >= 0].astype(int) for each in (answers, labels))
+        return np.stack([np.bincount(each, minlength=max(self.outputs, 2)) for each in classes])
 
     def classes_of(self, labels: np.ndarray | None) -> np.ndarray | None:
         """Class numbers, or None for targets that are not classes, as a regression's are."""
@@ -50,7 +68,7 @@ def output_shapes(graph: Graph) -> list[tuple[int, ...]]:
     return [shapes[name] for name in graph.outputs]
 
 
-def recognise_task(inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> str:
+def recognise_task(inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> Task:
     """A model that gives its input back, as an autoencoder does, is no classifier."""
     given, answer = (each[0].reshape(len(each[0]), -1) for each in (inputs, outputs))
     if given.shape == answer.shape and given.shape[1] > 1 and answer.std() > 0:
@@ -65,6 +83,8 @@ def task_of(network: Network) -> str:
 def classifier_for(graph: Graph, labelled: bool = False, task: str = "auto") -> Classifier | None:
     """A model, or a network's tail, classifies if its first output is one vector of scores."""
     shape = output_shapes(graph)[0]
+    if task not in TASKS:
+        raise NeuroDeployError(f"task is {task!r}. Choose from {', '.join(map(repr, TASKS))}.")
     if task == "regression":
         return None
     if prod(shape) != max(shape, default=1):

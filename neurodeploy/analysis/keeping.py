@@ -46,8 +46,9 @@ class Keeping:
             best = rows[np.argsort(ranks[rows], kind="stable")[:count]]
             return Lowest(count, [(ranks[row], sample(row)) for row in best.tolist()])
 
-        rows, distances = np.arange(len(ann[0])), self.distance(ann, run.outputs)
+        rows, distances = np.flatnonzero(run.answered), self.distance(ann, run.outputs)
+        places = (chunk.start + np.arange(len(distances))) * _GOLDEN_RATIO % 1
         return {
-            "spread": lowest(self.spread, (chunk.start + rows) * _GOLDEN_RATIO % 1, rows),
-            "worst": lowest(self.worst, -distances, rows[distances > 0]),
+            "spread": lowest(self.spread, places, rows),
+            "worst": lowest(self.worst, -distances, rows[distances[rows] > 0]),
         }

@@ -1,15 +1,17 @@
 """How closely a spiking network follows its source model: layer by layer, and overall."""
 
+import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from math import prod
+from itertools import chain
+from math import prod, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.network import Layer, Network
-from neurodeploy_sim.simulation import Run, request_for
+from neurodeploy_sim.simulation import Run, own_steps, request_for
 
 from ..ann.source import SourceModel
 from ..backends import Backend, Simulator
@@ -19,9 +21,9 @@ from ..data.chunks import Chunk, chunks
 from ..tables import Column, Report, Table
 from .ann_counts import MacCounter
 from .costs import BUILT_IN, load_cost_model
-from .decisions import Classifier, classifier_for
+from .decisions import NEAR_CHANCE, Classifier, classifier_for, is_near_chance, task_of
 from .keeping import Keeping, Outputs, Sample
-from .reference import open_reference, require_still
+from .reference import open_source, require_still
 from .snn_counts import count_parts, spike_totals
 from .totals import FirstFew, Largest, Totals, add_up, correlation, moments, relative_error
 
@@ -51,7 +53,9 @@ class LayerParity:
 class Outcome:
     """The network's answers after `steps` steps. `output_error` is relative, as a layer's is.
 
-    `joules` is a sample's energy under the first of the built-in cost models.
+    `error` is the same difference over the outputs' spread between samples, so a constant answer
+    scores 1. `joules` is a sample's energy under the first of the built-in cost models. The
+    `unanswered` samples left the chip's range: they count as wrong, and other figures omit them.
     """
 
     steps: int
@@ -63,6 +67,8 @@ class Outcome:
     accumulates: float
     macs: float
     joules: float
+    error: float
+    unanswered: int
 
 
 @dataclass(repr=False)
@@ -71,20 +77,28 @@ class Parity(Report, Outcome):
 
     Agreement needs a classifier, and accuracy needs labels too; else they are None.
     `disagreements` has the numbers of the first samples on which the two networks differ.
+    `source` is "ANN", or "source" where the fields of that name describe a spiking network.
     """
 
+    source: str
     samples: int
     ann_accuracy: float | None
+    near_chance: bool
     disagreements: list[int]
     layers: list[LayerParity]
     sweep: list[Outcome]
 
+    @property
+    def heading(self) -> str:
+        return self.source[0].upper() + self.source[1:]
+
     def tables(self) -> list[Table]:
         columns = [Column("Layer"), Column("Neurons", ","), Column("Firing rate", ".3f")]
-        columns += [Column("Silent", ".1%"), Column("ANN mean", ".4g"), Column("SNN mean", ".4g")]
+        columns += [Column("Silent", ".1%"), Column(f"{self.heading} mean", ".4g")]
+        columns += [Column("SNN mean", ".4g")]
         columns += [Column("Correlation", ".4f"), Column("Error", ".1%")]
         rows = [list(vars(layer).values()) for layer in self.layers]
-        title = f"Firing rate against ANN activation, at {self.steps} steps"
+        title = f"Firing rate against {self.source} activation, at {self.steps} steps"
         return [Table(title, columns, rows), self.summary()]
 
     def figures(self) -> list[Any]:
@@ -94,14 +108,24 @@ class Parity(Report, Outcome):
         return by_layer + ([against_steps(self)] if len(self.sweep) > 1 else [])
 
     def summary(self) -> Table:
-        columns = [Column("Steps", ","), Column("Latency steps", ","), Column("Agreement", ".2%")]
-        columns += [Column("ANN accuracy", ".2%"), Column("SNN accuracy", ".2%")]
-        columns += [Column("Output error", ".2%"), Column("Largest error", ".4g")]
-        columns += [Column("Accumulates", ",.0f"), Column("MACs", ",.0f")]
-        columns += [Column(f"Energy, {BUILT_IN[0]}", "J")]
-        figures = [list(vars(outcome).values()) for outcome in self.sweep]
-        rows = [[*row[:3], self.ann_accuracy, *row[3:]] for row in figures]
-        return Table(f"Parity on {self.samples:,} samples", columns, rows).without_empty_columns()
+        shown = {
+            Column("Steps", ","): "steps",
+            Column("Latency steps", ","): "latency_steps",
+            Column("Agreement", ".2%"): "agreement",
+            Column(f"{self.heading} accuracy", ".2%"): "ann_accuracy",
+            Column("SNN accuracy", ".2%"): "snn_accuracy",
+            Column("Output error", ".2%"): "output_error",
+            Column("Largest error", ".4g"): "max_output_error",
+            Column("Accumulates", ",.0f"): "accumulates",
+            Column("MACs", ",.0f"): "macs",
+            Column(f"Energy, {BUILT_IN[0]}", "J"): "joules",
+            Column("Error over spread", ".3f"): "error",
+        }
+        if any(each.unanswered for each in self.sweep):
+            shown[Column("Unanswered", ",")] = "unanswered"
+        rows = [[(vars(self) | vars(x))[name] for name in shown.values()] for x in self.sweep]
+        title, notes = f"Parity on {self.samples:,} samples", [NEAR_CHANCE] * self.near_chance
+        return Table(title, list(shown), rows, notes).without_empty_columns()
 
 
 def _layer_parity(layer: Layer, rate: float, totals: Totals) -> LayerParity:
@@ -115,43 +139,58 @@ def _layer_parity(layer: Layer, rate: float, totals: Totals) -> LayerParity:
 
 @dataclass(frozen=True)
 class _Comparison:
-    """`simulator` records spike counts at the main step count; `sweep` includes that count."""
+    """`sweep` includes the `main` step count. Unless the simulator has steps, the main run takes
+    as many as each input lasts. A spiking source has no `activations`.
+    """
 
     simulator: Simulator
+    main: int
     sweep: list[int]
-    source: SourceModel
-    activations: LayerActivations
+    source: SourceModel | Network
+    activations: LayerActivations | None
     classifier: Classifier | None
     keeping: Keeping | None
     counter: MacCounter | None
     read: Reader | None
 
+    def _of_source(self, chunk: Chunk) -> tuple[Outputs, dict[str, np.ndarray]]:
+        """Its outputs, and its layers' values."""
+        if isinstance(self.source, SourceModel):
+            assert self.activations
+            inputs = require_still(self.simulator.network, chunk.inputs)
+            return self.source.run(inputs), self.activations(inputs)
+        run = Simulator(self.source, "cpu", self.simulator.threads, self.simulator.steps, True).run(
+            chunk
+        )
+        shapes = {each.name: each.shape for each in self.simulator.network.layers}
+        layers = [x for x in self.source.layers if x.spiking and shapes.get(x.name) == x.shape]
+        return run.outputs, {
+            x.name: x.values(run.spike_counts[x.name], run.steps[0]) for x in layers
+        }
+
     def measure(self, chunk: Chunk) -> Totals:
-        wanted = self.source.run(require_still(self.simulator.network, chunk.inputs))
+        wanted, activations = self._of_source(chunk)
         totals: Totals = {"samples": len(wanted[0])}
+        for number, each in enumerate(wanted):
+            totals["wanted", number] = np.stack(
+                [x.sum(0, float) for x in (each, each.astype(float) ** 2)]
+            )
         labels = None
         if self.classifier:
             decided = self.classifier.decide(wanted[0])
             labels = self.classifier.classes_of(chunk.labels)
             if labels is not None:
                 totals |= {"labelled": len(labels), "ann correct": (decided == labels).sum()}
+                totals["classes"] = self.classifier.tally(decided, labels)
         outputs: list[Outputs] = [wanted]
         for steps in self.sweep:
-            main = steps == self.simulator.steps
-            run = replace(self.simulator, steps=steps, record=main).run(chunk)
+            main = steps == self.main
+            changes: dict[str, Any] = {"record": True} if main else {"steps": steps}
+            run = replace(self.simulator, keep_going=True, **changes).run(chunk)
             outputs.append(run.outputs)
-            pairs = list(zip(wanted, run.outputs, strict=True))
-            totals[steps, "outputs"] = sum(moments(ann, snn) for ann, snn in pairs)
-            totals[steps, "largest"] = Largest(max(np.abs(ann - snn).max() for ann, snn in pairs))
-            by_neuron = run.spike_counts if self.keeping else {}
-            counted = spike_totals(
-                self.simulator.network, chunk, replace(run, spike_counts=by_neuron)
-            )
-            if main and self.counter:
-                counted["effective"] = self.counter.effective(chunk.inputs)
-            totals |= {(steps, "counted", key): value for key, value in counted.items()}
+            totals |= self._figures(chunk, run, steps, wanted)
             if main:
-                totals |= self._layers(chunk, run, steps)
+                totals |= self._layers(run, activations)
                 totals |= self.keeping.choose(chunk, labels, wanted, run) if self.keeping else {}
             if self.classifier:
                 answers = self.classifier.decide(run.outputs[0])
@@ -162,14 +201,45 @@ class _Comparison:
                     totals["differ"] = FirstFew(chunk.start + np.flatnonzero(answers != decided))
         return totals | {"readings": self.read(outputs) if self.read else []}
 
-    def _layers(self, chunk: Chunk, run: Run, steps: int) -> Totals:
+    def _figures(self, chunk: Chunk, run: Run, steps: int, wanted: Outputs) -> Totals:
+        """The outputs' errors and the events."""
+        rows = _answered(run)
+        pairs = [(ann[rows], snn[rows]) for ann, snn in zip(wanted, run.outputs, strict=True)]
+        by_neuron = run.spike_counts if self.keeping else {}
+        counted = spike_totals(self.simulator.network, chunk, replace(run, spike_counts=by_neuron))
+        if steps == self.main and self.counter and counted["samples"]:
+            counted["effective"] = self.counter.effective([each[rows] for each in chunk.inputs])
+        return {
+            (steps, "outputs"): sum(moments(ann, snn) for ann, snn in pairs),
+            (steps, "squares"): np.array([np.square(a - s, dtype=float).sum() for a, s in pairs]),
+            (steps, "largest"): Largest(max(np.abs(a - s).max(initial=0) for a, s in pairs)),
+            **{(steps, "counted", key): value for key, value in counted.items()},
+        }
+
+    def _layers(self, run: Run, activations: dict[str, np.ndarray]) -> Totals:
         totals: Totals = {("active", name): n.any(axis=0) for name, n in run.spike_counts.items()}
-        activations = self.activations(chunk.inputs)
+        rows = _answered(run)
         for layer in self.simulator.network.layers:
             if layer.spiking and layer.name in activations:
-                values = layer.values(run.spike_counts[layer.name], steps)
-                totals["layer", layer.name] = moments(activations[layer.name], values)
+                values = layer.values(run.spike_counts[layer.name][rows], run.steps.max() or 1)
+                totals["layer", layer.name] = moments(activations[layer.name][rows], values)
         return totals
+
+
+def _answered(run: Run) -> np.ndarray | slice:
+    """A slice spares the copies."""
+    return slice(None) if run.answered.all() else run.answered
+
+
+def _error(totals: Totals, steps: int, answered: int) -> float:
+    """As `output_error` of held-out samples gives it."""
+    errors = []
+    for number, squares in enumerate(totals[steps, "squares"]):
+        means, powers = totals["wanted", number] / totals["samples"]
+        spread = (powers - means**2).sum()
+        spread = spread if spread > 1e-13 * powers.sum() else powers.sum()
+        errors.append(sqrt(squares / answered / (spread or 1)))
+    return max(errors)
 
 
 def _share(totals: Totals, key: Any, whole: str) -> float | None:
@@ -190,16 +260,16 @@ def _outcome(network: Network, totals: Totals, steps: int) -> Outcome:
         _share(totals, (steps, "correct"), "labelled"),
         relative_error(totals[steps, "outputs"]),
         float(totals[steps, "largest"]),
-        float(counted["accumulates"] / totals["samples"]),
-        float(counted["macs"] / totals["samples"]),
+        float(counted["accumulates"] / counted["samples"]),
+        float(counted["macs"] / counted["samples"]),
         sum(cost.joules(part.once) + cost.joules(part.running) for part in parts),
+        _error(totals, steps, counted["samples"]),
+        counted["unanswered"].count,
     )
 
 
-def _step_counts(network: Network, steps: int | Iterable[int] | None) -> list[int]:
-    asked = (
-        list(steps) if isinstance(steps, Iterable) else [network.steps if steps is None else steps]
-    )
+def _step_counts(network: Network, steps: int | Iterable[int]) -> list[int]:
+    asked = list(steps) if isinstance(steps, Iterable) else [steps]
     if not asked:
         raise NeuroDeployError("steps is empty. Pass a number of steps, or a list of them.")
     return sorted({request_for(network, each).steps for each in asked})
@@ -214,13 +284,16 @@ def parity(
     backend: Backend = "auto",
     threads: int | None = None,
     scheduler: Any = None,
+    task: str | None = None,
 ) -> Parity:
     """Compare a spiking network with the model that it came from, in one pass over the inputs.
 
-    `labels` are class numbers or one-hot rows; a data loader's own are used without being named.
-    A list of `steps` gives a sweep.
+    The model may be a spiking network too, such as the one that was quantised. `labels` are class
+    numbers or one-hot rows; a data loader's own are used without being named. A list of `steps`
+    gives a sweep. `task` replaces the conversion's.
     """
-    return compare(model, Simulator(snn, backend, threads), inputs, labels, steps, scheduler).parity
+    simulator = Simulator(snn, backend, threads)
+    return compare(model, simulator, inputs, labels, steps, scheduler, task=task).parity
 
 
 class Compared(NamedTuple):
@@ -243,24 +316,41 @@ def compare(
     keeping: Keeping | None = None,
     counter: MacCounter | None = None,
     read: Reader | None = None,
+    task: str | None = None,
+    spare: int | None = None,
 ) -> Compared:
-    """Parity. With the last three arguments, the same pass gathers what the report needs too."""
+    """Parity. With `keeping`, `counter` and `read`, the same pass gathers what the report needs.
+
+    `spare` is a step count that nobody asked for: it is left out if a sample gets no answer there.
+    """
     snn = simulator.network
-    sweep = _step_counts(snn, steps)
-    main = snn.steps if snn.steps in sweep else sweep[-1]
-    source = open_reference(model, snn)
-    classifier = classifier_for(source.graph, labelled=labels is not None)
-    activations = LayerActivations(source.graph, snn)
-    simulator = replace(simulator, steps=main)
-    job = _Comparison(simulator, sweep, source, activations, classifier, keeping, counter, read)
+    source = open_source(model, snn)
+    classifier = classifier_for(snn.tail, labels is not None, task or task_of(snn))
+    activations = LayerActivations(source.graph, snn) if isinstance(source, SourceModel) else None
     pieces = chunks(snn, inputs, labels, layers=True)
-    totals = add_up(map_batches(_Comparison.measure, job, pieces, scheduler))
+    first = next(pieces)
+    own = own_steps(snn, first.inputs)
+    sweep = _step_counts(snn, own if steps is None else steps)
+    main = own if own in sweep else sweep[-1]
+    simulator = replace(simulator, steps=None if steps is None else main)
+    sweep = sorted({*sweep, spare or main})
+    job = _Comparison(
+        simulator, main, sweep, source, activations, classifier, keeping, counter, read
+    )
+    totals = add_up(map_batches(_Comparison.measure, job, chain([first], pieces), scheduler))
+    if spare != main and spare and totals[spare, "counted", "unanswered"].count:
+        sweep.remove(spare)
+    for each in sweep:
+        totals[each, "counted", "unanswered"].tell()
     outcomes = [_outcome(snn, totals, each) for each in sweep]
-    rates = (totals[main, "counted", "fired"] / totals["samples"] / main).tolist()
+    rates = (totals[main, "counted", "fired"] / totals[main, "counted", "steps"]).tolist()
+    accuracy = _share(totals, "ann correct", "labelled")
     result = Parity(
         **vars(outcomes[sweep.index(main)]),
+        source="ANN" if activations else "source",
         samples=totals["samples"],
-        ann_accuracy=_share(totals, "ann correct", "labelled"),
+        ann_accuracy=accuracy,
+        near_chance=accuracy is not None and is_near_chance(accuracy, totals["classes"]),
         disagreements=[int(number) for number in totals.get("differ", FirstFew()).items],
         layers=[
             _layer_parity(layer, rate / prod(layer.shape), totals)
@@ -269,5 +359,7 @@ def compare(
         ],
         sweep=outcomes,
     )
+    if result.near_chance:
+        warnings.warn(NEAR_CHANCE, stacklevel=3)
     spread, worst = (totals["spread"].items, totals["worst"].items) if keeping else ([], [])
     return Compared(result, _counted(totals, main), spread, worst, totals["readings"])

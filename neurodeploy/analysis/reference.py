@@ -1,11 +1,15 @@
-"""The source model that a spiking network is compared with."""
+"""The source that a spiking network is compared with: a model, or another spiking network."""
 
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.foreign import IMPORTED
 from neurodeploy_sim.network import Network
+from neurodeploy_sim.nir_io import load
 from neurodeploy_sim.samples import Batch
 
 from .decisions import output_shapes
@@ -14,19 +18,43 @@ if TYPE_CHECKING:
     from ..ann.source import SourceModel
 
 
+def is_spiking(model: Any) -> bool:
+    """Whether it is a spiking network, or the path of a NIR or NetX file."""
+    is_path = isinstance(model, str | os.PathLike)
+    return Path(model).suffix.lower() in (".nir", ".net") if is_path else isinstance(model, Network)
+
+
+def _require_same_ends(ins: list[Any], outs: list[Any], network: Network) -> None:
+    shapes, outputs = [x.source_shape for x in network.inputs], output_shapes(network.tail)
+    if (ins, outs) != (shapes, outputs):
+        raise NeuroDeployError(
+            f"The model maps {ins} to {outs}, but the spiking network maps {shapes} to {outputs}. "
+            "Pass the model that it was made from."
+        )
+
+
 def open_reference(model: Any, network: Network) -> "SourceModel":
     """Open the model, and check that the network could have come from it."""
     from ..ann.source import open_model
 
-    shapes = [source.source_shape for source in network.inputs]
-    source = open_model(model, tuple(np.zeros((1, *shape), np.float32) for shape in shapes))
-    outputs = output_shapes(network.tail)
-    if (source.input_shapes, source.output_shapes) != (shapes, outputs):
-        raise NeuroDeployError(
-            f"The model maps {source.input_shapes} to {source.output_shapes}, but the spiking "
-            f"network maps {shapes} to {outputs}. Pass the model that it was converted from."
-        )
+    if is_spiking(model):
+        raise NeuroDeployError("This needs the ANN, and the model is a spiking network.")
+    example = tuple(np.zeros((1, *each.source_shape), np.float32) for each in network.inputs)
+    source = open_model(model, example)
+    _require_same_ends(source.input_shapes, source.output_shapes, network)
     return source
+
+
+def open_source(model: Any, network: Network) -> "SourceModel | Network":
+    """Another tool's file is read as it was when `network` was imported from it."""
+    if not is_spiking(model):
+        return open_reference(model, network)
+    if not isinstance(model, Network):
+        origin = network.metadata.get(IMPORTED, {})
+        graded = bool(origin) and any(each.on_host for each in network.inputs)
+        model = load(model, origin.get("dt"), graded, origin.get("reset"), origin.get("tool"))
+    _require_same_ends([x.source_shape for x in model.inputs], output_shapes(model.tail), network)
+    return model
 
 
 def require_still(network: Network, inputs: Batch) -> Batch:

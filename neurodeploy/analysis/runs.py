@@ -2,6 +2,7 @@
 
 import gzip
 import shutil
+import warnings
 import zipfile
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
@@ -15,10 +16,10 @@ from numpy.lib import format as npy
 from neurodeploy_sim.files import PathLike, staged
 from neurodeploy_sim.network import Network
 from neurodeploy_sim.samples import Batch
-from neurodeploy_sim.simulation import Run
+from neurodeploy_sim.simulation import Run, own_steps
 
 from ..tables import Column, Report, Table
-from .decisions import classifier_for, task_of
+from .decisions import NEAR_CHANCE, classifier_for, is_near_chance, task_of
 
 SHOWN_SAMPLES = 10
 
@@ -58,7 +59,11 @@ def summarise_runs(
         totals += [x.sum() for x in (run.answered, run.steps, run.accumulates, run.macs, run.fired)]
         answers += classifier.decide(run.outputs[0]).tolist() if classifier else []
     steps, accumulates, macs, spikes = (totals[1:] / totals[0]).tolist()
-    accuracy = None if wanted is None else float(np.mean(wanted == answers))
+    accuracy = None
+    if classifier and wanted is not None:
+        accuracy = float(np.mean(wanted == answers))
+        if is_near_chance(accuracy, classifier.tally(np.array(answers), wanted)):
+            warnings.warn(NEAR_CHANCE, stacklevel=2)
     predictions = dict(zip(names, answers, strict=False))
     latency = network.latency_at(round(steps))
     return RunSummary(len(names), steps, latency, accuracy, accumulates, macs, spikes, predictions)
@@ -66,9 +71,7 @@ def summarise_runs(
 
 def recorded_values(network: Network, batch: Batch, steps: int | None, trains: bool) -> int:
     """How many values a sample's record holds, for data like `batch`."""
-    pairs = zip(network.inputs, batch, strict=True)
-    lengths = [x.shape[1] for source, x in pairs if x.ndim > len(source.source_shape) + 1]
-    steps = steps or max(lengths, default=network.steps)
+    steps = steps or own_steps(network, batch)
     return sum(prod(layer.shape) for layer in network.layers) * (steps if trains else 1)
 
 

@@ -9,6 +9,7 @@ import typer
 from neurodeploy_sim.errors import NeuroDeployError
 
 from ..runs import CONVERSION
+from .importing import Importing
 from .options import (
     DATA_HELP,
     Calibration,
@@ -19,6 +20,7 @@ from .options import (
     Output,
     Overwrite,
     Preparation,
+    Task,
     fail_check,
     grouped,
     output_file,
@@ -45,31 +47,53 @@ def _converting(text: str, **settings: Any) -> Any:
 
 @dataclass(frozen=True)
 class Conversion(Group):
+    """An option that is not given is None, so that `convert` knows which ones were stated."""
+
     steps: Annotated[str | None, _converting("Time steps, or auto. Default: 32; 64 for a run.")] = (
         None
     )
-    agreement: Annotated[float, _converting("What --steps auto aims at.", min=0, max=1)] = 0.95
+    agreement: Annotated[
+        float | None, _converting("What --steps auto aims at. Default: 0.95.", min=0, max=1)
+    ] = None
     max_steps: Annotated[int | None, _converting("The longest run to leave room for.")] = None
     spikes: Annotated[
         Literal["auto", "binary", "signed", "graded"] | None,
         _converting("What a spike carries. Default: auto; signed for a run."),
     ] = None
     schedule: Annotated[
-        Literal["streaming", "phased"], _converting("Whether layers run together or in turn.")
-    ] = "streaming"
-    reset: Annotated[Literal["subtract", "zero"], _converting("After a spike.")] = "subtract"
+        Literal["streaming", "phased"] | None, _converting("Layers run together, or in turn.")
+    ] = None
+    reset: Annotated[str | None, _converting("After a spike: subtract, or zero.")] = None
     encoding: Annotated[
-        Literal["direct", "rate", "poisson"], _converting("How the input enters.")
-    ] = "direct"
+        Literal["direct", "rate", "poisson"] | None, _converting("How the input enters.")
+    ] = None
     neuron: Annotated[str | None, _converting("A leaky neuron's preset, such as loihi.")] = None
     method: Annotated[
-        str, _converting("tuned, quick, channel-percentile, layer-percentile or spiking-yolo.")
-    ] = "tuned"
-    weight_bits: Annotated[int, _converting("0 keeps floating point.", min=0)] = 8
-    sparsity: Annotated[float, _converting("Trades accuracy for fewer spikes.", min=0)] = 0.0
-    seed: Annotated[int, _converting("For every random choice.", min=0)] = 0
-    device: Annotated[str, _converting("auto, cpu or cuda. auto takes a GPU if it pays.")] = "auto"
+        str | None,
+        _converting("tuned, quick, channel-percentile, layer-percentile or spiking-yolo."),
+    ] = None
+    weight_bits: Annotated[int | None, _converting("2 to 8, or 0 for floating point.", min=0)] = (
+        None
+    )
+    sparsity: Annotated[float | None, _converting("The share of weights to remove.", min=0)] = None
+    centre: Annotated[
+        bool | None, _converting("Count signed spikes from the middle: exacter, but more spikes.")
+    ] = None
+    task: Task = None
+    seed: Annotated[int | None, _converting("For every random choice.", min=0)] = None
+    device: Annotated[
+        str | None, _converting("auto, cpu or cuda. auto takes a GPU if it pays.")
+    ] = None
     calibration_samples: Annotated[int, _converting("Use at most this many.", min=1)] = 2048
+
+    def keywords(self) -> dict[str, Any]:
+        if self.steps not in (None, "auto") and not str(self.steps).isdecimal():
+            raise NeuroDeployError(f"--steps takes a whole number or auto, not '{self.steps}'.")
+        keywords = {key: value for key, value in vars(self).items() if value is not None}
+        del keywords["calibration_samples"]
+        if self.steps and self.steps != "auto":
+            keywords["steps"] = int(self.steps)
+        return keywords | ({"weight_bits": None} if self.weight_bits == 0 else {})
 
     def prepare(
         self,
@@ -82,13 +106,8 @@ class Conversion(Group):
         from ..data.dataset import open_data
         from ..data.preprocessing import Preprocessing
 
-        if self.steps not in (None, "auto") and not str(self.steps).isdecimal():
-            raise NeuroDeployError(f"--steps takes a whole number or auto, not '{self.steps}'.")
+        keywords, limit = self.keywords(), self.calibration_samples
         steps = preparation.over(Preprocessing.from_dict(source.preprocessing))
-        keywords = {key: value for key, value in vars(self).items() if value is not None}
-        limit = keywords.pop("calibration_samples")
-        if self.steps and self.steps != "auto":
-            keywords["steps"] = int(self.steps)
         if run and preparation != Preparation():
             raise NeuroDeployError("A run prepares images as its training did. Drop those options.")
         data: Dataset
@@ -96,10 +115,8 @@ class Conversion(Group):
             data = run.images(calibration, "fitted", limit)
         else:
             data = open_data(calibration, source.graph.inputs, steps, limit)
-        return data, (CONVERSION if run else {}) | keywords | {
-            "weight_bits": self.weight_bits or None,
-            "preprocessing": data.preprocessing.to_dict(),
-        }
+        keywords["preprocessing"] = data.preprocessing.to_dict()
+        return data, (CONVERSION if run else {}) | keywords
 
 
 def open_source(model: Path, shape: str | None) -> "SourceModel":
@@ -114,12 +131,7 @@ def open_source(model: Path, shape: str | None) -> "SourceModel":
 
 
 def open_test(
-    path: Path,
-    source: "SourceModel",
-    calibration: "Dataset",
-    preparation: Preparation,
-    run: "Detector | None",
-    limit: int | None,
+    path: Path, calibration: "Dataset", run: "Detector | None", limit: int | None
 ) -> "Dataset":
     """The data to measure on, prepared as the calibration data is."""
     from ..data.dataset import open_data
@@ -163,9 +175,10 @@ def inspect(
     """List a spiking network's layers, or say whether a model will convert."""
     import neurodeploy as nd
 
+    from ..analysis.reference import is_spiking
     from ..analysis.structure import describe
 
-    if file.suffix.lower() in (".nir", ".net"):
+    if is_spiking(file):
         output.show(describe(nd.load(file)))
         return
     inspection = nd.inspect(open_source(file, shape))
@@ -180,6 +193,8 @@ def _conclude(result: "Deployment", output: Output, out: Path | None) -> None:
     output.show(result)
     if result.lava and not result.lava.matched:
         fail_check(f"Lava {result.lava}. Do not use this bundle.")
+    if (check := result.accuracy_check()).status == "bad":
+        fail_check(f"{check.title} {check.result}: {check.detail.removesuffix('.')}.")
 
 
 @grouped
@@ -190,6 +205,7 @@ def deploy(
     out: Annotated[Path, typer.Option("--out", "-o", help="The folder to write.")],
     labelling: Labelling,
     conversion: Conversion,
+    importing: Importing,
     preparation: Preparation,
     output: Output,
     lava_samples: Annotated[int, typer.Option(min=0, help="Samples to check in Lava.")] = 2,
@@ -197,20 +213,35 @@ def deploy(
     shape: Shape = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Do the whole job: write the .nir file, the Lava bundle, report.html and report.json."""
+    """Do the whole job: write the .nir file, the Lava bundle, report.html and report.json.
+
+    MODEL may also be another tool's spiking network, which is then quantised.
+    """
     from neurodeploy_sim.files import refuse_existing
 
     refuse_existing(out, overwrite)
     import neurodeploy as nd
 
+    from ..analysis.reference import is_spiking
     from ..report.examples import class_names
 
-    source = open_source(model, shape)
-    run = trained_run(model)
-    data, keywords = conversion.prepare(source, calibration, preparation, run)
-    unseen = open_test(test, source, data, preparation, run, limit)
-    labels = labelling.of(unseen, source.graph)
-    names = class_names(source.graph, labelling.classes, model)
+    source: Any
+    if is_spiking(model):
+        keywords = conversion.keywords()
+        source = importing.load(model, keywords.pop("reset", None))
+        keywords |= {"scaling": importing.scaling} if importing.scaling else {}
+        data = preparation.open(calibration, source, conversion.calibration_samples)
+        graph, unseen = source.tail, preparation.open(test, source, limit)
+    else:
+        if importing != Importing():
+            raise NeuroDeployError(
+                f"{model} is no spiking network, so drop the options to import one."
+            )
+        source, run = open_source(model, shape), trained_run(model)
+        data, keywords = conversion.prepare(source, calibration, preparation, run)
+        graph, unseen = source.graph, open_test(test, data, run, limit)
+    labels = labelling.of(unseen, graph, conversion.task)
+    names = class_names(graph, labelling.classes, model)
     result = nd.deploy(
         source, data, unseen, out, labels, lava_samples, overwrite, names, **keywords
     )

@@ -99,5 +99,5 @@ def energy_table(
     source = builtin("tiny-yolo-v2", model) if bare else open_source(model, shape)
     run = trained_run(model)
     data, keywords = conversion.prepare(source, calibration, preparation, run)
-    unseen = open_test(test, source, data, preparation, run, limit)
+    unseen = open_test(test, data, run, limit)
     output.show(nd.energy(nd.convert(source, data, **keywords), unseen, source))

@@ -1,13 +1,17 @@
 """The command that takes in another tool's network."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 import neurodeploy as nd
 
-from .options import DATA_HELP, Output, Overwrite, Preparation, grouped, output_file
+from .options import DATA_HELP, Group, Output, Overwrite, Preparation, grouped, output_file
+
+if TYPE_CHECKING:
+    from neurodeploy_sim.network import Network
 
 
 def _resets(given: list[str]) -> Any:
@@ -18,13 +22,39 @@ def _resets(given: list[str]) -> Any:
     return by_node.get("", by_node or None)
 
 
+def _importing(*names: str, **settings: Any) -> Any:
+    return typer.Option(*names, rich_help_panel="Another tool's spiking network", **settings)
+
+
+@dataclass(frozen=True)
+class Importing(Group):
+    dt: Annotated[float | None, _importing(help="The time step of a NIR graph.")] = None
+    tool: Annotated[
+        Literal["nir", "snntorch", "norse", "rockpool", "sinabs"] | None,
+        _importing(help="The tool that wrote the graph: use its equations, reset and time step."),
+    ] = None
+    graded_input: Annotated[
+        bool, _importing("--graded-input", help="The input is real numbers, not spikes.")
+    ] = False
+    scaling: Annotated[
+        Literal["layer", "weight", "neuron"] | None,
+        _importing(
+            help="How finely to quantise. NetX needs layer, and neuron needs microcode. "
+            "If stated, a useless result is written, with a warning."
+        ),
+    ] = None
+
+    def load(self, file: Path, reset: Any) -> "Network":
+        return nd.load(file, self.dt, self.graded_input, reset, self.tool)
+
+
 @grouped
 def import_network(
     file: Annotated[Path, typer.Argument(help="A NIR graph or a NetX file.", metavar="FILE")],
     out: Annotated[Path, typer.Argument(help="The .nir file to write.", metavar="OUT")],
     preparation: Preparation,
     output: Output,
-    dt: Annotated[float | None, typer.Option(help="The time step of a NIR graph.")] = None,
+    importing: Importing,
     reset: Annotated[
         list[str] | None,
         typer.Option(
@@ -33,25 +63,11 @@ def import_network(
             metavar="RULE",
         ),
     ] = None,
-    tool: Annotated[
-        Literal["nir", "snntorch", "norse", "rockpool", "sinabs"] | None,
-        typer.Option(help="The tool that wrote the graph: use its equations, reset and time step."),
-    ] = None,
-    graded_input: Annotated[
-        bool, typer.Option("--graded-input", help="The input is real numbers, not spikes.")
-    ] = False,
     quantise: Annotated[
         bool, typer.Option("--quantise", help="Round to the chip's integers, as Lava needs.")
     ] = False,
     inputs: Annotated[
         Path | None, typer.Option(help=f"Samples to quantise on, and to check on. {DATA_HELP}")
-    ] = None,
-    scaling: Annotated[
-        Literal["layer", "weight", "neuron"] | None,
-        typer.Option(
-            help="How finely to quantise. NetX needs layer, and neuron needs microcode. "
-            "If stated, a useless result is written, with a warning."
-        ),
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -59,11 +75,12 @@ def import_network(
     from ..analysis.structure import describe
 
     output_file(out, overwrite)
-    if (inputs or scaling) and not quantise:
+    if (inputs or importing.scaling) and not quantise:
         raise nd.NeuroDeployError("--inputs and --scaling are only used with --quantise.")
-    network = nd.load(file, dt, graded_input, _resets(reset or []), tool)
+    network = importing.load(file, _resets(reset or []))
     if quantise:
-        network = nd.quantise(network, inputs and preparation.open(inputs, network), scaling)
+        data = inputs and preparation.open(inputs, network)
+        network = nd.quantise(network, data, importing.scaling)
     nd.save(network, out, overwrite)
     output.show(describe(network))
     typer.echo(f"Wrote {out}", err=True)

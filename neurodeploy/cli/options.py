@@ -45,6 +45,10 @@ Threads = Annotated[int | None, typer.Option(min=1, help="CPU threads, if not al
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's cluster.")
 ]
+Task = Annotated[
+    Literal["classification", "regression"] | None,
+    typer.Option(help="Whether the outputs are class scores, or plain numbers."),
+]
 EarlyExit = Annotated[
     float | None, typer.Option(min=0, max=1, help="Stop each sample once it is this confident.")
 ]
@@ -189,7 +193,7 @@ class Labelling(Group):
     ] = None
     no_labels: Annotated[bool, typer.Option("--no-labels", help="Leave accuracy out.")] = False
 
-    def of(self, data: "Dataset", graph: "Graph") -> "np.ndarray | None":
+    def of(self, data: "Dataset", graph: "Graph", task: str | None) -> "np.ndarray | None":
         """The labels, if there are any and `graph`, a model or a network's tail, classifies."""
         from ..analysis.decisions import classifier_for
         from ..data.labels import AmbiguousLabels
@@ -198,7 +202,7 @@ class Labelling(Group):
             if self.labels:
                 raise NeuroDeployError("--labels and --no-labels exclude each other.")
             return None
-        classifier = classifier_for(graph, labelled=self.labels is not None)
+        classifier = classifier_for(graph, self.labels is not None, task or "auto")
         if not classifier:
             return None
         try:

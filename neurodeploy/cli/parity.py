@@ -23,6 +23,7 @@ from .options import (
     Preparation,
     Scheduler,
     Snn,
+    Task,
     Threads,
     fail_check,
     grouped,
@@ -107,6 +108,7 @@ def parity(
     min_agreement: Annotated[
         float | None, typer.Option(min=0, max=1, help="Exit with status 3 below this share.")
     ] = None,
+    task: Task = None,
     limit: Limit = None,
     backend: Backend = "auto",
     threads: Threads = None,
@@ -114,16 +116,18 @@ def parity(
 ) -> None:
     """Compare a spiking network with its source model, and write report.html.
 
+    MODEL may be a spiking network too, such as the file that was imported and quantised.
     A detector gets mAP too. Its --labels are annotations, as for `detect evaluate`.
     """
     with_report = reporting.wanted(output)
-    from ..analysis.decisions import classifier_for
+    from ..analysis.decisions import classifier_for, task_of
     from ..detection.annotations import images_within
     from ..detection.parity import DetectorParity, detector_parity, finds_objects
 
     sweep = None if steps is None else whole_numbers(steps, "--steps")
     network = nd.load(snn)
-    if min_agreement is not None and not classifier_for(network.tail):
+    chosen = task or task_of(network)
+    if min_agreement is not None and not classifier_for(network.tail, task=chosen):
         raise nd.NeuroDeployError("--min-agreement needs a model whose output is class scores.")
     how, run = (sweep, backend, threads, scheduler), trained_run(model)
     source, detects = run.source if run else model, finds_objects(network, data)
@@ -135,15 +139,15 @@ def parity(
         labels = labelling.labels
     else:
         inputs = preparation.open(data, network, limit)
-        labels = labelling.of(inputs, network.tail)
+        labels = labelling.of(inputs, network.tail, chosen)
     result: Any
     if with_report:
-        found = nd.diagnose(source, network, inputs, labels, *how, labelling.classes)
+        found = nd.diagnose(source, network, inputs, labels, *how, labelling.classes, task)
         result = DetectorParity(found.parity, found.detection) if found.detection else found.parity
     elif detects:
         result = detector_parity(source, network, inputs, labels, labelling.classes, *how)
     else:
-        result = nd.parity(source, network, inputs, labels, *how)
+        result = nd.parity(source, network, inputs, labels, *how, task)
     output.show(result)
     if with_report:
         reporting.write(found, f"{snn.name} against {model.name}, on {data.resolve().name}")

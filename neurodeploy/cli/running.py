@@ -49,6 +49,7 @@ def simulate(
     overwrite: Overwrite = False,
 ) -> None:
     """Run data through a spiking network."""
+    from ..analysis.decisions import task_of
     from ..analysis.runs import recorded_values, saving_runs, summarise_runs
     from ..backends import Simulator
     from ..data.chunks import chunk_size
@@ -59,7 +60,7 @@ def simulate(
         raise nd.NeuroDeployError("--record needs --out, the file to save the spikes in.")
     network = nd.load(snn)
     inputs = preparation.open(data, network, limit)
-    labels = labelling.of(inputs, network.tail)
+    labels = labelling.of(inputs, network.tail, task_of(network))
     recorded = "spikes" if record == "spikes" else bool(record)
     simulator = Simulator(network, backend, threads, steps, recorded, early_exit)  # type: ignore[arg-type]
     if record:

@@ -16,6 +16,7 @@ from .plan import Plan, Population
 from .rates import RateModel, activate
 from .rounding import find_substitutes
 from .statistics import (
+    FLOAT_NOISE,
     OCTAVES_ABOVE,
     Extent,
     LayerStatistics,
@@ -66,7 +67,8 @@ def _size(population: Population, found: Survey) -> torch.Tensor:
         ends = activate(population, [torch.stack([-spread, 0 * spread, spread])[..., None, None]])
         moved = ends.diff(dim=0).abs().amax(dim=0).flatten()
     size = moved.maximum(value.mean.abs()).maximum(value.peak / 2 ** (OCTAVES_ABOVE - 1))
-    known = size > 1e-25
+    centre = 0 if population.centre is None else size.new_tensor(population.centre.ravel()).abs()
+    known = size > 1e-25 + FLOAT_NOISE * centre
     return torch.where(known, size, size[known].median() if known.any() else 1.0)
 
 

@@ -48,7 +48,7 @@ class Examiner:
     classifier: Classifier | None
 
     def check(self, calibration: Calibration, parameters: Parameters) -> tuple[Network, HeldOut]:
-        """A network that stays in range on all these samples, and what it loses on the held ones."""
+        """A network that stays in range on these samples, and what it loses on the held ones."""
 
         def run(network: Network, engine: Engine) -> tuple[Network, HeldOut]:
             outputs = join_runs(run_batches(network, engine, self.held.arrays)).outputs

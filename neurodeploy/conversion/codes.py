@@ -70,7 +70,9 @@ def _lossy_rate(settings: Settings, depth: float) -> float:
 
 
 @lru_cache(4)
-def _response(reset: Reset, decay: int, refractory: int, steps: int) -> tuple[np.ndarray, ...]:
+def _response(
+    reset: Reset, decay: int, refractory: int, steps: int
+) -> tuple[np.ndarray, np.ndarray]:
     """A neuron's rates for rising, steady currents in thresholds a step; and those currents."""
     neuron = IntegrateAndFire(1.0, reset, decay=decay, refractory=refractory)
     currents = np.geomspace(1e-4, 2, 400)

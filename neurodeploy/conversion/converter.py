@@ -4,6 +4,7 @@ import warnings
 from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from neurodeploy.analysis.decisions import classifier_for, recognise_task
@@ -14,6 +15,7 @@ from neurodeploy.data.preprocessing import Preprocessing
 from neurodeploy.data.ranges import CALIBRATION
 from neurodeploy.held_out import HeldOut, split
 from neurodeploy.input_names import input_names
+from neurodeploy.progress import say
 from neurodeploy_sim.network import Network
 
 from .calibration import Calibration, calibrate
@@ -31,6 +33,8 @@ from .tuning import Tuner
 
 NEUTRAL = {"seed", "task"}
 """Settings that leave the conversion a default one."""
+HOPELESS_ERROR = 0.8
+"""From here, full tuning does not make up for what a quick conversion loses."""
 
 
 class Converter:
@@ -55,7 +59,21 @@ class Converter:
         record["tuning"] = {"rounds": tuner.effort.rounds, "skipped": tuner.skipped}
         return replace(network, metadata={"conversion": record}), held_out
 
-    def explain(self, network: Network, settings: Settings) -> str:
+    def by_default(self, settings: Settings) -> tuple[Network, HeldOut]:
+        """Binary spikes where they can be; graded ones if that would make the network useless."""
+        rough = self.attempt(replace(settings, method="quick"))[1]
+        if rough.error < HOPELESS_ERROR:
+            network, rough = self.attempt(settings)
+            if not rough.useless:
+                return network, rough
+        say(
+            f"Binary and signed spikes give an error of {rough.error:.2f}, so the network gets "
+            "graded ones. They need microcode on a chip, and each event is a multiplication."
+        )
+        return self.attempt(replace(settings, spikes="graded", steps=8))
+
+    def explain(self, network: Network) -> str:
+        settings = Settings.stored_in(network)
         layer = costliest_layer(self.calibration(settings), network, self.examiner.held)
         return f"Layer '{layer}' loses most. {remedy(settings)}"
 
@@ -64,7 +82,7 @@ def _examiner(
     source: SourceModel, samples: Samples, settings: Settings, least: int
 ) -> tuple[Examiner, Settings]:
     fit, held = split(len(samples), settings.seed, least)
-    examined = samples[[*held, *fit][: max(len(held), SPREAD_SAMPLES)]]
+    examined = samples[np.append(held, fit)[: max(len(held), SPREAD_SAMPLES)]]
     wanted = outputs_of(source, examined)
     if settings.task == "auto":
         settings = replace(settings, task=recognise_task(examined.arrays, wanted))
@@ -93,12 +111,13 @@ def convert(
         stated: Any of `Settings`, such as `steps`, `spikes` or `method`.
     """
     settings, place = Settings.stated(**stated), find_device(device)
-    searches = stated.get("steps") == "auto"
+    searches, chosen = stated.get("steps") == "auto", bool(stated.keys() - NEUTRAL)
     example, data = peek(calibration, input_names(model))
     source = open_model(model, example)
     letterbox = (source.preprocessing or {}).get("letterbox")
     if letterbox and isinstance(calibration, ImageFolder):
-        data = calibration = calibration.letterboxed()
+        calibration = calibration.letterboxed()
+        data = peek(calibration)[1]
     plan = lower(source.graph)
     samples = collect(data, source.input_shapes, settings.seed)
     source.verify(samples[:2].arrays)
@@ -115,9 +134,10 @@ def convert(
         with torch.inference_mode(False), torch.enable_grad():  # Whatever the caller has set.
             if searches:
                 network, held_out = fewest_steps(converter.attempt, settings)
-            else:
+            elif chosen:
                 network, held_out = converter.attempt(settings)
-        used = replace(settings, steps=network.steps)
+            else:
+                network, held_out = converter.by_default(settings)
         tuning = network.metadata["conversion"]["tuning"]
         if tuning["skipped"]:
             warnings.warn(
@@ -125,7 +145,7 @@ def convert(
                 "a mixed or shifted sample took a potential out of the chip's range.",
                 stacklevel=2,
             )
-        held_out.announce(bool(stated.keys() - NEUTRAL), lambda: converter.explain(network, used))
+        held_out.announce(chosen, lambda: converter.explain(network))
         return network
 
     if place is None and gains_from_gpu(plan.macs, settings.method):

@@ -6,6 +6,7 @@ from typing import Any
 
 from neurodeploy.ann.ops import Convolution
 from neurodeploy.ann.source import open_model
+from neurodeploy.input_names import input_names
 from neurodeploy.tables import Column, Report, Table
 from neurodeploy_sim.errors import UnsupportedError
 from neurodeploy_sim.graph import Reshape
@@ -81,7 +82,9 @@ def inspect(model: Any, example: Any = None) -> Inspection:
 
     A torch module needs `example`, a batch of inputs.
     """
-    graph = open_model(model, None if example is None else peek(example)[0]).graph
+    graph = open_model(
+        model, None if example is None else peek(example, input_names(model))[0]
+    ).graph
     shapes = tuple(graph.inputs.values())
     macs = sum(node.op.macs for node in graph.nodes if isinstance(node.op, Convolution))
     try:

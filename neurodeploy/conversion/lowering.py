@@ -218,7 +218,9 @@ class _Lowering:
                 node.op, shape
             )
         across, down = window.separated()
-        self.values[node.name] = signal.pool(SumPooling(across), (*signal.shape[:2], shape[2]))
+        self.values[node.name] = signal.pool(
+            SumPooling(across), (shape[0], signal.shape[1], shape[2])
+        )
         return self._relay(node.name).pool(SumPooling(down), shape)
 
     def _product(self, node: Node) -> Signal:

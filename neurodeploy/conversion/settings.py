@@ -9,8 +9,9 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
+from neurodeploy.analysis.decisions import Task
 from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.network import Encoding, Schedule
+from neurodeploy_sim.network import Encoding, Network, Schedule
 from neurodeploy_sim.neurons import DECAY_UNIT
 from neurodeploy_sim.synapses import WEIGHT_BITS
 
@@ -18,7 +19,6 @@ Spikes = Literal["auto", "binary", "signed", "graded"]
 Reset = Literal["subtract", "zero"]
 Method = Literal["tuned", "quick", "channel-percentile", "layer-percentile", "spiking-yolo"]
 
-Task = Literal["auto", "classification", "regression"]
 
 MAX_STEPS = 16384
 SPARE_STEPS = 64
@@ -162,6 +162,16 @@ class Settings:
                 keywords["neuron"] = neuron = PRESETS[neuron]
             keywords |= {"reset": neuron.reset} if neuron.reset else {}
         return cls(**keywords)
+
+    @classmethod
+    def stored_in(cls, network: Network) -> "Settings":
+        stored = network.metadata.get("conversion", {})
+        known: dict[str, Any] = {"steps": network.steps}
+        known |= {each.name: stored[each.name] for each in fields(cls) if each.name in stored}
+        if neuron := known.get("neuron"):
+            # JSON has no infinity, which a neuron without a leak has for its time constant.
+            known["neuron"] = LIF(**neuron | {"tau": neuron["tau"] or np.inf})
+        return cls(**known)
 
     def __post_init__(self) -> None:
         _make_plain(self)

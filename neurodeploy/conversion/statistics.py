@@ -15,6 +15,8 @@ from .rates import RateModel
 BINS_PER_OCTAVE = 16
 OCTAVES_BELOW, OCTAVES_ABOVE = 12, 8
 BINS = BINS_PER_OCTAVE * (OCTAVES_BELOW + OCTAVES_ABOVE)
+FLOAT_NOISE = 2e-6
+"""What float32 may leave of a value that is taken off itself."""
 SAMPLE_AXES = (0, 2, 3)
 
 
@@ -49,7 +51,8 @@ class Extent:
         )
 
     def less(self, shift: torch.Tensor) -> "Extent":
-        ends = self.lowest - shift, self.highest - shift, self.mean - shift
+        noise = FLOAT_NOISE * shift.abs()
+        ends = self.lowest - shift - noise, self.highest - shift + noise, self.mean - shift
         return Extent(self.count, *ends, self.spread)
 
     @property

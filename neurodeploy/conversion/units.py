@@ -90,12 +90,13 @@ class Units:
             swing = current.less(current.mean).peak
             least = self._in_range(2 * current.mean.abs() + READOUT_HEADROOM * swing + burst)
         else:
-            total = (TRACKER_HEADROOM * current.peak + burst) * self.settings.longest_run
-            least = self._in_range(total)
+            # A current that never changed in the calibration data may yet do so.
+            peak = current.peak.maximum(self.found.size * (self.code.rule == "curve"))
+            least = self._in_range((TRACKER_HEADROOM * peak + burst) * self.settings.longest_run)
         unit = main.largest / self.top
         # The exponent lets the weights keep their bits while the unit becomes as fine as the range
         # allows, for the sake of the bias. Only the host's exponent can make the unit coarser.
-        live = (unit > 0) & (current.spread > 0)
+        live = (unit > 0) & (current.spread > 0) & (self.found.value.spread > 0)
         needed = float((least / unit)[live].quantile(1 - 2 * OUTLIER_SHARE)) if live.any() else 1
         exponent = min(max(ceil(log2(needed)), self._finest_exponent(main)), 23 * main.on_host)
         return self._exact(main, self._beside(main, least.maximum(unit * 2.0**exponent)))
@@ -119,9 +120,9 @@ class Units:
 
     def threshold(self, scale: torch.Tensor) -> tuple[int, torch.Tensor]:
         """An IF layer's threshold of least error, and the scales, some of which may give way."""
-        settings, ceiling = self.settings, self.population.ceiling or inf
-        if self.population.centre is not None:
-            ceiling = ceiling - scale.new_tensor(self.population.centre.ravel())
+        settings, centre = self.settings, self.population.centre
+        ceiling = torch.full_like(scale, self.population.ceiling or inf)
+        ceiling -= 0 if centre is None else scale.new_tensor(centre.ravel())
         scale = scale.clamp(max=ceiling / self.code.limit)
         if self.code.weight_bits is None:
             return THRESHOLDS[0], scale
@@ -131,9 +132,8 @@ class Units:
         surplus = (current.top - scale * self.code.limit).maximum(-current.bottom)
         tight = HEADROOM * min(settings.longest_run, memory) * surplus.maximum(current.peak / 8)
         ample = tight.maximum(OUTLIER_HEADROOM * min(settings.steps, memory) * current.peak)
-        least, *best = self._least_error(scale, ceiling, tight)
-        cost, *roomy = self._least_error(scale, ceiling, ample)
-        threshold, scale = roomy if cost <= OUTLIER_COST * least else best
+        best, roomy = (self._least_error(scale, ceiling, each) for each in (tight, ample))
+        _, threshold, scale = roomy if roomy[0] <= OUTLIER_COST * best[0] else best
         scale = self._without_outliers(scale, threshold)
         if self._main(0).connection.pooled > 1:
             steps = threshold * self.code.gain
@@ -141,7 +141,7 @@ class Units:
         return threshold, scale
 
     def _least_error(
-        self, scale: torch.Tensor, ceiling: torch.Tensor | float, total: torch.Tensor
+        self, scale: torch.Tensor, ceiling: torch.Tensor, total: torch.Tensor
     ) -> tuple[float, int, torch.Tensor]:
         """A low threshold rounds all weights coarsely. A high one forces some channels' scales up,
         which rounds their values coarsely, and lifts the ceiling that their greatest rate sets.
@@ -158,7 +158,7 @@ class Units:
         shares = found.histogram / found.histogram.sum(dim=1, keepdim=True)
         current = found.currents[0]
         active = 1 - shares[:, 0] + RARE * (current.highest + 2 * current.spread > 0)
-        at_ceiling = (shares * (values >= 0.95 * (0 * scale + ceiling)[:, None])).sum(dim=1)
+        at_ceiling = (shares * (values >= 0.95 * ceiling[:, None])).sum(dim=1)
         lifted = ((scales * code.limit).minimum(current.highest) - ceiling).clamp(min=0)
         rounding = (scales / self.settings.steps) ** 2
         rounding += units**2 * (1 + main.variance * (not main.on_host))
@@ -173,7 +173,7 @@ class Units:
         return usual * (errors / scale**2 * (self.found.value.spread > 0)).log1p().sum(dim=1)
 
     def _without_outliers(self, scale: torch.Tensor, threshold: int) -> torch.Tensor:
-        """Raise a channel's scale where it would set a connection's exponent far above the rest's."""
+        """Raise a channel's scale where it would set an exponent far above the others' needs."""
         steps = threshold * self.code.gain
         for each in self.loads:
             sizes = each.largest * steps / scale

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.foreign import is_imported
 from neurodeploy_sim.network import Network
-from neurodeploy_sim.samples import Batch, batches, raw_batches, to_numpy
+from neurodeploy_sim.samples import Batch, raw_batches, to_numpy
+from neurodeploy_sim.simulation import input_batches
 
 from ..progress import track
 from .ranges import Ranges
@@ -103,9 +103,7 @@ def _cut(network: Network, inputs: Any, labels: Any, size: int) -> Iterator[Chun
                 waiting = np.atleast_1d(raw[len(shapes)]) if len(raw) > len(shapes) else None
             yield raw
 
-    # A model's samples are stills, so one more axis of length 1 is a channel and not a step.
-    least = 2 if "conversion" in network.metadata and not is_imported(network) else 1
-    for batch in batches(noting_labels(), shapes, size, timed=True, least_steps=least):
+    for batch in input_batches(network, noting_labels(), size):
         if start == 0 and (problem := _doubt(network, inputs, batch)):
             warnings.warn(problem, stacklevel=2)
         samples, found = len(batch[0]), None

@@ -12,7 +12,7 @@ from neurodeploy_sim.network import Network
 
 from ..analysis.decisions import classifier_for
 from ..held_out import HeldOut, split
-from ..progress import console
+from ..progress import say
 from .advice import costliest_layer, remedy
 from .choice import choose_scaling, next_finer
 from .fitting import Fitter, run
@@ -37,7 +37,7 @@ def quantise(snn: Network, inputs: Any = None, scaling: Scaling | None = None) -
     """
     _require_quantisable(snn, inputs, scaling)
     if snn.is_integer:
-        _say("The network is in integers already, so it stays as it is.")
+        say("The network is in integers already, so it stays as it is.")
         return snn
     given = [] if inputs is None else read_samples(snn, inputs)
     if len(given) > 1:
@@ -68,7 +68,7 @@ def quantise(snn: Network, inputs: Any = None, scaling: Scaling | None = None) -
             return f'{advice} To have it anyway, state scaling="{chosen}" (--scaling).'
         return advice
 
-    _say(f'Quantised with scaling="{chosen}", and compared with the source on {measured_on}.')
+    say(f'Quantised with scaling="{chosen}", and compared with the source on {measured_on}.')
     # Random samples cannot show that a network is useless on real ones.
     held_out.announce(bool(scaling) or not real, explain)
     conversion = {"scaling": chosen, "measured_on": measured_on, "held_out": held_out.to_dict()}
@@ -101,7 +101,3 @@ def _require_quantisable(snn: Network, inputs: Any, scaling: Scaling | None) -> 
 def _split(samples: Samples) -> tuple[Samples, Samples]:
     fitted, held = ([samples[at] for at in part] for part in split(len(samples), seed=0))
     return fitted, held
-
-
-def _say(message: str) -> None:
-    console.print(message, markup=False, highlight=False, soft_wrap=True)

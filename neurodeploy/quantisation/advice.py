@@ -26,12 +26,18 @@ def costliest_layer(source: Network, network: Network, samples: Samples) -> Laye
         for ours, theirs in zip(network.layers, source.layers, strict=True)
         if ours.spiking
     }
+    own = own_errors(source, errors)
+    return max(source.layers, key=lambda layer: own[layer.name])
 
-    def own_error(layer: Layer) -> float:
+
+def own_errors(network: Network, errors: dict[str, float]) -> dict[str, float]:
+    """Each layer's error, beyond the greatest of those that it receives."""
+    own = {}
+    for layer in network.layers:
         sources = {each.source for each in layer.connections} - {layer.name}
-        return errors.get(layer.name, 0) - max((errors.get(each, 0) for each in sources), default=0)
-
-    return max(source.layers, key=own_error)
+        received = max((errors.get(each, 0) for each in sources), default=0)
+        own[layer.name] = max(errors.get(layer.name, 0) - received, 0)
+    return own
 
 
 def remedy(source: Network, layer: Layer, closer: Scaling | None) -> str:

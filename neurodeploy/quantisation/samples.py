@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from neurodeploy_sim.network import Network
-from neurodeploy_sim.samples import Batch, batches
+from neurodeploy_sim.samples import Batch
+from neurodeploy_sim.simulation import input_batches
 
 Samples = list[Batch]
 """Batches of one, since samples may differ in length."""
@@ -19,10 +20,8 @@ RANDOM_SAMPLES, RANDOM_DENSITY = 80, 0.15
 
 def read_samples(network: Network, inputs: Any) -> Samples:
     """As many of the first as are worth holding."""
-    shapes = [source.source_shape for source in network.inputs]
-    names = [source.name for source in network.inputs]
     samples, values = [], 0
-    for sample in batches(inputs, shapes, 1, timed=True, names=lambda keys: names):
+    for sample in input_batches(network, inputs, 1):
         samples.append(sample)
         values += sum(each.size for each in sample)
         if len(samples) == MOST or (len(samples) >= FEWEST and values >= MOST_VALUES):

@@ -63,7 +63,7 @@ class Attribution:
         pairs = zip(plan.populations, network.layers, strict=True)
         self.layers = {population.name: layer for population, layer in pairs}
         self.codes = {} if settings.exact else choose_codes(plan, settings)
-        self.ranges: dict[str, tuple[float, float]] = {}
+        self.densities = Densities()
 
     def measure(self, batch: Batch) -> Totals:
         """Sums for each layer, under keys of a figure's name and the layer's."""
@@ -84,7 +84,7 @@ class Attribution:
             totals["missed", layer.name] = int(((centred[0] != 0) & (centred[1] == 0)).sum())
             ann, snn = (each.numpy() + layer.centre for each in centred)
             totals["moments", layer.name] = moments(ann, snn)
-            totals["density", layer.name] = self._density(layer.name, ann, snn)
+            totals["density", layer.name] = self.densities.count(layer.name, ann, snn)
             squares = [float(part.square().sum()) for part in (*parts[name], own[name])]
             totals["squares", layer.name] = np.array(squares)
         return totals | self._costs(batch, parts, own, outputs)
@@ -154,8 +154,14 @@ class Attribution:
         errors = [len(got) * (got - ann).square().mean() / size for got, ann, size in compared]
         return torch.autograd.grad(torch.stack(errors).mean(), leaves, materialize_grads=True)
 
-    def _density(self, name: str, ann: np.ndarray, snn: np.ndarray) -> np.ndarray:
-        """Counts by the SNN's value (rows) and the ANN's, over the first batch's range of that."""
+
+class Densities:
+    """Counts by the SNN's value (rows) and the source's, over the first batch's range of that."""
+
+    def __init__(self) -> None:
+        self.ranges: dict[str, tuple[float, float]] = {}
+
+    def count(self, name: str, ann: np.ndarray, snn: np.ndarray) -> np.ndarray:
         size = ann.size
         places = np.random.default_rng(0).choice(size, min(size, PLOTTED_VALUES), replace=False)
         rows, columns = (each.flat[places] for each in (snn, ann))

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -11,18 +10,20 @@ import numpy as np
 
 from neurodeploy_exporters.lava import needs_microcode
 from neurodeploy_exporters.mapping import DoesNotFit, load_chip, place
-from neurodeploy_sim.errors import NeuroDeployError, RangeError
+from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.files import PathLike, staged
 from neurodeploy_sim.network import Network
 
 from ..analysis.ann_counts import MacCounter
 from ..analysis.cores import CoreMap
 from ..analysis.costs import BUILT_IN, load_cost_models
+from ..analysis.decisions import task_of
 from ..analysis.energy import Energy, priced
 from ..analysis.keeping import Keeping
 from ..analysis.parity import Parity, compare
-from ..analysis.reference import open_reference
+from ..analysis.reference import is_spiking, open_source
 from ..analysis.totals import Totals
+from ..ann.source import SourceModel
 from ..backends import Backend, Simulator
 from ..data.chunks import count_samples
 from ..data.dataset import Dataset, ImageFolder
@@ -32,6 +33,7 @@ from ..tables import Column, Report, Table, plain
 from . import html, recording, verdict
 from .errors import Errors, split_errors
 from .examples import Detections, Example, class_names, differences_for, picture_of
+from .quantised import quantising_errors
 from .verdict import Check, ChipFit
 
 CHIP = "loihi2"
@@ -72,9 +74,12 @@ class Diagnosis(Report):
     def lava_check(self) -> Check:
         return Check("Lava", "Not checked", "deploy compares the spikes there")
 
+    def accuracy_check(self) -> Check:
+        return verdict.accuracy_check(self.parity, self.detection)
+
     def checks(self) -> list[Check]:
         return [
-            verdict.accuracy_check(self.parity, self.detection),
+            self.accuracy_check(),
             verdict.steps_check(self.parity, self.detection),
             verdict.energy_check(self.parity, self.energy.estimates[BUILT_IN[0]]),
             verdict.chip_check(self.chip, list(self.needs_microcode)),
@@ -136,6 +141,7 @@ def diagnose(
     threads: int | None = None,
     scheduler: Any = None,
     classes: Names = None,
+    task: str | None = None,
 ) -> Diagnosis:
     """Measure parity, and find which layer loses most, how, and what to change.
 
@@ -144,33 +150,36 @@ def diagnose(
     classes' names, or a file of them.
     """
     simulator = Simulator(snn, backend, threads)
-    source = open_reference(model, snn)
-    classes = class_names(snn.tail, classes or getattr(inputs, "model_classes", None), model)
-    differences = differences_for(snn.tail, classes)
+    source, task = open_source(model, snn), task or task_of(snn)
+    stated = classes or getattr(inputs, "model_classes", None)
+    classes = None if task == "regression" else class_names(snn.tail, stated, model)
+    differences = differences_for(
+        snn.tail, classes, task, "Source" if is_spiking(source) else "ANN"
+    )
     on_images = isinstance(differences, Detections) and isinstance(inputs, ImageFolder)
-    neurons = sum(prod(part.shape) for part in snn.inputs + snn.layers)
-    if steps is None and backend == "lava":
-        steps = [snn.steps]  # Lava takes hundreds of times as long, so it sweeps only if asked.
-    elif steps is None:
+    neurons, spare = sum(prod(part.shape) for part in snn.inputs + snn.layers), None
+    # Lava takes hundreds of times as long, and a recording has its own length.
+    if steps is None and backend != "lava" and isinstance(source, SourceModel):
         steps = [max(snn.steps // part, 1) for part in (8, 4, 2, 1)]
         if not on_images and 0 < neurons * snn.steps * count_samples(inputs) <= CHEAP_RUN:
-            longer = [*steps, min(2 * snn.steps, snn.max_steps)]
-            # Nobody asked for the longer run, so it may leave the chip's range without harm.
-            with suppress(RangeError):
-                running = backend, threads, scheduler
-                return diagnose(source, snn, inputs, labels, longer, *running, classes)
+            spare = min(2 * snn.steps, snn.max_steps)
     steps, scoring = list(steps) if isinstance(steps, Iterable) else steps, None
     if on_images:
         scoring, labels = _scoring(source, simulator, inputs, labels, classes, steps), None
     examined = int(np.clip(EXAMINED_VALUES // neurons, *EXAMINED))
     keeping = Keeping(examined, differences.count, differences.distance)
-    counter, read = MacCounter(source.graph), scoring.detectors.boxes_in if scoring else None
+    counter = MacCounter(source.graph) if isinstance(source, SourceModel) else None
+    read = scoring.detectors.boxes_in if scoring else None
     parity, counted, spread, worst, boxes = compare(
-        source, simulator, inputs, labels, steps, scheduler, keeping, counter, read
+        source, simulator, inputs, labels, steps, scheduler, keeping, counter, read, task, spare
     )
 
-    samples = tuple(map(np.concatenate, zip(*(each.inputs for each in spread), strict=True)))
-    errors, densities = split_errors(source, snn, samples, parity)
+    samples = [each.inputs for each in spread]
+    if isinstance(source, SourceModel):
+        joined = tuple(map(np.concatenate, zip(*samples, strict=True)))
+        errors, densities = split_errors(source, snn, joined, parity)
+    else:
+        errors, densities = quantising_errors(source, snn, samples, parity)
     fit, cores = _fit(snn, counted)
     names = inputs.names if isinstance(inputs, Dataset) else range(parity.samples)
     examples = [

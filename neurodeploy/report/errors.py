@@ -1,6 +1,6 @@
 """Each layer's error, what it costs at the output, and the layer that costs most."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from math import prod, sqrt
 from typing import Any
 
@@ -15,7 +15,7 @@ from ..analysis.totals import Totals, add_up, correlation, relative_error
 from ..ann.source import SourceModel
 from ..backends import engine_for
 from ..conversion.activations import plan_of
-from ..conversion.settings import LIF, Settings
+from ..conversion.settings import Settings
 from ..tables import Column, Report, Table, printable
 from .advice import EXPLANATIONS, TITLES, advise
 from .attribution import CAUSES, Attribution
@@ -130,16 +130,6 @@ class Errors(Report):
         return [costs_by_layer(self)]
 
 
-def settings_of(network: Network) -> Settings:
-    stored = network.metadata.get("conversion", {})
-    known: dict[str, Any] = {"steps": network.steps}
-    known |= {each.name: stored[each.name] for each in fields(Settings) if each.name in stored}
-    if neuron := known.get("neuron"):
-        # JSON has no infinity, which a neuron without a leak has for its time constant.
-        known["neuron"] = LIF(**neuron | {"tau": neuron["tau"] or np.inf})
-    return Settings(**known)
-
-
 def _layer_errors(
     layer: Layer, spikes: LayerParity | None, totals: Totals, cost: float
 ) -> LayerErrors:
@@ -200,7 +190,7 @@ def split_errors(
     source: SourceModel, network: Network, samples: Batch, parity: Parity
 ) -> tuple[Errors, dict[str, np.ndarray]]:
     """Also returns, for each layer, a histogram of its firing rate against the ANN's activation."""
-    settings = settings_of(network)
+    settings = Settings.stored_in(network)
     sizes = [float(np.square(each, dtype=float).mean()) or 1.0 for each in source.run(samples)]
     size = max(BATCH_VALUES // sum(prod(layer.shape) for layer in network.layers), 1)
     size = min(size, engine_for(network, "cpu").batch_size)

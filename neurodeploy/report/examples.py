@@ -77,8 +77,9 @@ class Values:
 class Classes(Values):
     classifier: Classifier
     names: Sequence[str] | None
+    source: str
 
-    title = "Samples on which the ANN and the SNN disagree"
+    title = "Samples on which the source and the SNN disagree"
     count = 16
 
     def distance(self, ann: Outputs, snn: Outputs) -> np.ndarray:
@@ -87,7 +88,7 @@ class Classes(Values):
 
     def example(self, name: str, picture: Image.Image | None, sample: Sample) -> Example:
         decide = self.classifier.decide
-        answers = {"ANN": decide(sample.ann[0])[0], "SNN": decide(sample.snn[0])[0]}
+        answers = {self.source: decide(sample.ann[0])[0], "SNN": decide(sample.snn[0])[0]}
         answers |= {} if sample.label is None else {"Label": sample.label}
         names = dict(enumerate(self.names or ()))
         return Example(name, picture, [f"{who}: {names.get(n, n)}" for who, n in answers.items()])
@@ -124,9 +125,9 @@ def class_names(graph: Graph, stated: Names, model: Any = None) -> list[str] | N
     return model_classes(stated, model, max(classifier.outputs, 2)) if classifier else None
 
 
-def differences_for(graph: Graph, names: list[str] | None) -> Values:
+def differences_for(graph: Graph, names: list[str] | None, task: str, source: str) -> Values:
     shapes = output_shapes(graph)
     if is_detector(shapes):
         return Detections(names or list(map(str, range(max(shape[1] for shape in shapes)))))
-    classifier = classifier_for(graph)
-    return Classes(classifier, names) if classifier else Values()
+    classifier = classifier_for(graph, task=task)
+    return Classes(classifier, names, source) if classifier else Values()

@@ -92,7 +92,9 @@ def costs_by_layer(errors: "Errors") -> Figure:
 
 
 def error_by_layer(parity: "Parity") -> Figure:
-    figure, axes = _by_layer("Error against the ANN", [each.name for each in parity.layers])
+    figure, axes = _by_layer(
+        f"Error against the {parity.source}", [each.name for each in parity.layers]
+    )
     _stack(axes, [("Error", BLUE, [each.error or 0 for each in parity.layers])])
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     return figure
@@ -138,7 +140,7 @@ def against_steps(
     errors: Curves = {"SNN": [each.output_error for each in parity.sweep]}
     joules: Curves = {"SNN": [each.joules for each in parity.sweep]}
     ann = estimate and {"ANN": estimate.ann_dense, "ANN, zeros skipped": estimate.ann_effective}
-    plots = [(title, curves, {"ANN": level})] if curves else []
+    plots = [(title, curves, {parity.heading: level})] if curves else []
     plots += [("Output error", errors, {}), ("Energy for a sample", joules, ann or {})]
     figure, panels = _panels(3, [each[0] for each in plots])
     steps = [each.steps for each in parity.sweep]

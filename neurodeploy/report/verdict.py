@@ -5,15 +5,18 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
+from ..analysis.decisions import NEAR_CHANCE
 from ..analysis.energy import Estimate
 from ..analysis.parity import Parity
 from ..detection.evaluation import Evaluation
+from ..held_out import GOOD_ERROR, USELESS_ERROR
 from ..tables import quantity
 
 Status = Literal["good", "doubtful", "bad", "neutral"]
 
 GOOD, DOUBTFUL = 0.99, 0.95
 """The shares of the ANN's accuracy, or of its answers, from which a result counts as such."""
+DOUBTFUL_ERROR = 0.3
 
 
 class Check(NamedTuple):
@@ -56,22 +59,38 @@ def _detection_check(detection: Evaluation, steps: int) -> Check | None:
     return Check("ANN's boxes found", f"{share:.1%}", extra, _grade(share))
 
 
-def accuracy_check(parity: Parity, detection: Evaluation | None) -> Check:
-    if detection and (check := _detection_check(detection, parity.steps)):
-        return check
-    samples = f"{parity.samples:,} samples"
+def _grade_error(error: float) -> Status:
+    return "good" if error <= GOOD_ERROR else "doubtful" if error <= DOUBTFUL_ERROR else "bad"
+
+
+def _answers_check(parity: Parity) -> Check:
+    samples, source = f"{parity.samples:,} samples", parity.source
     if parity.agreement is None:
-        error = "-" if parity.output_error is None else f"{parity.output_error:.2%}"
-        return Check("Output error", error, f"relative to the ANN's outputs; {samples}")
+        detail = f"over the spread of the {source}'s outputs between {samples}; a constant scores 1"
+        return Check("Output error", f"{parity.error:.3f}", detail, _grade_error(parity.error))
+    if parity.near_chance:
+        return Check(f"{parity.heading} accuracy", f"{parity.ann_accuracy:.2%}", NEAR_CHANCE, "bad")
     if not parity.ann_accuracy or parity.snn_accuracy is None:
-        same = f"of {samples} get the ANN's class"
-        return Check("Agreement", f"{parity.agreement:.2%}", same, _grade(parity.agreement))
+        same, status = f"of {samples} get the {source}'s class", _grade(parity.agreement)
+        if parity.error > USELESS_ERROR and parity.samples > 1:
+            same, status = f"{same}, but the outputs' error is {parity.error:.2f}", "bad"
+        return Check("Agreement", f"{parity.agreement:.2%}", same, status)
     kept = parity.snn_accuracy / parity.ann_accuracy
     detail = (
-        f"{parity.snn_accuracy:.2%} against the ANN's {parity.ann_accuracy:.2%}; they agree on "
-        f"{parity.agreement:.2%} of {samples}"
+        f"{parity.snn_accuracy:.2%} against the {source}'s {parity.ann_accuracy:.2%}; they agree "
+        f"on {parity.agreement:.2%} of {samples}"
     )
     return Check("Accuracy kept", f"{kept:.1%}", detail, _grade(kept))
+
+
+def accuracy_check(parity: Parity, detection: Evaluation | None) -> Check:
+    check = (detection and _detection_check(detection, parity.steps)) or _answers_check(parity)
+    if not parity.unanswered:
+        return check
+    answered = _grade(1 - parity.unanswered / parity.samples)
+    status: Status = "bad" if "bad" in (check.status, answered) else "doubtful"
+    detail = f"{check.detail}; {parity.unanswered:,} left the chip's range"
+    return check._replace(detail=detail, status=status)
 
 
 def _kept(parity: Parity, detection: Evaluation | None) -> tuple[str, list[float | None]]:
@@ -80,7 +99,7 @@ def _kept(parity: Parity, detection: Evaluation | None) -> tuple[str, list[float
         if detection.ann_map:
             return "of the mAP", [each.kept for each in detection.sweep]
         return "of the boxes", [each.boxes_found for each in detection.sweep]
-    if ann := parity.ann_accuracy:
+    if (ann := parity.ann_accuracy) and not parity.near_chance:
         return "of the accuracy", [(each.snn_accuracy or 0) / ann for each in parity.sweep]
     return "agreement", [each.agreement for each in parity.sweep]
 

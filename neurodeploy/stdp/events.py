@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from neurodeploy_sim.compile_cache import cached
 from neurodeploy_sim.network import Layer
 from neurodeploy_sim.neurons import IntegrateAndFire, MaxPool
 
@@ -49,7 +50,8 @@ def mirrored(weight: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(turned).reshape(*weight.shape[1:3], -1)
 
 
-@njit(cache=True)
+@cached
+@njit
 def resting(events: Events, synapses: np.ndarray) -> np.ndarray:
     """Potentials of shape (rows, columns x maps)."""
     kernel = synapses.shape[1]
@@ -57,7 +59,8 @@ def resting(events: Events, synapses: np.ndarray) -> np.ndarray:
     return np.zeros((side, side * synapses.shape[2] // kernel), np.int32)
 
 
-@njit(cache=True)
+@cached
+@njit
 def deliver(
     potentials: np.ndarray, synapses: np.ndarray, events: Events, first: int, last: int
 ) -> None:
@@ -79,7 +82,8 @@ def deliver(
                 potentials[row, target + each] += synapses[channel, row - top, source + each]
 
 
-@njit(cache=True, nogil=True)
+@cached
+@njit(nogil=True)
 def _final_potentials(events: Events, synapses: np.ndarray) -> np.ndarray:
     images = (len(events.starts) - 1) // events.steps
     potentials = np.zeros((images, *resting(events, synapses).shape), np.int32)
@@ -89,7 +93,8 @@ def _final_potentials(events: Events, synapses: np.ndarray) -> np.ndarray:
     return potentials
 
 
-@njit(cache=True, nogil=True)
+@cached
+@njit(nogil=True)
 def _first_spikes(
     events: Events, synapses: np.ndarray, threshold: int, pool: int, timed: bool
 ) -> np.ndarray:
@@ -117,7 +122,8 @@ def _first_spikes(
     return times
 
 
-@njit(cache=True, nogil=True)
+@cached
+@njit(nogil=True)
 def _listed(times: np.ndarray, steps: int) -> Events:
     """A counting sort by step."""
     images, width, _, maps = times.shape

@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from neurodeploy_sim.compile_cache import cached
+
 from ..progress import track
 from .events import NEVER, Events, deliver, mirrored, resting
 from .network import integer_threshold, integer_weights, weight_levels
@@ -27,7 +29,8 @@ class _Rule(NamedTuple):
     levels: np.float32
 
 
-@njit(cache=True)
+@cached
+@njit
 def _first_to_fire(potentials: np.ndarray, inhibited: np.ndarray, threshold: int) -> np.ndarray:
     """The neurons that fire now, best first, as indices into (maps, side, side).
 
@@ -53,7 +56,8 @@ def _first_to_fire(potentials: np.ndarray, inhibited: np.ndarray, threshold: int
     return np.sort(keys[:found]) % size
 
 
-@njit(cache=True)
+@cached
+@njit
 def _note_arrivals(arrivals: np.ndarray, events: Events, image: int, last_step: int) -> None:
     """The step of each input's first spike, within a margin as wide as the padding."""
     width, margin = events.width, (arrivals.shape[1] - events.width) // 2
@@ -65,7 +69,8 @@ def _note_arrivals(arrivals: np.ndarray, events: Events, image: int, last_step: 
             arrivals[channel, place // width + margin, place % width + margin] = step
 
 
-@njit(cache=True)
+@cached
+@njit
 def _update(
     weights: np.ndarray,
     synapses: np.ndarray,
@@ -88,7 +93,8 @@ def _update(
                 synapses[channel, kernel - 1 - row, place] = np.rint(weight * levels)
 
 
-@njit(cache=True, nogil=True)
+@cached
+@njit(nogil=True)
 def _present(
     events: Events,
     order: np.ndarray,

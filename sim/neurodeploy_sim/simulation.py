@@ -10,7 +10,7 @@ from .encoding import Drive, encode
 from .engines import Engine, Request, Trace
 from .errors import NeuroDeployError, RangeError
 from .network import Network
-from .samples import batches
+from .samples import Batch, batches
 
 Record = bool | Literal["spikes"]
 
@@ -123,7 +123,8 @@ def unanswered(network: Network, request: Request, error: RangeError) -> Run:
         return {name: np.zeros((1, *steps, *network[name].shape), dtype) for name in names}
 
     trace = Trace(
-        *(np.zeros((1, len(each)), np.int64) for each in (network.layers, network.connections)),
+        fired=np.zeros((1, len(network.layers)), np.int64),
+        events=np.zeros((1, len(network.connections)), np.int64),
         weighted=zeros(request.weighted, np.int32),
         counts=zeros(request.counts, np.int32),
         spikes=zeros(request.spikes, np.int8, request.steps),
@@ -135,9 +136,16 @@ def unanswered(network: Network, request: Request, error: RangeError) -> Run:
     return run
 
 
+def input_batches(network: Network, inputs: Any, size: int) -> Iterator[Batch]:
+    """Batches that fit the network's inputs, with or without a time axis."""
+    shapes, names = zip(*((x.source_shape, x.name) for x in network.inputs), strict=True)
+    # A model's samples are stills, so one more axis of length 1 is a channel and not a step.
+    converted = "conversion" in network.metadata and "imported" not in network.metadata
+    return batches(inputs, shapes, size, "input", True, lambda keys: list(names), 1 + converted)
+
+
 def drive_batches(network: Network, inputs: Any, size: int) -> Iterator[list[Drive]]:
-    shapes = [source.source_shape for source in network.inputs]
-    for batch in batches(inputs, shapes, size, timed=True):
+    for batch in input_batches(network, inputs, size):
         yield [
             encode(source, samples, network.is_integer)
             for source, samples in zip(network.inputs, batch, strict=True)
@@ -149,6 +157,13 @@ def steps_for(network: Network, drives: Sequence[Drive], steps: int | None) -> i
     if steps is not None:
         return steps
     return max((drive.values.shape[1] for drive in drives if drive.timed), default=network.steps)
+
+
+def own_steps(network: Network, batch: Batch) -> int:
+    """The length of the samples' time axis, or else the network's own steps."""
+    pairs = zip(network.inputs, batch, strict=True)
+    lengths = [x.shape[1] for source, x in pairs if x.ndim > len(source.source_shape) + 1]
+    return max(lengths, default=network.steps)
 
 
 def run_batches(

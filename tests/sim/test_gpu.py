@@ -168,7 +168,7 @@ def test_images_are_quantised_on_the_device_as_on_the_host():
     actual = on_device.run([on_device.encode(source, near_halves)], request)
     expected = ReferenceEngine(network).run([encode(source, near_halves)], request)
     np.testing.assert_equal(vars(actual), vars(expected))
-    with pytest.raises(NeuroDeployError, match="takes at most 30"):
+    with pytest.raises(NeuroDeployError, match="goes beyond the values"):
         on_device.run([on_device.encode(source, near_halves * 3)], request)
 
 

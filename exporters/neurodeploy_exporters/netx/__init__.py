@@ -10,8 +10,7 @@ from neurodeploy_sim.encoding import encode
 from neurodeploy_sim.errors import NeuroDeployError
 from neurodeploy_sim.files import PathLike
 from neurodeploy_sim.network import Network
-from neurodeploy_sim.samples import batches
-from neurodeploy_sim.simulation import decode, steps_for
+from neurodeploy_sim.simulation import decode, input_batches, steps_for
 
 from ..outputs import first_samples, new_output, record
 from .layers import describe_layers
@@ -64,7 +63,7 @@ def feed(network: Network, inputs: Any) -> np.ndarray:
     """
     source, first = network.inputs[0], network.layers[0]
     trains = []
-    for (samples,) in batches(inputs, [source.source_shape], 1, timed=True):
+    for (samples,) in input_batches(network, inputs, 1):
         drive = encode(source, samples)
         train = drive.block(0, steps_for(network, [drive], None))[0]
         if source.on_host:

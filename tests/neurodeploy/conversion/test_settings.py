@@ -160,7 +160,7 @@ def test_auto_takes_more_steps_for_more_agreement(digits):
         nd.convert(source, train, steps="auto", agreement=a, method="quick") for a in (0.5, 0.99)
     )
     assert few.steps < many.steps <= 32
-    assert many.metadata["conversion"]["held_out_agreement"] >= 0.99
+    assert many.metadata["conversion"]["held_out"]["agreement"] >= 0.99
     assert np.mean(nd.simulate(many, test).output.argmax(axis=1) == answers) >= 0.95
 
 
@@ -169,7 +169,7 @@ def test_auto_counts_agreement_as_parity_does():
     model = seeded(lambda: nn.Sequential(conv(3, 8), nn.AdaptiveAvgPool2d(1), nn.Conv2d(8, 5, 1)))
     settings = {"steps": "auto", "agreement": 1, "max_steps": 64, "method": "channel-percentile"}
     snn = nd.convert(model, samples("relu", 16), **settings)
-    assert snn.metadata["conversion"]["held_out_agreement"] == 1
+    assert snn.metadata["conversion"]["held_out"]["agreement"] == 1
 
 
 def test_early_exit_saves_steps_and_keeps_the_answers(digits):

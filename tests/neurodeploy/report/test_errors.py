@@ -11,12 +11,16 @@ from torch import nn
 import neurodeploy as nd
 from neurodeploy.ann.source import open_model
 from neurodeploy.conversion.activations import plan_of
-from neurodeploy.conversion.converter import calibrate
+from neurodeploy.conversion.calibration import calibrate
+from neurodeploy.conversion.codes import choose_codes
 from neurodeploy.conversion.data import collect
+from neurodeploy.conversion.discretise import discretise
+from neurodeploy.conversion.inputs import standardised
 from neurodeploy.conversion.lowering import lower
+from neurodeploy.conversion.parameters import Parameters
 from neurodeploy.conversion.settings import Settings
 from neurodeploy.report.attribution import Attribution
-from neurodeploy.report.errors import _finding, settings_of
+from neurodeploy.report.errors import _finding
 
 IMAGES = np.random.default_rng(0).random((264, 2, 6, 5), np.float32)
 CALIBRATION, TEST = IMAGES[64:], IMAGES[:64]
@@ -56,9 +60,12 @@ def rescaled(source, index, factor, steps):
     """A conversion in which one layer's greatest rate stands for `factor` times as much."""
     plan, settings = lower(source.graph), Settings(steps, spikes="signed", **INSTANT)
     samples = collect(CALIBRATION, source.input_shapes, 0)
-    quantiser = calibrate(plan, samples, settings, torch.device("cpu"))
-    quantiser.scales.logarithms[plan.populations[index].name] += np.log(factor)
-    return quantiser.build()
+    plan = standardised(plan, samples, settings)
+    codes = choose_codes(plan, settings)
+    calibration = calibrate(plan, samples, codes, torch.device("cpu"))
+    parameters = Parameters(calibration, codes, settings)
+    parameters.scales.logarithms[plan.populations[index].name] += np.log(factor)
+    return discretise(calibration, parameters)
 
 
 def with_connection(network, index, change):
@@ -95,10 +102,8 @@ def test_the_damaged_layer_and_the_cause_are_named(activation, index, cause, set
     assert (finding.layer, finding.cause) == (network.layers[index].name, cause)
     assert finding.cost > 0.6 and max(damaged.parts, key=damaged.parts.get) == cause
     timing = "spikes" if activation is nn.ReLU else "schedule"
-    assert (
-        finding.setting == (setting or timing)
-        and finding.setting in nd.convert.__code__.co_varnames
-    )
+    assert finding.setting == (setting or timing)
+    assert finding.setting in ("calibration", *vars(Settings()))
     assert (damaged.saturated > 0.05) == (cause == "clipping")
     assert errors.layers[-1].error > 3 * errors.layers[-1].own_error  # It only inherits.
 
@@ -150,7 +155,7 @@ def test_the_costs_add_up_to_the_real_error_of_the_outputs(settings):
         [np.square(a - b).mean() / n for a, b, n in zip(wanted, outputs, sizes, strict=True)]
     )
     attribution = Attribution(
-        plan_of(source.graph, network), network, settings_of(network), 32, sizes
+        plan_of(source.graph, network), network, Settings.stored_in(network), 32, sizes
     )
     totals = attribution.measure((TEST,))
     costs = sum(totals["costs", layer.name].sum() for layer in network.layers)
@@ -178,7 +183,7 @@ def test_a_cause_that_is_spread_over_the_layers_is_named_too():
     layers = [replace(each, costs=nothing | {"timing": 0.24}) for each in layers]
     layers[1].costs = nothing | {"clipping": 0.28}
     costs = nothing | {"timing": 0.72, "clipping": 0.28}
-    finding = _finding(network, layers, costs, settings_of(network), 64)
+    finding = _finding(network, layers, costs, Settings.stored_in(network), 64)
     assert (finding.layer, finding.cause) == (layers[1].name, "clipping")
     assert 'spike timing costs 72%. Convert with spikes="signed"' in str(finding)
 
