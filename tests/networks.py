@@ -159,7 +159,9 @@ def random_network(
 
 def random_inputs(network, samples=3, seed=0):
     shape = (samples, *network.inputs[0].source_shape)
-    return np.random.default_rng(seed).uniform(-0.5, 1, shape).astype(np.float32)
+    values = np.random.default_rng(seed).uniform(-0.5, 1, shape).astype(np.float32)
+    source = network.inputs[0]
+    return values if source.signed or source.encoding == "direct" else values.clip(0)
 
 
 def run_on(engine, network, inputs, **options):

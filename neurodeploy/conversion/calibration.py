@@ -67,8 +67,8 @@ def _size(population: Population, found: Survey) -> torch.Tensor:
         ends = activate(population, [torch.stack([-spread, 0 * spread, spread])[..., None, None]])
         moved = ends.diff(dim=0).abs().amax(dim=0).flatten()
     size = moved.maximum(value.mean.abs()).maximum(value.peak / 2 ** (OCTAVES_ABOVE - 1))
-    centre = 0 if population.centre is None else size.new_tensor(population.centre.ravel()).abs()
-    known = size > 1e-25 + FLOAT_NOISE * centre
+    centre = np.zeros(1, np.float32) if population.centre is None else population.centre.ravel()
+    known = size > 1e-25 + FLOAT_NOISE * torch.tensor(abs(centre), device=size.device)
     return torch.where(known, size, size[known].median() if known.any() else 1.0)
 
 

@@ -111,7 +111,8 @@ def _code(population: Population, settings: Settings, depth: float) -> Code:
     # A phased layer knows its total before it fires, so it never takes a spike back.
     upwards = settings.spikes in ("auto", "binary") or settings.schedule == "phased"
     low = 0 if population.nonnegative and upwards else -high
-    fits_stock = settings.steps <= STOCK_STEPS or not settings.exact
+    short = settings.steps <= STOCK_STEPS and settings.longest_run <= 8 * STOCK_STEPS
+    fits_stock = short or not settings.exact
     if low == 0 and high == 1 and population.ceiling and fits_stock:
         return _integrate_and_fire(settings, depth)
     if settings.recipe.spiking_yolo and high == 1 and negative_slope(population):

@@ -94,8 +94,8 @@ class _Builder:
             )
             for each in population.connections
         }
-        loads = [self._load(*each) for each in weights.items()]
         found, headroom = self.calibration.statistics[name], parameters.headroom[name]
+        loads = [self._load(*each, found.size) for each in weights.items()]
         choices, threshold = Units(population, loads, found, code, self.settings, headroom), 0
         if code.rule in ("if", "imbalanced"):
             threshold, scale = choices.threshold(parameters.scales[name])
@@ -145,7 +145,7 @@ class _Builder:
     def _rates(self, connection: Connection, values: torch.Tensor) -> torch.Tensor:
         return self._seen(connection, values / self.scales[connection.source])
 
-    def _load(self, connection: Connection, weight: torch.Tensor) -> Load:
+    def _load(self, connection: Connection, weight: torch.Tensor, size: torch.Tensor) -> Load:
         source, extent = self.sources[connection.source], self.calibration.values[connection.source]
         on_host = isinstance(source, Input) and source.on_host
         spike, groups = source.spike_range[1], connection.weights.groups
@@ -154,7 +154,8 @@ class _Builder:
         if isinstance(source, Layer):
             loudness = (self._rates(connection, extent.rms) / (QUIET_RATE * spike)).clamp(max=1)
             loud = by_source(connection, sizes, loudness).flatten(1).amax(dim=1)
-            largest = torch.where(loud > 0, loud, largest)
+            # What reads silent channels alone may have any weights, since training never met them.
+            largest = torch.where(loud > 0, loud, largest.minimum(4 * size / spike))
         variances = self._rates(connection, extent.spread).square().view(groups, -1).sum(dim=1)
         variance = variances.repeat_interleave(len(weight) // groups) * weight[0, 0].numel()
         return Load(connection, largest, variance * connection.pooled**2, spike, on_host)

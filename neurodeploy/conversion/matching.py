@@ -44,10 +44,8 @@ def match_rates(calibration: Calibration, parameters: Parameters, batches: list[
     for _ in range(ROUNDS):
         found = within_range(calibration, parameters, moments)
         for population in lossy:
-            name, sums = population.name, found[population.name]
-            n, x, y, xx, xy = (sums + PRIOR * sums.new_tensor([[1], [1], [1], [2], [2]]))[
-                ..., None, None
-            ]
+            name, sums = population.name, found[population.name][..., None, None]
+            (n, x, y), (xx, xy) = sums[:3] + PRIOR, sums[3:] + 2 * PRIOR
             slope = ((n * xy - x * y) / (n * xx - x * x)).clamp(0.5, 2)
             lift = (y - slope * x) / n * sizes[name]
             student.biases[name] = (student.biases[name] - lift) / slope

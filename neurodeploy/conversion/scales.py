@@ -161,5 +161,5 @@ class Scales:
         """Take the scales that the chip's limits left of these."""
         for layer in network.layers:
             if (logarithms := self.logarithms.get(layer.name)) is not None:
-                scales = logarithms.new_tensor(layer.scale.ravel())
+                scales = torch.tensor(layer.scale.ravel(), device=logarithms.device)
                 logarithms.copy_(self._greatest(layer.name, scales).log())

@@ -29,6 +29,7 @@ OUTLIER_SHARE = 0.05
 """The share of channels whose unit is raised, rather than let them set everyone's precision."""
 RARE = 0.02
 """How often a channel that came close to firing is taken to fire on other data."""
+FLOAT_THRESHOLD = 1024
 THRESHOLDS = tuple(mantissa << exponent for exponent in range(12) for mantissa in (4, 5, 6, 7))
 """The reset is a weight too, so a threshold is a short mantissa and an exponent."""
 
@@ -122,10 +123,10 @@ class Units:
         """An IF layer's threshold of least error, and the scales, some of which may give way."""
         settings, centre = self.settings, self.population.centre
         ceiling = torch.full_like(scale, self.population.ceiling or inf)
-        ceiling -= 0 if centre is None else scale.new_tensor(centre.ravel())
+        ceiling -= 0 if centre is None else torch.tensor(centre.ravel(), device=scale.device)
         scale = scale.clamp(max=ceiling / self.code.limit)
         if self.code.weight_bits is None:
-            return THRESHOLDS[0], scale
+            return FLOAT_THRESHOLD, scale
         memory = 2 * DECAY_UNIT / settings.decay if settings.decay else inf
         current = self.found.currents[0]
         # Only what the spikes do not take away builds up.
@@ -149,7 +150,7 @@ class Units:
         main, found, code = self._main(0), self.found, self.code
         # A potential rises to its threshold, and the leak's fractions take bits too.
         least = self._in_range((total + 2 * scale) * INPUT_GAIN)
-        thresholds = scale.new_tensor(THRESHOLDS)[:, None]
+        thresholds = torch.tensor(THRESHOLDS, device=scale.device)[:, None]
         # The host's exponent may be negative, so its weights need not limit the unit.
         least = least if main.on_host else least.maximum(main.largest / self.top)
         scales = scale.maximum(least * thresholds * code.gain)

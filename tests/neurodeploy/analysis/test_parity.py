@@ -83,5 +83,5 @@ def test_maps_are_compared_by_value_and_another_model_is_refused():
     model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Conv2d(4, 2, 1))
     result = nd.parity(model, nd.convert(model, images[10:], method="quick"), images[:10])
     assert result.agreement is None and result.output_error < 0.1
-    with pytest.raises(nd.NeuroDeployError, match="model that it was converted from"):
+    with pytest.raises(nd.NeuroDeployError, match="model that it was made from"):
         nd.parity(model, snn, images)

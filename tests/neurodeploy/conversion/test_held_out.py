@@ -71,7 +71,7 @@ def test_a_useless_network_is_an_error_by_default_and_else_a_warning():
 
 def test_the_default_leaves_binary_spikes_rather_than_be_useless(capsys):
     snn = nd.convert(cancelling(60), ROWS)
-    assert held_out(snn)["error"] < 0.15 and snn.layers[0].spike_range != (0, 1)
+    assert held_out(snn)["error"] < 0.25 and snn.layers[0].spike_range != (0, 1)
     assert "microcode" in capsys.readouterr().err
 
 

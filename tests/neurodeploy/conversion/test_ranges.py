@@ -93,7 +93,8 @@ def test_one_extreme_bias_costs_nothing(bias, is_read):
     with torch.no_grad():
         model[0].bias[3] = bias
         model[2].weight[:, 3] *= is_read
-    assert error_of(model, NOISE) < 1.2 * error_of(mlp(), NOISE) < 0.04
+    # A channel that is always on has twice the range to cover.
+    assert error_of(model, NOISE) < 1.4 * error_of(mlp(), NOISE) < 0.04
 
 
 def disguised(model, images, rng):
@@ -192,7 +193,7 @@ def test_an_ordinary_outlier_has_room_and_an_extreme_one_is_named():
     rows[7] *= 3 * np.abs(NOISE[:250]).max() / np.abs(rows[7]).max()
     clean = nd.simulate(snn, rows, record="spikes")
     assert clean.answered.all()
-    rows[[20, 41]] = 50, 1000
+    rows[20], rows[41] = 50, 1000
     with pytest.warns(UserWarning, match="2 of 50 samples got no answer.*NaN: 20, 41. Sample 20"):
         run = nd.simulate(snn, rows, record="spikes")
     assert np.isnan(run.output[[20, 41]]).all() and isinstance(run.errors[41], RangeError)

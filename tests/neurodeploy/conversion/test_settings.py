@@ -185,7 +185,7 @@ def test_early_exit_saves_steps_and_keeps_the_answers(digits):
 
 def test_the_detector_papers_neuron_works_in_thousands_of_steps(digits):
     source, train, test, answers = digits
-    snn = nd.convert(source, train, steps=4000, neuron="saliency-detector", method="quick")
+    snn = nd.convert(source, train[:60], steps=4000, neuron="saliency-detector", method="quick")
     neuron = snn.layers[0].neuron
     assert (neuron.decay, neuron.refractory, neuron.reset) == (4, 100, "zero")
     assert np.mean(nd.simulate(snn, test[:50]).output.argmax(axis=1) == answers[:50]) >= 0.94

@@ -83,13 +83,13 @@ def test_only_a_few_samples_are_kept_however_they_arrive(monkeypatch):
 
 
 def test_the_sweep_goes_on_to_twice_the_steps_unless_that_leaves_the_range(monkeypatch):
-    def overflowing(simulator, chunk, run=Simulator.run):
+    def overflowing(simulator, chunk, run=Simulator._run):
         if simulator.steps > 32:
             raise RangeError("any")
         return run(simulator, chunk)
 
     assert [each.steps for each in nd.diagnose(*classifier()).parity.sweep] == [4, 8, 16, 32, 64]
-    monkeypatch.setattr(Simulator, "run", overflowing)
+    monkeypatch.setattr(Simulator, "_run", overflowing)
     assert [each.steps for each in nd.diagnose(*classifier()).parity.sweep] == [4, 8, 16, 32]
 
 
