@@ -194,7 +194,7 @@ def _conclude(result: "Deployment", output: Output, out: Path | None) -> None:
     if result.lava and not result.lava.matched:
         fail_check(f"Lava {result.lava}. Do not use this bundle.")
     if (check := result.accuracy_check()).status == "bad":
-        fail_check(f"{check.title} {check.result}: {check.detail.removesuffix('.')}.")
+        fail_check(f"the verdict is red. {check.title}: {check.result} ({check.detail})")
 
 
 @grouped

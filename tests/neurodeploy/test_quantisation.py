@@ -188,3 +188,26 @@ def test_the_braille_network_beats_plain_rounding(data):
 def test_quantising_needs_no_torch():
     code = "import sys, neurodeploy; neurodeploy.quantise; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_parity_and_the_report_take_the_floating_point_network_as_the_source(tmp_path):
+    source, unseen = mlp(tmp_path), trains(60, seed=1)
+    network = nd.quantise(source, trains(100))
+    for given in (source, tmp_path / "mlp.nir"):
+        found = nd.parity(given, network, unseen)
+        assert (found.agreement, found.error) == pytest.approx(loss(network, source, unseen))
+        assert found.steps == 40 and all(0 < each.error < 0.3 for each in found.layers)
+    report = nd.diagnose(source, network, [unseen[:5], unseen[5:9, :25]])
+    assert report.parity.samples == 9 and report.errors.finding.layer in ("hidden", "last")
+    report.save(tmp_path / "report.html")
+    assert "against source activation" in (tmp_path / "report.html").read_text()
+
+
+def test_deploy_quantises_a_spiking_network_and_checks_it_in_lava(tmp_path):
+    mlp(tmp_path)
+    data = trains(100), trains(20, seed=1), tmp_path / "out"
+    result = nd.deploy(tmp_path / "mlp.nir", *data, dt=DT, reset="subtract")
+    assert result.lava.matched and result.parity.agreement > 0.8
+    assert nd.load(tmp_path / "out" / "network.nir").is_integer
+    with pytest.raises(nd.NeuroDeployError, match="'steps' does not apply"):
+        nd.deploy(tmp_path / "mlp.nir", *data, overwrite=True, steps=8)
