@@ -19,7 +19,7 @@ import numpy as np
 
 import neurodeploy as nd
 from neurodeploy.ann.source import open_model
-from neurodeploy.tables import Column, Table
+from neurodeploy.results.tables import Column, Table
 
 from . import models
 

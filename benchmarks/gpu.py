@@ -43,7 +43,7 @@ def check(network, seeds):
     for seed in range(seeds):
         for options in KINDS:
             small = random_network(seed, **options)
-            assert_matches_reference(gpu.GpuEngine(small), small, random_inputs(small))
+            assert_matches_reference(gpu.start_engine(small), small, random_inputs(small))
     inputs = images(max(BATCHES))
     trains = (nd.simulate(network, inputs[:2], each, record="spikes") for each in ("cuda", "cpu"))
     assert_same_run(*trains)

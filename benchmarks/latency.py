@@ -15,9 +15,9 @@ from PIL import Image
 from sklearn.datasets import load_sample_images
 
 import neurodeploy as nd
-from neurodeploy.analysis.ann_counts import MacCounter
 from neurodeploy.ann import darknet
-from neurodeploy.tables import Column, Format, Table
+from neurodeploy.cost.ann_counts import MacCounter
+from neurodeploy.results.tables import Column, Format, Table
 
 from .models import DATA
 

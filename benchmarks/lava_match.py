@@ -11,10 +11,10 @@ import numpy as np
 
 from benchmarks.models import cifar10, imagenet, mnist
 from neurodeploy_exporters.lava import LavaEngine
+from neurodeploy_sim.core.simulation import join_runs, run_batches
 from neurodeploy_sim.engines.cpu import CpuEngine
 from neurodeploy_sim.engines.reference import ReferenceEngine
-from neurodeploy_sim.nir_io import load
-from neurodeploy_sim.simulation import join_runs, run_batches
+from neurodeploy_sim.importers.loading import load
 
 DATA_BY_SHAPE = {(3, 32, 32): cifar10, (3, 224, 224): imagenet, (1, 28, 28): mnist}
 

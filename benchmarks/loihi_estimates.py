@@ -19,8 +19,8 @@ from sklearn.datasets import load_digits
 from torch import nn
 
 import neurodeploy as nd
-from neurodeploy.analysis.snn_counts import synapse_event
-from neurodeploy.tables import Column, Table
+from neurodeploy.cost.snn_counts import synapse_event
+from neurodeploy.results.tables import Column, Table
 
 NEVER = 1e12
 SYNAPSES = {"accumulate": "loihi_conv_synapse", "dense_accumulate": "loihi_dense_synapse"}

@@ -10,7 +10,7 @@ import numpy as np
 
 import neurodeploy as nd
 from neurodeploy.ann import darknet
-from neurodeploy.tables import Column, Table
+from neurodeploy.results.tables import Column, Table
 
 from .latency import pictures
 from .models import DATA, resnet18, resnet20

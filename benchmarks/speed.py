@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 import neurodeploy as nd
-from neurodeploy.tables import Column, Table
+from neurodeploy.results.tables import Column, Table
 from neurodeploy_sim.engines.cpu.native import WIDE, aligned
 from neurodeploy_sim.engines.cpu.vectors import load, registers, size, store, zeros
 

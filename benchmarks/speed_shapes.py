@@ -13,12 +13,13 @@ import torch
 from torch import nn
 
 import neurodeploy as nd
-from neurodeploy.tables import Column, Table
-from neurodeploy_sim.graph import Graph
-from neurodeploy_sim.network import Input, Layer, Network
-from neurodeploy_sim.neurons import Curve, IntegrateAndFire, Readout
-from neurodeploy_sim.synapses import Connection, Conv, Route, wiring_shapes
-from neurodeploy_sim.window import Window
+from neurodeploy.results.tables import Column, Table
+from neurodeploy_sim.core.graph import Graph
+from neurodeploy_sim.core.layers import Input, Layer
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.neurons import Curve, IntegrateAndFire, Readout
+from neurodeploy_sim.core.synapses import Connection, Conv, Route, wiring_shapes
+from neurodeploy_sim.core.window import Window
 
 from .models import DATA
 from .speed_tools import ours, seconds

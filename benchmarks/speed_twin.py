@@ -10,10 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from neurodeploy_sim.encoding import encode
-from neurodeploy_sim.neurons import IntegrateAndFire, MaxPool
-from neurodeploy_sim.simulation import decode
-from neurodeploy_sim.synapses import SumPool
+from neurodeploy_sim.core.encoding import encode
+from neurodeploy_sim.core.neurons import IntegrateAndFire, MaxPool
+from neurodeploy_sim.core.simulation import decode
+from neurodeploy_sim.core.synapses import SumPool
 
 
 def channels_last(values):

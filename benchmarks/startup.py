@@ -13,7 +13,7 @@ import time
 import numpy as np
 
 import neurodeploy as nd
-from neurodeploy.tables import Column, Table
+from neurodeploy.results.tables import Column, Table
 
 from .models import DATA, mnist
 

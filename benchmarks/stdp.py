@@ -24,12 +24,12 @@ from threadpoolctl import threadpool_limits
 import neurodeploy as nd
 from benchmarks import models, stdp_dense
 from neurodeploy.deployment import check_in_lava
+from neurodeploy.results.tables import Column, Table
 from neurodeploy.stdp.coding import grey_images
 from neurodeploy.stdp.features import StdpFeatures, encode, event_driven_features, random_start
 from neurodeploy.stdp.forest import forest_for
 from neurodeploy.stdp.images import with_jittered_copies
 from neurodeploy.stdp.presets import PRESETS
-from neurodeploy.tables import Column, Table
 
 CT = models.DATA / "covid_ct"
 PAPER_TEST_IMAGES = 205

@@ -5,56 +5,60 @@ submodule may share a name with them: importing it would replace the function.
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
+
+from .results import display
 
 if TYPE_CHECKING:
-    from neurodeploy_sim.errors import NeuroDeployError as NeuroDeployError
-    from neurodeploy_sim.foreign.events import bin_events as bin_events
-    from neurodeploy_sim.network import Network as Network
-    from neurodeploy_sim.nir_io import load as load
+    from neurodeploy_sim.core.errors import NeuroDeployError as NeuroDeployError
+    from neurodeploy_sim.core.network import Network as Network
+    from neurodeploy_sim.core.simulation import Run as Run
+    from neurodeploy_sim.importers.events import bin_events as bin_events
+    from neurodeploy_sim.importers.loading import load as load
     from neurodeploy_sim.nir_io import save as save
-    from neurodeploy_sim.simulation import Run as Run
 
     from .analysis.cores import map_cores as map_cores
+    from .analysis.diagnosis import diagnose as diagnose
     from .analysis.energy import energy as energy
     from .analysis.latency import latency as latency
     from .analysis.parity import parity as parity
     from .analysis.published import energy_table as energy_table
-    from .backends import simulate as simulate
-    from .conversion import LIF as LIF
-    from .conversion import convert as convert
-    from .conversion import inspect as inspect
+    from .api import deploy as deploy
+    from .conversion.imported import quantise as quantise
+    from .conversion.inspection import inspect as inspect
+    from .conversion.settings import LIF as LIF
     from .data.dataset import open_data as open_data
     from .data.preprocessing import Preprocessing as Preprocessing
-    from .deployment import deploy as deploy
-    from .quantisation import quantise as quantise
-    from .report.diagnosis import diagnose as diagnose
-    from .targets import export as export
+    from .runtime.backends import simulate as simulate
+    from .runtime.targets import export as export
+    from .search.convert import convert as convert
 
 _HOMES = {
-    "LIF": ".conversion",
-    "Network": "neurodeploy_sim.network",
-    "NeuroDeployError": "neurodeploy_sim.errors",
+    "LIF": ".conversion.settings",
+    "Network": "neurodeploy_sim.core.network",
+    "NeuroDeployError": "neurodeploy_sim.core.errors",
     "Preprocessing": ".data.preprocessing",
-    "Run": "neurodeploy_sim.simulation",
-    "bin_events": "neurodeploy_sim.foreign.events",
-    "convert": ".conversion",
-    "deploy": ".deployment",
-    "diagnose": ".report.diagnosis",
+    "Run": "neurodeploy_sim.core.simulation",
+    "bin_events": "neurodeploy_sim.importers.events",
+    "convert": ".search.convert",
+    "deploy": ".api",
+    "diagnose": ".analysis.diagnosis",
     "energy": ".analysis.energy",
     "energy_table": ".analysis.published",
-    "export": ".targets",
-    "inspect": ".conversion",
+    "export": ".runtime.targets",
+    "inspect": ".conversion.inspection",
     "latency": ".analysis.latency",
-    "load": "neurodeploy_sim.nir_io",
+    "load": "neurodeploy_sim.importers.loading",
     "map_cores": ".analysis.cores",
     "open_data": ".data.dataset",
     "parity": ".analysis.parity",
-    "quantise": ".quantisation",
+    "quantise": ".conversion.imported",
     "save": "neurodeploy_sim.nir_io",
-    "simulate": ".backends",
+    "simulate": ".runtime.backends",
 }
 __all__ = list(_HOMES)
+
+display.presenter = lambda: cast(display.Presenter, import_module(".report.presenter", __name__))
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,6 @@
 """The whole job: convert, save, measure, export to Lava, and check the spikes there."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,33 +8,32 @@ from typing import Any
 import numpy as np
 
 from neurodeploy_exporters.lava import lava_python
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.files import PathLike, staged
-from neurodeploy_sim.graph import Graph
-from neurodeploy_sim.network import Network
-from neurodeploy_sim.nir_io import load, save
-from neurodeploy_sim.samples import Batch, batches
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.files import PathLike, staged
+from neurodeploy_sim.core.graph import Graph
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.samples import Batch, batches
+from neurodeploy_sim.importers.loading import load
+from neurodeploy_sim.nir_io import save
 
-from .analysis.decisions import classifier_for
+from .analysis.diagnosis import Diagnosis, diagnose
 from .analysis.latency import DISTINCT_SAMPLES, Latency, latency
 from .analysis.reference import is_spiking
+from .ann.input_names import input_names
 from .ann.source import SourceModel, open_model
-from .backends import Simulator, simulate
-from .conversion import convert
-from .conversion.data import collect, peek
+from .conversion.calibration.samples import collect, peek
+from .conversion.imported import quantise
 from .data.chunks import chunks, label_array
 from .data.dataset import Dataset, calibration_ranges
 from .data.ranges import Ranges, measures
-from .detection.classes import Names
-from .input_names import input_names
-from .progress import console
-from .quantisation import quantise
-from .report.diagnosis import Diagnosis, diagnose
-from .report.examples import class_names
-from .report.verdict import Check
-from .runs import CONVERSION, is_run
-from .tables import Table
-from .targets import export
+from .results.checks import Check
+from .results.progress import console
+from .results.tables import Table
+from .runtime.backends import Simulator, simulate
+from .runtime.targets import export
+from .search.convert import convert
+from .tasks.choice import task_for
+from .tasks.classification import classifier_for
 
 NETWORK_FILE, LAVA_FOLDER = "network.nir", "lava"
 REPORT_FILE, PAGE_FILE = "report.json", "report.html"
@@ -151,18 +150,6 @@ def _first_answered(network: Network, test: Any, count: int) -> Batch:
     return tuple(map(np.concatenate, zip(*kept, strict=True)))
 
 
-def _opened_run(run: PathLike, calibration: Any, test: Any) -> tuple[SourceModel, Any, Any]:
-    """Of a folder, the images that the training saw calibrate, and the others test."""
-    from .training import open_run
-
-    detector = open_run(run)
-    if isinstance(calibration, str | Path):
-        calibration = detector.images(calibration, "fitted")
-    if isinstance(test, str | Path):
-        test = detector.images(test, "unseen")
-    return detector.source, calibration, test
-
-
 def deploy(
     model: Any,
     calibration: Any,
@@ -171,28 +158,24 @@ def deploy(
     labels: Any = None,
     lava_samples: int = 2,
     overwrite: bool = False,
-    classes: Names = None,
+    classes: PathLike | Sequence[str] | None = None,
     **conversion: Any,
 ) -> Deployment:
     """Write the .nir file, the Lava bundle and the report into `out`, whole or not at all.
 
     The figures are those of the saved file, on `test`. Its first `lava_samples` samples also run
     in real Lava. `classes` names the classes in the report. Further keywords go to `convert` or,
-    if the model is a spiking network or its file, to `load` and `quantise`. If the model is a
-    run's folder, the data may be folders of images.
+    if the model is a spiking network or its file, to `load` and `quantise`.
     """
     if Path(out).is_file():
         raise NeuroDeployError(f"{out} is a file. Name a folder for the results.")
-    if is_run(model):
-        model, calibration, test = _opened_run(model, calibration, test)
-        conversion = CONVERSION | conversion
     with staged(out, overwrite) as folder:
         folder.mkdir()
         test = list(test) if isinstance(test, Iterator) else test
         labels = None if labels is None else label_array(labels)
         prepare = _quantised if is_spiking(model) else _converted
         source, graph, make = prepare(model, calibration, test, labels, conversion)
-        classes = class_names(graph, classes, model)
+        classes = task_for(graph, conversion.get("task", "auto"), classes, model).known_names
         if lava_samples:
             lava_python()  # Setting Lava up can fail too.
 

@@ -6,10 +6,10 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from torch import nn
 
-from neurodeploy_sim.files import PathLike, staged
+from neurodeploy_sim.core.files import PathLike, staged
 
 from .deployment import Deployment, deploy
-from .progress import track
+from .results.progress import track
 
 EPOCHS, BATCH = 15, 32
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.files import PathLike
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.files import PathLike
 
 Architecture = Literal[
     "saliency", "csp-n", "csp-s", "csp-m", "csp-l", "csp-s-transformer", "yolo-v3", "tiny-yolo"

@@ -4,10 +4,10 @@ from math import prod
 
 import numpy as np
 
-from neurodeploy_sim.engines.reference import ReferenceEngine
-from neurodeploy_sim.graph import Graph, Node, Reshape
-from neurodeploy_sim.network import Input, Layer, Network
-from neurodeploy_sim.neurons import (
+from neurodeploy_sim.core.graph import Graph, Node, Reshape
+from neurodeploy_sim.core.layers import Input, Layer
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.neurons import (
     Curve,
     ImbalancedIF,
     IntegrateAndFire,
@@ -15,9 +15,10 @@ from neurodeploy_sim.neurons import (
     Product,
     Readout,
 )
-from neurodeploy_sim.simulation import join_runs, run_batches
-from neurodeploy_sim.synapses import Connection, Conv, Route, SumPool, wiring_shapes
-from neurodeploy_sim.window import Window
+from neurodeploy_sim.core.simulation import join_runs, run_batches
+from neurodeploy_sim.core.synapses import Connection, Conv, Route, SumPool, wiring_shapes
+from neurodeploy_sim.core.window import Window
+from neurodeploy_sim.engines.reference import ReferenceEngine
 
 NEURONS = ("if", "zero", "lif", "refractory", "imbalanced", "signed", "graded", "product", "max")
 PHASED_NEURONS = ("if", "signed", "graded", "product", "max")

@@ -11,13 +11,12 @@ import torch
 import neurodeploy as nd
 from benchmarks.lava_match import differences
 from benchmarks.models import DATA
-from neurodeploy.detection.boxes import decode
-from neurodeploy.detection.detectors import OVERLAP
-from neurodeploy.detection.evaluation import LOWEST_SCORE
-from neurodeploy.detection.metrics import Precision, kept_interval
 from neurodeploy.medical import open_cases
 from neurodeploy.medical.scans import Scans
 from neurodeploy.runs import CONVERSION
+from neurodeploy.tasks.detection.boxes import OVERLAP, decode
+from neurodeploy.tasks.detection.metrics import Precision, kept_interval
+from neurodeploy.tasks.detection.scoring import LOWEST_SCORE
 from neurodeploy.training import Recipe, open_run
 from neurodeploy.training.detector import NETWORK, WEIGHTS, preprocessing_of
 from neurodeploy.training.scoring import score, truth_of

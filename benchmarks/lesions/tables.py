@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from neurodeploy.analysis.costs import load_cost_model
 from neurodeploy.analysis.published import ARITHMETIC
-from neurodeploy.tables import Column, Table
+from neurodeploy.cost.prices import load_cost_model
+from neurodeploy.results.tables import Column, Table
 
 from .jobs import ABLATION, DETECTORS, SEARCH, SHORT, STEPS
 

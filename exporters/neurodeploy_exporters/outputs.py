@@ -5,12 +5,12 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-from neurodeploy_sim.engines import Engine
+from neurodeploy_sim.core.engine import Engine
+from neurodeploy_sim.core.files import PathLike, require_kind, staged
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.samples import Batch, batches
+from neurodeploy_sim.core.simulation import Run, input_batches, join_runs, run_batches
 from neurodeploy_sim.engines.reference import ReferenceEngine
-from neurodeploy_sim.files import PathLike, require_kind, staged
-from neurodeploy_sim.network import Network
-from neurodeploy_sim.samples import Batch, batches
-from neurodeploy_sim.simulation import Run, input_batches, join_runs, run_batches
 
 RECORDED_SAMPLES = 3
 QUICK_FOR_REFERENCE = 1e9

@@ -1,40 +1,40 @@
 """Copies our own source into an export, so that it runs without NeuroDeploy."""
 
-import re
+import inspect
 from pathlib import Path
+from shutil import copyfile
 
-import neurodeploy_sim
+from neurodeploy_sim import core
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.storage import write_network
 
-CORE_MODULES = (
-    "encoding errors files graph imported_neurons network neurons samples simulation synapses "
-    "validation window engines/__init__ nir_io/geometry nir_io/records"
-)
-"""What programs need of `neurodeploy_sim`. These run on Python 3.10 with NumPy 1 alone."""
+CORE = Path(core.__file__).parent
 
+_ALIASES = """
+import sys
 
-def copy_program(package: Path, folder: Path, *borrowed: Path) -> None:
-    """Copy a package, with the core inside it, and the files in the folder `top` beside it.
-
-    `borrowed` modules join the package.
-    """
-    target = folder / package.name
-    places = {path: path.relative_to(package) for path in package.rglob("*.py")}
-    for path, place in (places | {path: Path(path.name) for path in borrowed}).items():
-        core = f"from {'.' * len(place.parts)}core."
-        _write(target / place, re.sub(r"(?m)^from neurodeploy_sim\.", core, _read(path)))
-    for module in CORE_MODULES.split():
-        path = Path(neurodeploy_sim.__file__).parent / f"{module}.py"
-        _write(target / "core" / f"{module}.py", _read(path))
-    for inner in ("core", "core/nir_io"):
-        _write(target / inner / "__init__.py", "")
-    for path in filter(Path.is_file, (package.parent / "top").iterdir()):
-        _write(folder / path.name, _read(path))
+# The modules below define a user's neurons, and know this package by its installed name.
+for name in [name for name in sys.modules if name.startswith(__name__)]:
+    sys.modules.setdefault(name.replace(__name__, "neurodeploy_sim.core"), sys.modules[name])
+"""
 
 
-def _read(path: Path) -> str:
-    return path.read_text("utf-8")
-
-
-def _write(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, "utf-8")
+def write_program(package: Path, network: Network, folder: Path) -> None:
+    """The package with the core inside it, the files of `top` beside it, and the data."""
+    inside = folder / package.name / "core"
+    places = {package.parent / "top": folder, package: inside.parent, CORE: inside}
+    for source, target in places.items():
+        for file in source.rglob("*.*"):
+            if file.suffix != ".pyc" and file.name != "core.py":
+                (copy := target / file.relative_to(source)).parent.mkdir(
+                    exist_ok=True, parents=True
+                )
+                copyfile(file, copy)
+    files = {Path(inspect.getfile(type(layer.neuron))) for layer in network.layers}
+    own = sorted(path for path in files if path.parent != CORE)
+    lines = ["from .exports import *\n", _ALIASES * bool(own)]
+    for number, path in enumerate(own):
+        copyfile(path, inside / f"own{number}.py")
+        lines.append(f"from . import own{number}\n")
+    (inside / "__init__.py").write_text("".join(lines))
+    write_network(network, folder)

@@ -11,9 +11,9 @@ import onnxruntime
 import torch
 from torch.utils._pytree import tree_leaves
 
-from neurodeploy_sim.samples import Batch
+from neurodeploy.ann.model import SourceModel, first_line
+from neurodeploy_sim.core.samples import Batch
 
-from ..ann.model import SourceModel, first_line
 from .timing import Timing
 
 Call = Callable[[Batch], object]

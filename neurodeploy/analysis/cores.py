@@ -6,7 +6,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from neurodeploy_exporters.mapping import (
+from neurodeploy.cost.loihi import activity_of, record_totals
+from neurodeploy.results import display
+from neurodeploy.results.tables import Column, Report, Table, plain
+from neurodeploy.results.totals import Totals
+from neurodeploy.runtime.backends import Backend, Simulator
+from neurodeploy_sim.core.files import PathLike
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.hardware import (
     RESOURCES,
     Chip,
     Placement,
@@ -16,14 +23,6 @@ from neurodeploy_exporters.mapping import (
     message_matrix,
     place,
 )
-from neurodeploy_sim.files import PathLike
-from neurodeploy_sim.network import Network
-from neurodeploy_sim.neurons import Tracker
-
-from ..backends import Backend, Simulator
-from ..tables import Column, Report, Table, plain
-from .chip import activity_of, record_totals
-from .totals import Totals
 
 SHOWN_LINKS = 10
 
@@ -98,11 +97,7 @@ class CoreMap(Report):
         found = [f"Unconfirmed: {chip.unconfirmed}."] if chip.unconfirmed else []
         if not network.is_integer:
             found.append("The weights are in floating point. They are counted as 8 bits each.")
-        others = [
-            layer.name
-            for layer in network.layers
-            if layer.spiking and (layer.spike_range != (0, 1) or isinstance(layer.neuron, Tracker))
-        ]
+        others = [x.name for x in network.layers if x.spiking and not x.neuron.reset_rule]
         if others and not chip.programmable:
             more = f" and {len(others) - 3} more" if len(others) > 3 else ""
             found.append(
@@ -149,18 +144,15 @@ class CoreMap(Report):
     def tables(self) -> list[Table]:
         return [self._traffic_table(), self._layer_table()]
 
-    def figures(self) -> list[Any]:
-        return [self.picture()]
-
     def each_core(self) -> Table:
         """A row for every core."""
         columns = [Column("Core", "d"), Column("Chip", "d"), Column("Layer")]
         columns += [Column(title, ",") for title in _HELD.values()]
         columns += [Column(title, ",.0f") for title in ("Spikes", "Sent", "Received")]
         rows = list(zip(*self._by_core().values(), strict=True))
-        return Table(f"Each core. {self._traffic_title()}", columns, rows)
+        return Table(f"Each core. {self.traffic_title()}", columns, rows)
 
-    def _traffic_title(self) -> str:
+    def traffic_title(self) -> str:
         if self.samples:
             return f"Messages for a sample, the mean of {self.samples:,}"
         return "Messages if every neuron fired once; give data to count real spikes"
@@ -176,7 +168,7 @@ class CoreMap(Report):
             "{messages:,.0f}.".format(**link)
             for link in self._busiest_links()[:1]
         ]
-        return Table(self._traffic_title(), columns, rows, notes)
+        return Table(self.traffic_title(), columns, rows, notes)
 
     def _layer_table(self) -> Table:
         chip = self.placement.chip
@@ -201,15 +193,11 @@ class CoreMap(Report):
 
     def save_picture(self, path: PathLike, overwrite: bool = False) -> None:
         """Draw the chips, each layer's load and the traffic, as .png, .svg or .pdf."""
-        from neurodeploy_exporters.mapping.picture import save_picture
-
-        save_picture(self.placement, self.messages, self._traffic_title(), path, overwrite)
+        display.presenter().save(self, path, overwrite)
 
     def picture(self) -> Any:
         """The same as a matplotlib figure."""
-        from neurodeploy_exporters.mapping.picture import draw
-
-        return draw(self.placement, self.messages, self._traffic_title())
+        return self.figures()[0]
 
 
 def map_cores(

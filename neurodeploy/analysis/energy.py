@@ -5,14 +5,8 @@ from dataclasses import dataclass, replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from neurodeploy_sim.network import Network
-
-from ..backends import Backend, Simulator
-from ..cluster import map_batches
-from ..data.chunks import Chunk, chunks
-from ..tables import Cell, Column, Report, Table, plain
-from .chip import OnLoihi
-from .costs import (
+from neurodeploy.cost.loihi import OnLoihi
+from neurodeploy.cost.prices import (
     BUILT_IN,
     HOST_EVENTS,
     NEURON_EVENTS,
@@ -21,12 +15,18 @@ from .costs import (
     CostModel,
     load_cost_models,
 )
+from neurodeploy.cost.snn_counts import Part, count_parts, spike_totals
+from neurodeploy.data.chunks import Chunk, chunks
+from neurodeploy.results.tables import Cell, Column, Report, Table, plain
+from neurodeploy.results.totals import Totals, add_up
+from neurodeploy.runtime.backends import Backend, Simulator
+from neurodeploy.runtime.cluster import map_batches
+from neurodeploy_sim.core.network import Network
+
 from .reference import open_reference, require_still
-from .snn_counts import Part, count_parts, spike_totals
-from .totals import Totals, add_up
 
 if TYPE_CHECKING:
-    from .ann_counts import AnnLayer, MacCounter
+    from neurodeploy.cost.ann_counts import AnnLayer, MacCounter
 
 _ACCUMULATES, _MACS = ("accumulate", "dense_accumulate"), ("graded_mac", "host_mac")
 
@@ -124,11 +124,6 @@ class Energy(Report):
         cost = next(iter(self.estimates.values())).cost_model
         ann = [self._ann_table(cost)] if self.ann_layers else []
         return [self._snn_table(cost), *ann, self.summary()]
-
-    def figures(self) -> list[Any]:
-        from ..report.plots import energy_by_layer
-
-        return [energy_by_layer(self)]
 
     def _snn_table(self, cost: CostModel) -> Table:
         counted = {
@@ -244,7 +239,7 @@ def energy(
     costs = load_cost_models(names or BUILT_IN)
     counter = None
     if model is not None:
-        from .ann_counts import MacCounter
+        from neurodeploy.cost.ann_counts import MacCounter
 
         counter = MacCounter(open_reference(model, snn).graph)
     recording = _prices_messages(costs) and early_exit is None  # They depend on which neurons fire.

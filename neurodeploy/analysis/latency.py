@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import torch
 
+from neurodeploy.cost.loihi import TIME_METHOD, OnLoihi, record_totals
+from neurodeploy.data.chunks import take_samples
+from neurodeploy.results.progress import track
+from neurodeploy.results.tables import Column, Report, Table
+from neurodeploy.runtime.backends import Simulator, simulate
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.samples import Batch
 from neurodeploy_sim.engines import gpu
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.network import Network
-from neurodeploy_sim.samples import Batch
 
-from ..backends import Simulator, simulate
-from ..data.chunks import take_samples
-from ..progress import track
-from ..tables import Column, Report, Table
-from .chip import TIME_METHOD, OnLoihi, record_totals
 from .reference import open_reference, require_still
 from .timing import Timing
 

@@ -9,26 +9,42 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.network import Layer, Network
-from neurodeploy_sim.simulation import Run, own_steps, request_for
+from neurodeploy.ann.source import SourceModel
+from neurodeploy.conversion.activations import LayerActivations
+from neurodeploy.cost.ann_counts import MacCounter
+from neurodeploy.cost.prices import BUILT_IN, load_cost_model
+from neurodeploy.cost.snn_counts import count_parts, spike_totals
+from neurodeploy.data.chunks import Chunk, chunks
+from neurodeploy.results.tables import Column, Report, Table
+from neurodeploy.results.totals import (
+    FirstFew,
+    Largest,
+    Totals,
+    add_up,
+    correlation,
+    moments,
+    relative_error,
+)
+from neurodeploy.runtime.backends import Backend, Simulator
+from neurodeploy.runtime.cluster import map_batches
+from neurodeploy.tasks.classification import (
+    NEAR_CHANCE,
+    Classifier,
+    classifier_for,
+    is_near_chance,
+    task_of,
+)
+from neurodeploy.tasks.task import Outputs
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.layers import Layer
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.simulation import Run, own_steps, request_for
 
-from ..ann.source import SourceModel
-from ..backends import Backend, Simulator
-from ..cluster import map_batches
-from ..conversion import LayerActivations
-from ..data.chunks import Chunk, chunks
-from ..tables import Column, Report, Table
-from .ann_counts import MacCounter
-from .costs import BUILT_IN, load_cost_model
-from .decisions import NEAR_CHANCE, Classifier, classifier_for, is_near_chance, task_of
-from .keeping import Keeping, Outputs, Sample
 from .reference import open_source, require_still
-from .snn_counts import count_parts, spike_totals
-from .totals import FirstFew, Largest, Totals, add_up, correlation, moments, relative_error
+from .selection import Sample, SampleSelector
 
 Reader = Callable[[list[Outputs]], list[Any]]
-"""From a batch's outputs, the ANN's and then the sweep's, to one reading for each sample."""
+"""A `Scorer`'s `read`."""
 
 
 @dataclass
@@ -101,12 +117,6 @@ class Parity(Report, Outcome):
         title = f"Firing rate against {self.source} activation, at {self.steps} steps"
         return [Table(title, columns, rows), self.summary()]
 
-    def figures(self) -> list[Any]:
-        from ..report.plots import against_steps, error_by_layer
-
-        by_layer = [error_by_layer(self)] if self.layers else []
-        return by_layer + ([against_steps(self)] if len(self.sweep) > 1 else [])
-
     def summary(self) -> Table:
         shown = {
             Column("Steps", ","): "steps",
@@ -149,7 +159,7 @@ class _Comparison:
     source: SourceModel | Network
     activations: LayerActivations | None
     classifier: Classifier | None
-    keeping: Keeping | None
+    selector: SampleSelector | None
     counter: MacCounter | None
     read: Reader | None
 
@@ -191,7 +201,7 @@ class _Comparison:
             totals |= self._figures(chunk, run, steps, wanted)
             if main:
                 totals |= self._layers(run, activations)
-                totals |= self.keeping.choose(chunk, labels, wanted, run) if self.keeping else {}
+                totals |= self.selector.choose(chunk, labels, wanted, run) if self.selector else {}
             if self.classifier:
                 answers = self.classifier.decide(run.outputs[0])
                 totals[steps, "agreed"] = (answers == decided).sum()
@@ -205,7 +215,7 @@ class _Comparison:
         """The outputs' errors and the events."""
         rows = _answered(run)
         pairs = [(ann[rows], snn[rows]) for ann, snn in zip(wanted, run.outputs, strict=True)]
-        by_neuron = run.spike_counts if self.keeping else {}
+        by_neuron = run.spike_counts if self.selector else {}
         counted = spike_totals(self.simulator.network, chunk, replace(run, spike_counts=by_neuron))
         if steps == self.main and self.counter and counted["samples"]:
             counted["effective"] = self.counter.effective([each[rows] for each in chunk.inputs])
@@ -313,13 +323,13 @@ def compare(
     labels: Any,
     steps: int | Iterable[int] | None,
     scheduler: Any,
-    keeping: Keeping | None = None,
+    selector: SampleSelector | None = None,
     counter: MacCounter | None = None,
     read: Reader | None = None,
     task: str | None = None,
     spare: int | None = None,
 ) -> Compared:
-    """Parity. With `keeping`, `counter` and `read`, the same pass gathers what the report needs.
+    """Parity. With `selector`, `counter` and `read`, the same pass gathers what the report needs.
 
     `spare` is a step count that nobody asked for: it is left out if a sample gets no answer there.
     """
@@ -335,7 +345,7 @@ def compare(
     simulator = replace(simulator, steps=None if steps is None else main)
     sweep = sorted({*sweep, spare or main})
     job = _Comparison(
-        simulator, main, sweep, source, activations, classifier, keeping, counter, read
+        simulator, main, sweep, source, activations, classifier, selector, counter, read
     )
     totals = add_up(map_batches(_Comparison.measure, job, chain([first], pieces), scheduler))
     if spare != main and spare and totals[spare, "counted", "unanswered"].count:
@@ -361,5 +371,5 @@ def compare(
     )
     if result.near_chance:
         warnings.warn(NEAR_CHANCE, stacklevel=3)
-    spread, worst = (totals["spread"].items, totals["worst"].items) if keeping else ([], [])
+    spread, worst = (totals["spread"].items, totals["worst"].items) if selector else ([], [])
     return Compared(result, _counted(totals, main), spread, worst, totals["readings"])

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from ..ann.darknet import builtin
-from ..tables import Column, Report, Table
-from .ann_counts import MacCounter
-from .costs import load_cost_model
+from neurodeploy.ann.darknet import builtin
+from neurodeploy.cost.ann_counts import MacCounter
+from neurodeploy.cost.prices import load_cost_model
+from neurodeploy.results.tables import Column, Report, Table
 
 CITED_OPERATIONS = 5.28e7
 CITED_STEPS = 8000

@@ -6,16 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.foreign import IMPORTED
-from neurodeploy_sim.network import Network
-from neurodeploy_sim.nir_io import load
-from neurodeploy_sim.samples import Batch
-
-from .decisions import output_shapes
+from neurodeploy.tasks.classification import output_shapes
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.network import IMPORTED, Network
+from neurodeploy_sim.core.samples import Batch
+from neurodeploy_sim.importers.loading import load
 
 if TYPE_CHECKING:
-    from ..ann.source import SourceModel
+    from neurodeploy.ann.source import SourceModel
 
 
 def is_spiking(model: Any) -> bool:
@@ -35,7 +33,7 @@ def _require_same_ends(ins: list[Any], outs: list[Any], network: Network) -> Non
 
 def open_reference(model: Any, network: Network) -> "SourceModel":
     """Open the model, and check that the network could have come from it."""
-    from ..ann.source import open_model
+    from neurodeploy.ann.source import open_model
 
     if is_spiking(model):
         raise NeuroDeployError("This needs the ANN, and the model is a spiking network.")

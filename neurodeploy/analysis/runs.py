@@ -13,13 +13,12 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from neurodeploy_sim.files import PathLike, staged
-from neurodeploy_sim.network import Network
-from neurodeploy_sim.samples import Batch
-from neurodeploy_sim.simulation import Run, own_steps
-
-from ..tables import Column, Report, Table
-from .decisions import NEAR_CHANCE, classifier_for, is_near_chance, task_of
+from neurodeploy.results.tables import Column, Report, Table
+from neurodeploy.tasks.classification import NEAR_CHANCE, classifier_for, is_near_chance, task_of
+from neurodeploy_sim.core.files import PathLike, staged
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.samples import Batch
+from neurodeploy_sim.core.simulation import Run, own_steps
 
 SHOWN_SAMPLES = 10
 

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy_sim.foreign import IMPORTED
-from neurodeploy_sim.foreign.conventions import RESETS, Reset, resets_in_force
-from neurodeploy_sim.network import Layer, Network
-
-from ..data.preprocessing import Preprocessing
-from ..tables import Column, Report, Table
+from neurodeploy.data.preprocessing import Preprocessing
+from neurodeploy.results.tables import Column, Report, Table
+from neurodeploy_sim.core.layers import Layer
+from neurodeploy_sim.core.network import IMPORTED, Network
+from neurodeploy_sim.importers.conventions import RESETS, Reset, resets_in_force
 
 
 @dataclass

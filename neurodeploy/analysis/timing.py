@@ -7,7 +7,7 @@ from time import perf_counter
 
 import numpy as np
 
-from neurodeploy_sim.samples import Batch
+from neurodeploy_sim.core.samples import Batch
 
 WARM_UP_RUNS = 4
 """Compiling, tuning and recording a CUDA graph each take a run."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy_sim.graph import Affine, Function, Softmax
+from neurodeploy_sim.core.graph import Affine, Function, Softmax
 
 from .builder import Inexpressible, Value, constant
 from .ops import Unsupported

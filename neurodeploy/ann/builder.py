@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.graph import Add, Affine, Function, Gather, Graph, Multiply, Node, Reshape
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.graph import Add, Affine, Function, Gather, Graph, Multiply, Node, Reshape
 
 from .ops import Unsupported
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from neurodeploy_sim.errors import NeuroDeployError, UnsupportedError
+from neurodeploy_sim.core.errors import NeuroDeployError, UnsupportedError
 
 from .builder import Shape
 from .limits import check_inputs

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy_sim.graph import Affine
-from neurodeploy_sim.window import Window
+from neurodeploy_sim.core.graph import Affine
+from neurodeploy_sim.core.window import Window
 
 from .builder import Inexpressible, Shape, Value, constant
 from .limits import MAX_TENSOR

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from math import prod
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.validation import MAX_LAYER_NEURONS
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.validation import MAX_LAYER_NEURONS
 
 MAX_FILE_BYTES = 1 << 31
 MAX_WEIGHTS = 500_000_000

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from neurodeploy_sim.errors import NeuroDeployError, UnsupportedError
-from neurodeploy_sim.graph import Graph, Node
-from neurodeploy_sim.samples import to_numpy
+from neurodeploy_sim.core.errors import NeuroDeployError, UnsupportedError
+from neurodeploy_sim.core.graph import Graph, Node
+from neurodeploy_sim.core.samples import to_numpy
 
 from .builder import Shape
 from .defaults import plain_torch

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from neurodeploy_sim.graph import Function, Node
-from neurodeploy_sim.window import Window
+from neurodeploy_sim.core.graph import Function, Node
+from neurodeploy_sim.core.window import Window
 
 
 def _pad(x: torch.Tensor, window: Window, fill: float = 0) -> torch.Tensor:

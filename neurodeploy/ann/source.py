@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.samples import raw_batches
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.samples import raw_batches
 
 from . import darknet
 from .defaults import plain_torch
@@ -58,7 +58,7 @@ def _open_file(path: Path, example: Arrays | None) -> SourceModel:
         case ".weights":
             raise NeuroDeployError(f"{path} holds only weights. Pass the .cfg file beside it.")
         case ".pt2":
-            from .pytorch.archive import read_archive  # Its part of torch takes a second to load.
+            from .pytorch.archive import read_archive
 
             return read_archive(path, example)
         case ".pt" | ".pth" | ".ckpt" | ".pkl" | ".bin" | ".safetensors":

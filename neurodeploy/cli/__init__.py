@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.core.errors import NeuroDeployError
 
 from . import building, cores, detect, figures, importing, lesions, parity, running, stdp
 
@@ -33,7 +33,7 @@ app.add_typer(stdp.app, name="stdp")
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from .. import __version__
+        from neurodeploy import __version__
 
         typer.echo(f"neurodeploy {__version__}")
         raise typer.Exit

@@ -1,14 +1,18 @@
 """The commands that start from a trained model."""
 
+import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy.conversion.settings import RECIPES, Settings, Spikes
+from neurodeploy.runs import CONVERSION
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.formats import Encoding, Schedule
 
-from ..runs import CONVERSION
 from .importing import Importing
 from .options import (
     DATA_HELP,
@@ -30,10 +34,10 @@ from .options import (
 )
 
 if TYPE_CHECKING:
-    from ..ann.source import SourceModel
-    from ..data.dataset import Dataset
-    from ..deployment import Deployment
-    from ..training import Detector
+    from neurodeploy.ann.source import SourceModel
+    from neurodeploy.data.dataset import Dataset
+    from neurodeploy.deployment import Deployment
+    from neurodeploy.training import Detector
 
 Shape = Annotated[
     str | None,
@@ -41,49 +45,34 @@ Shape = Annotated[
 ]
 
 
-def _converting(text: str, **settings: Any) -> Any:
-    return typer.Option(help=text, rich_help_panel="Conversion", **settings)
+def _converting(text: str, setting: str = "", **options: Any) -> Any:
+    default = f" Default: {getattr(Settings, setting)}." if setting else ""
+    return typer.Option(help=text + default, rich_help_panel="Conversion", **options)
 
 
 @dataclass(frozen=True)
 class Conversion(Group):
     """An option that is not given is None, so that `convert` knows which ones were stated."""
 
-    steps: Annotated[str | None, _converting("Time steps, or auto. Default: 32; 64 for a run.")] = (
-        None
-    )
-    agreement: Annotated[
-        float | None, _converting("What --steps auto aims at. Default: 0.95.", min=0, max=1)
-    ] = None
+    steps: Annotated[str | None, _converting("Time steps, or auto.", "steps")] = None
+    agreement: Annotated[float | None, _converting("The aim of --steps auto.", "agreement")] = None
     max_steps: Annotated[int | None, _converting("The longest run to leave room for.")] = None
-    spikes: Annotated[
-        Literal["auto", "binary", "signed", "graded"] | None,
-        _converting("What a spike carries. Default: auto; signed for a run."),
-    ] = None
-    schedule: Annotated[
-        Literal["streaming", "phased"] | None, _converting("Layers run together, or in turn.")
-    ] = None
-    reset: Annotated[str | None, _converting("After a spike: subtract, or zero.")] = None
-    encoding: Annotated[
-        Literal["direct", "rate", "poisson"] | None, _converting("How the input enters.")
-    ] = None
+    spikes: Annotated[Spikes | None, _converting("What a spike carries.", "spikes")] = None
+    schedule: Annotated[Schedule | None, _converting("Layers together, or in turn.")] = None
+    reset: Annotated[str | None, _converting("After a spike: subtract, or zero.", "reset")] = None
+    encoding: Annotated[Encoding | None, _converting("How the input enters.", "encoding")] = None
     neuron: Annotated[str | None, _converting("A leaky neuron's preset, such as loihi.")] = None
-    method: Annotated[
-        str | None,
-        _converting("tuned, quick, channel-percentile, layer-percentile or spiking-yolo."),
-    ] = None
-    weight_bits: Annotated[int | None, _converting("2 to 8, or 0 for floating point.", min=0)] = (
-        None
-    )
+    method: Annotated[str | None, _converting(f"{', '.join(RECIPES)}.", "method")] = None
+    weight_bits: Annotated[int | None, _converting("0 keeps floats.", "weight_bits", min=0)] = None
     sparsity: Annotated[float | None, _converting("The share of weights to remove.", min=0)] = None
-    centre: Annotated[
-        bool | None, _converting("Count signed spikes from the middle: exacter, but more spikes.")
+    centre: Annotated[bool | None, _converting("Count signed spikes from the middle.")] = None
+    layer: Annotated[
+        list[str] | None, _converting("Some layers' own setting, as in 'conv*:spikes=signed'.")
     ] = None
+    chip: Annotated[str | None, _converting("loihi1, loihi2, or a chip's TOML file.")] = None
     task: Task = None
-    seed: Annotated[int | None, _converting("For every random choice.", min=0)] = None
-    device: Annotated[
-        str | None, _converting("auto, cpu or cuda. auto takes a GPU if it pays.")
-    ] = None
+    seed: Annotated[int | None, _converting("For every random choice.", "seed", min=0)] = None
+    device: Annotated[str | None, _converting("cpu, cuda, or auto: a GPU if it pays.")] = None
     calibration_samples: Annotated[int, _converting("Use at most this many.", min=1)] = 2048
 
     def keywords(self) -> dict[str, Any]:
@@ -91,6 +80,12 @@ class Conversion(Group):
             raise NeuroDeployError(f"--steps takes a whole number or auto, not '{self.steps}'.")
         keywords = {key: value for key, value in vars(self).items() if value is not None}
         del keywords["calibration_samples"]
+        for text in keywords.pop("layer", ()):
+            if not (found := re.fullmatch(r"(.+):([\w-]+)=(.+)", text)):
+                raise NeuroDeployError(f"--layer takes PATTERN:SETTING=VALUE, not '{text}'.")
+            is_json = re.fullmatch(r"(0|[1-9]\d*)(\.\d+)?|true|false", found[3])
+            own = keywords.setdefault("layers", {}).setdefault(found[1], {})
+            own[found[2].replace("-", "_")] = json.loads(found[3]) if is_json else found[3]
         if self.steps and self.steps != "auto":
             keywords["steps"] = int(self.steps)
         return keywords | ({"weight_bits": None} if self.weight_bits == 0 else {})
@@ -103,8 +98,8 @@ class Conversion(Group):
         run: "Detector | None" = None,
     ) -> tuple["Dataset", dict[str, Any]]:
         """The calibration data, and the keywords for `convert`."""
-        from ..data.dataset import open_data
-        from ..data.preprocessing import Preprocessing
+        from neurodeploy.data.dataset import open_data
+        from neurodeploy.data.preprocessing import Preprocessing
 
         keywords, limit = self.keywords(), self.calibration_samples
         steps = preparation.over(Preprocessing.from_dict(source.preprocessing))
@@ -122,8 +117,8 @@ class Conversion(Group):
 def open_source(model: Path, shape: str | None) -> "SourceModel":
     import numpy as np
 
-    from ..ann.limits import check_inputs
-    from ..ann.source import open_model
+    from neurodeploy.ann.limits import check_inputs
+    from neurodeploy.ann.source import open_model
 
     sizes = shape and whole_numbers(shape, "--shape")
     check_inputs([sizes] if sizes else [])
@@ -134,7 +129,7 @@ def open_test(
     path: Path, calibration: "Dataset", run: "Detector | None", limit: int | None
 ) -> "Dataset":
     """The data to measure on, prepared as the calibration data is."""
-    from ..data.dataset import open_data
+    from neurodeploy.data.dataset import open_data
 
     if run and path.is_dir():
         return run.images(path, "unseen", limit)
@@ -155,8 +150,7 @@ def convert(
     """Convert a model to a spiking network in a NIR file."""
     output_file(out, overwrite)
     import neurodeploy as nd
-
-    from ..analysis.structure import describe
+    from neurodeploy.analysis.structure import describe
 
     source = open_source(model, shape)
     data, keywords = conversion.prepare(source, calibration, preparation, trained_run(model))
@@ -174,9 +168,8 @@ def inspect(
 ) -> None:
     """List a spiking network's layers, or say whether a model will convert."""
     import neurodeploy as nd
-
-    from ..analysis.reference import is_spiking
-    from ..analysis.structure import describe
+    from neurodeploy.analysis.reference import is_spiking
+    from neurodeploy.analysis.structure import describe
 
     if is_spiking(file):
         output.show(describe(nd.load(file)))
@@ -217,13 +210,12 @@ def deploy(
 
     MODEL may also be another tool's spiking network, which is then quantised.
     """
-    from neurodeploy_sim.files import refuse_existing
+    from neurodeploy_sim.core.files import refuse_existing
 
     refuse_existing(out, overwrite)
     import neurodeploy as nd
-
-    from ..analysis.reference import is_spiking
-    from ..report.examples import class_names
+    from neurodeploy.analysis.reference import is_spiking
+    from neurodeploy.tasks.choice import task_for
 
     source: Any
     if is_spiking(model):
@@ -241,7 +233,7 @@ def deploy(
         data, keywords = conversion.prepare(source, calibration, preparation, run)
         graph, unseen = source.graph, open_test(test, data, run, limit)
     labels = labelling.of(unseen, graph, conversion.task)
-    names = class_names(graph, labelling.classes, model)
+    names = task_for(graph, conversion.task or "auto", labelling.classes, model).known_names
     result = nd.deploy(
         source, data, unseen, out, labels, lava_samples, overwrite, names, **keywords
     )
@@ -257,7 +249,7 @@ def demo(
     """Train a small CNN on handwritten digits, deploy it, and check its spikes in Lava."""
     from tempfile import TemporaryDirectory
 
-    from .. import digits
+    from neurodeploy import digits
 
     with TemporaryDirectory() as scratch:
         _conclude(digits.demo(out or scratch, overwrite), output, out)

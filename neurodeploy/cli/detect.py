@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 import neurodeploy as nd
+from neurodeploy.runs import RESEARCH_ONLY, is_run
 
-from ..runs import RESEARCH_ONLY, is_run
 from .lesions import Confidence, one_of, train
 from .options import (
     Backend,
@@ -79,8 +79,8 @@ def predict(
     overwrite: Overwrite = False,
 ) -> None:
     """Draw the ANN's boxes and the spiking network's side by side, and list them."""
-    from .. import detection
-    from ..detection.annotations import images_within
+    from neurodeploy import detection
+    from neurodeploy.tasks.detection.annotations import images_within
 
     network, found = _inputs(model, snn, images, data)
     how = steps, backend, threads, overwrite
@@ -88,7 +88,7 @@ def predict(
         folder = preparation.open(images_within(found), network, limit)
         output.show(detection.predict(model, network, folder, out, classes, confidence, *how))
         return
-    from .. import training
+    from neurodeploy import training
 
     _refuse("a run", classes=classes, **vars(preparation))
     output.show(training.predict(model, found, out, network, confidence, limit, *how))
@@ -126,14 +126,14 @@ def evaluate(
 
     A run alone gets mAP@0.5, precision and recall, on the images that it was not trained on.
     """
-    from .. import detection
-    from ..detection.annotations import images_within
+    from neurodeploy import detection
+    from neurodeploy.tasks.detection.annotations import images_within
 
     network, found = _inputs(model, snn, images, data)
     if is_run(model):
         _refuse("a run", classes=classes, annotations=annotations, **vars(preparation))
     if not network:
-        from .. import training
+        from neurodeploy import training
 
         _refuse("a run without a .nir file", steps=steps, scheduler=scheduler)
         output.show(training.evaluate(model, found, include_seen=include_seen, limit=limit))

@@ -93,7 +93,7 @@ def energy_table(
         return
     if not (model and calibration and test):
         raise nd.NeuroDeployError("A measured table needs --model, --calibration and --test.")
-    from ..ann.darknet import builtin
+    from neurodeploy.ann.darknet import builtin
 
     bare = model.suffix.lower() == ".weights"
     source = builtin("tiny-yolo-v2", model) if bare else open_source(model, shape)

@@ -11,7 +11,7 @@ import neurodeploy as nd
 from .options import DATA_HELP, Group, Output, Overwrite, Preparation, grouped, output_file
 
 if TYPE_CHECKING:
-    from neurodeploy_sim.network import Network
+    from neurodeploy_sim.core.network import Network
 
 
 def _resets(given: list[str]) -> Any:
@@ -72,7 +72,7 @@ def import_network(
     overwrite: Overwrite = False,
 ) -> None:
     """Read another tool's spiking network, and save it for the other commands."""
-    from ..analysis.structure import describe
+    from neurodeploy.analysis.structure import describe
 
     output_file(out, overwrite)
     if (inputs or importing.scaling) and not quantise:

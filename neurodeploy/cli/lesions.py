@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 import typer
 
 import neurodeploy as nd
+from neurodeploy.runs import RESEARCH_ONLY, Architecture, Preset, Recipe
 
-from ..runs import RESEARCH_ONLY, Architecture, Preset, Recipe
 from .options import Backend, Group, Limit, Output, Overwrite, Threads, grouped
 
 SCANS_HELP = "Images with masks or boxes, BUSI, MIAS, CBIS-DDSM or DICOM."
@@ -65,7 +65,7 @@ def train(
 ) -> None:
     """Train a lesion detector, for research only. Without --overwrite, a repeat resumes it."""
     recipe = Recipe(**vars(settings))
-    from .. import training
+    from neurodeploy import training
 
     job = training.cross_validate if cross_validate else training.train
     job(data, out, recipe, transfer, device, overwrite, _report)
@@ -101,7 +101,7 @@ def explain(
 ) -> None:
     """Draw where a lesion detector and its spikes looked, for research only."""
     found = one_of(images, data)
-    from ..explain import explain
+    from neurodeploy.explain import explain
 
     network, running = nd.load(snn) if snn else None, (limit, backend, threads, overwrite)
     output.show(explain(run, found, out, network, layer, occlusion, unseen, confidence, *running))

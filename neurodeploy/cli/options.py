@@ -12,20 +12,19 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn
 
 import typer
 
-from neurodeploy_sim.errors import NeuroDeployError
-
-from ..runs import is_run
+from neurodeploy.runs import is_run
+from neurodeploy.runtime.registry import BACKENDS
+from neurodeploy_sim.core.errors import NeuroDeployError
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from neurodeploy_sim.graph import Graph
-    from neurodeploy_sim.network import Network
-
-    from ..data.dataset import Dataset
-    from ..data.preprocessing import Preprocessing
-    from ..tables import Report
-    from ..training import Detector
+    from neurodeploy.data.dataset import Dataset
+    from neurodeploy.data.preprocessing import Preprocessing
+    from neurodeploy.results.tables import Report
+    from neurodeploy.training import Detector
+    from neurodeploy_sim.core.graph import Graph
+    from neurodeploy_sim.core.network import Network
 
 DATA_HELP = "A .npy or .npz file, an image, or a folder of images."
 MODEL_HELP = "The trained model: .onnx, .pt2, a Darknet .cfg beside its .weights, or a run folder."
@@ -38,9 +37,7 @@ Calibration = Annotated[Path, typer.Option(help=f"Typical inputs, without labels
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an output that exists.")]
 Limit = Annotated[int | None, typer.Option(min=1, help="Use a fixed random choice of this many.")]
 Steps = Annotated[int | None, typer.Option(min=1, help="Time steps, if not the network's own.")]
-Backend = Annotated[
-    Literal["auto", "cpu", "cuda", "lava", "reference"], typer.Option(help="Where to simulate.")
-]
+Backend = Annotated[str, typer.Option(help=f"Where to simulate: auto, {', '.join(BACKENDS)}.")]
 Threads = Annotated[int | None, typer.Option(min=1, help="CPU threads, if not all.")]
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's cluster.")
@@ -135,7 +132,7 @@ class Preparation(Group):
 
     def over(self, stored: "Preprocessing | None" = None) -> "Preprocessing":
         """The stored preprocessing, or the default, with these options in place of its own."""
-        from ..data.preprocessing import Preprocessing
+        from neurodeploy.data.preprocessing import Preprocessing
 
         stated: dict[str, Any] = {k: v for k, v in vars(self).items() if v is not None}
         for name in stated.keys() & {"scale", "mean", "std"}:
@@ -150,14 +147,14 @@ class Preparation(Group):
 
     def open(self, path: Path, network: "Network", limit: int | None = None) -> "Dataset":
         """Data for a converted network. Values in the wrong range are refused, unless scaled."""
-        from ..data.chunks import spike_problem
-        from ..data.dataset import STATE_SCALE, open_data, stored_preprocessing
-        from ..data.ranges import Ranges
+        from neurodeploy.data.chunks import spike_problem
+        from neurodeploy.data.dataset import STATE_SCALE, open_data, stored_preprocessing
+        from neurodeploy.data.ranges import Ranges
 
         steps = self.over(stored_preprocessing(network))
         if steps.scan and path.is_dir():  # Such a folder holds masks and other files too.
-            from ..medical import open_cases
-            from ..medical.scans import CaseImages
+            from neurodeploy.medical import open_cases
+            from neurodeploy.medical.scans import CaseImages
 
             return CaseImages(open_cases(path), [], network.inputs[0].source_shape, steps, limit)
         data = open_data(path, network, steps, limit)
@@ -195,8 +192,8 @@ class Labelling(Group):
 
     def of(self, data: "Dataset", graph: "Graph", task: str | None) -> "np.ndarray | None":
         """The labels, if there are any and `graph`, a model or a network's tail, classifies."""
-        from ..analysis.decisions import classifier_for
-        from ..data.labels import AmbiguousLabels
+        from neurodeploy.data.labels import AmbiguousLabels
+        from neurodeploy.tasks.classification import classifier_for
 
         if self.no_labels:
             if self.labels:
@@ -227,7 +224,7 @@ def trained_run(model: Path | None) -> "Detector | None":
     """The detector, if the model is what `detect train` wrote."""
     if not (model and is_run(model)):
         return None
-    from ..training import open_run
+    from neurodeploy.training import open_run
 
     return open_run(model)
 
@@ -246,7 +243,7 @@ def fail_check(message: str) -> NoReturn:
 
 def output_file(path: Path, overwrite: bool) -> None:
     """Refuse, before the slow work, a place where the result could not be written."""
-    from neurodeploy_sim.files import refuse_existing
+    from neurodeploy_sim.core.files import refuse_existing
 
     if path.is_dir():
         raise NeuroDeployError(f"{path} is a folder. Name a file.")

@@ -33,7 +33,7 @@ from .options import (
 )
 
 if TYPE_CHECKING:
-    from ..report.diagnosis import Diagnosis
+    from neurodeploy.analysis.diagnosis import Diagnosis
 
 PAGE = "report.html"
 
@@ -120,9 +120,9 @@ def parity(
     A detector gets mAP too. Its --labels are annotations, as for `detect evaluate`.
     """
     with_report = reporting.wanted(output)
-    from ..analysis.decisions import classifier_for, task_of
-    from ..detection.annotations import images_within
-    from ..detection.parity import DetectorParity, detector_parity, finds_objects
+    from neurodeploy.detection.parity import DetectorParity, detector_parity, finds_objects
+    from neurodeploy.tasks.classification import classifier_for, task_of
+    from neurodeploy.tasks.detection.annotations import images_within
 
     sweep = None if steps is None else whole_numbers(steps, "--steps")
     network = nd.load(snn)

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 import neurodeploy as nd
+from neurodeploy.runtime.registry import TARGETS
 
 from .options import (
     DATA_HELP,
@@ -49,10 +50,10 @@ def simulate(
     overwrite: Overwrite = False,
 ) -> None:
     """Run data through a spiking network."""
-    from ..analysis.decisions import task_of
-    from ..analysis.runs import recorded_values, saving_runs, summarise_runs
-    from ..backends import Simulator
-    from ..data.chunks import chunk_size
+    from neurodeploy.analysis.runs import recorded_values, saving_runs, summarise_runs
+    from neurodeploy.data.chunks import chunk_size
+    from neurodeploy.runtime.backends import Simulator
+    from neurodeploy.tasks.classification import task_of
 
     if out:
         output_file(out, overwrite)
@@ -77,7 +78,7 @@ def simulate(
 @grouped
 def export(
     snn: Snn,
-    target: Annotated[str, typer.Argument(help="lava, netx, snntorch or onnx.", metavar="TARGET")],
+    target: Annotated[str, typer.Argument(help=", ".join(TARGETS), metavar="TARGET")],
     out: Annotated[Path, typer.Argument(help="The folder or file to write.", metavar="OUT")],
     preparation: Preparation,
     inputs: Annotated[

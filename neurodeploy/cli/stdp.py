@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.core.errors import NeuroDeployError
 
 from .options import (
     DATA_HELP,
@@ -21,7 +21,7 @@ from .options import (
 )
 
 if TYPE_CHECKING:
-    from ..data.labels import LabelFile
+    from neurodeploy.data.labels import LabelFile
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -42,8 +42,8 @@ class Labels(Group):
     label_order: LabelOrder = None
 
     def of(self, data: Path) -> "LabelFile | None":
-        from ..data.dataset import label_file_of
-        from ..data.labels import LabelFile
+        from neurodeploy.data.dataset import label_file_of
+        from neurodeploy.data.labels import LabelFile
 
         file = self.labels or label_file_of(data)
         if self.label_column and not file:
@@ -87,7 +87,7 @@ def train(
     overwrite: Overwrite = False,
 ) -> None:
     """Train the layers without labels and a forest with them, and score on held-out images."""
-    from .. import stdp
+    from neurodeploy import stdp
 
     stated: dict[str, Any] = {"filters": filters, "code": code, "size": size, "steps": steps}
     chosen = stdp.PRESETS[preset]
@@ -122,7 +122,7 @@ def evaluate(
     ] = False,
 ) -> None:
     """Give accuracy, F1 and the diagnostic figures, with 95% intervals."""
-    from .. import stdp
+    from neurodeploy import stdp
 
     output.show(stdp.evaluate(run, data, labelling.of(data), backend, include_seen))
 
@@ -131,7 +131,7 @@ def evaluate(
 @grouped
 def predict(run: Run, data: Data, output: Output, backend: Backend = "auto") -> None:
     """Give each image's class, and the forest's probabilities."""
-    from .. import stdp
+    from neurodeploy import stdp
 
     output.show(stdp.predict(run, data, backend))
 
@@ -144,11 +144,10 @@ def encode(
     overwrite: Overwrite = False,
 ) -> None:
     """Turn images into input for RUN/network.nir, for simulate, energy, latency and export."""
-    from neurodeploy_sim.files import staged
-
-    from .. import stdp
-    from ..stdp.features import save_encoded
-    from ..stdp.images import read_images
+    from neurodeploy import stdp
+    from neurodeploy.stdp.features import save_encoded
+    from neurodeploy.stdp.images import read_images
+    from neurodeploy_sim.core.files import staged
 
     if out.suffix != ".npz":
         raise NeuroDeployError(f"{out} must end in .npz.")

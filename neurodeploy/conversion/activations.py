@@ -1,43 +1,76 @@
 """The source model, laid out as a network that was converted from it."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 
 from neurodeploy.ann.defaults import plain_torch
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.graph import Graph
-from neurodeploy_sim.network import Network
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.graph import Graph
+from neurodeploy_sim.core.network import Network
 
-from .centres import centred
-from .lowering import lower
-from .plan import Plan
-from .rates import RateModel
+from .calibration.centres import centred
+from .lowering.lower import lower
+from .lowering.model import LoweredModel, Population
+from .lowering.rates import RateModel
+
+
+def _partners(lowered: LoweredModel, network: Network) -> dict[str, Population]:
+    """The population that each layer stands for, where there is one.
+
+    They pair up by their tensor. Failing that they do by place, since format 1 records no tensors,
+    and a model's ONNX export has other names for them.
+    """
+    waiting = defaultdict(list)
+    for each in lowered.populations:
+        waiting[each.tensor, each.kind == "read-out", each.shape[1:]].append(each)
+    found = {}
+    for layer in network.layers:
+        if alike := waiting[layer.tensor or "", not layer.spiking, layer.shape[1:]]:
+            partner = alike.pop(0)
+            if layer.channels is not None or partner.shape == layer.shape:
+                found[layer.name] = partner
+    if len(found) < len(network.layers) and _is_one_for_one(lowered, network):
+        return {x.name: each for x, each in zip(network.layers, lowered.populations, strict=True)}
+    if 2 * len(found) <= len(network.layers):
+        raise NeuroDeployError("This network was not converted from this model: the layers differ.")
+    return found
+
+
+def _is_one_for_one(lowered: LoweredModel, network: Network) -> bool:
+    return [each.shape for each in lowered.populations] == [layer.shape for layer in network.layers]
+
+
+def _lowered_for(graph: Graph, network: Network) -> LoweredModel:
+    return lower(graph, network.metadata.get("conversion", {}).get("pools", "folded"))
 
 
 @plain_torch()
-def plan_of(graph: Graph, network: Network) -> Plan:
-    """A plan whose values compare with the layers' mean spikes times their scale.
-
-    They pair up by place, not by name: an ONNX export names the same layers otherwise.
-    """
-    plan = lower(graph, network.metadata.get("conversion", {}).get("pools", "folded"))
-    if [each.shape for each in plan.populations] != [layer.shape for layer in network.layers]:
-        raise NeuroDeployError("This network was not converted from this model: the layers differ.")
-    pairs = zip(plan.populations, network.layers, strict=True)
+def lowered_like(graph: Graph, network: Network) -> LoweredModel | None:
+    """One whose values compare with the layers' mean spikes times their scale, one for one."""
+    if not _is_one_for_one(lowered := _lowered_for(graph, network), network):
+        return None
+    pairs = zip(lowered.populations, network.layers, strict=True)
     centres = {each.name: layer.centre for each, layer in pairs if layer.centre.any()}
-    return centred(plan, {}, centres)
+    return centred(lowered, {}, centres)
 
 
 class LayerActivations:
     """The source model's values at a network's layers, to compare with `Layer.values`."""
 
+    @plain_torch()
     def __init__(self, graph: Graph, network: Network) -> None:
-        self._layers, self._model = network.layers, RateModel(plan_of(graph, network))
+        self._model, self._layers = RateModel(_lowered_for(graph, network)), network.layers
+        self._partners = _partners(self._model.lowered, network)
 
     @plain_torch()
     @torch.no_grad()
     def __call__(self, batch: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
-        pairs = zip(self._layers, self._model(batch).values(), strict=True)
-        return {layer.name: value.numpy() + layer.centre for layer, value in pairs}
+        values = self._model(batch)
+        return {
+            x.name: values[each.name].numpy()[:, slice(None) if x.channels is None else x.channels]
+            for x in self._layers
+            if (each := self._partners.get(x.name))
+        }

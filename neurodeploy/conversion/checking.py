@@ -1,64 +1,45 @@
 """Runs a new network on its calibration data, and finds the layer that loses most."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import prod
 
-import numpy as np
 import torch
 
-from neurodeploy.analysis.decisions import Classifier
-from neurodeploy.ann.source import SourceModel
-from neurodeploy.held_out import HeldOut
-from neurodeploy_sim.encoding import encode
-from neurodeploy_sim.engines import Engine
-from neurodeploy_sim.network import Network
-from neurodeploy_sim.samples import Batch
-from neurodeploy_sim.simulation import join_runs, request_for, run_batches
+from neurodeploy.tasks.held_out import HeldOut
+from neurodeploy_sim.core.encoding import encode
+from neurodeploy_sim.core.engine import Engine
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.samples import Batch
+from neurodeploy_sim.core.simulation import join_runs, request_for, run_batches
 
-from .calibration import Calibration, batch_size
-from .data import Samples
+from .calibration.calibrate import Calibration, batch_size
+from .calibration.samples import Samples
+from .calibration.statistics import SAMPLE_AXES
 from .devices import start_engine
-from .headroom import within_range
-from .parameters import Parameters
-from .plan import Population
-from .rates import RateModel, Values
+from .job import Job
+from .lowering.model import Population
+from .lowering.rates import RateModel, Values
+from .quantisation.headroom import within_range
+from .quantisation.parameters import Parameters
 from .settings import Settings
-from .statistics import SAMPLE_AXES
 
 RANGE_CHECK_UPDATES = 1 << 35
 """The fitted samples run too, as far as this many neuron updates go: about half a minute."""
-SPREAD_SAMPLES = 32
-"""With fewer held out, fitted samples help to tell how far the outputs spread."""
 EXAMINED = 8
 
 
-def outputs_of(source: SourceModel, samples: Samples) -> list[np.ndarray]:
-    return [
-        np.concatenate(each) for each in zip(*map(source.run, samples.batches(16)), strict=True)
-    ]
+def check(job: Job, calibration: Calibration, parameters: Parameters) -> tuple[Network, HeldOut]:
+    """A network that stays in range on the job's samples, and what it loses on the held ones."""
 
+    def run(network: Network, engine: Engine) -> tuple[Network, HeldOut]:
+        outputs = join_runs(run_batches(network, engine, job.held.arrays)).outputs
+        updates = network.steps * sum(prod(layer.shape) for layer in network.layers)
+        others = job.fitted[: max(RANGE_CHECK_UPDATES // updates, 1)]
+        for _ in run_batches(network, engine, others.arrays):
+            pass
+        return network, HeldOut.of(outputs, job.wanted, job.task)
 
-@dataclass(frozen=True, eq=False)
-class Examiner:
-    """`wanted` has the source model's outputs for the `held` samples, and then for a few others."""
-
-    fitted: Samples
-    held: Samples
-    wanted: list[np.ndarray]
-    classifier: Classifier | None
-
-    def check(self, calibration: Calibration, parameters: Parameters) -> tuple[Network, HeldOut]:
-        """A network that stays in range on these samples, and what it loses on the held ones."""
-
-        def run(network: Network, engine: Engine) -> tuple[Network, HeldOut]:
-            outputs = join_runs(run_batches(network, engine, self.held.arrays)).outputs
-            updates = network.steps * sum(prod(layer.shape) for layer in network.layers)
-            others = self.fitted[: max(RANGE_CHECK_UPDATES // updates, 1)]
-            for _ in run_batches(network, engine, others.arrays):
-                pass
-            return network, HeldOut.of(outputs, self.wanted, self.classifier)
-
-        return within_range(calibration, parameters, run)
+    return within_range(calibration, parameters, run)
 
 
 def layer_values(model: RateModel, network: Network, engine: Engine, batch: Batch) -> Values:
@@ -87,7 +68,7 @@ def costliest_layer(calibration: Calibration, network: Network, samples: Samples
     """The layer whose own error, beyond what came in with its input, moves the outputs most."""
     model, costs = calibration.model, dict.fromkeys(calibration.statistics, 0.0)
     engine = start_engine(network, model.device)
-    for batch in samples[:EXAMINED].batches(batch_size(calibration.plan)):
+    for batch in samples[:EXAMINED].batches(batch_size(calibration.lowered)):
         actual = layer_values(model, network, engine, batch)
         for name, ideal in ideal_values(model, actual, batch).items():
             errors = (actual[name] - ideal).square().mean(SAMPLE_AXES)

@@ -7,11 +7,12 @@ from typing import Literal
 
 import numpy as np
 
-from neurodeploy_sim.errors import NeuroDeployError, UnsupportedError
-from neurodeploy_sim.graph import Function
-from neurodeploy_sim.neurons import DECAY_UNIT, IntegrateAndFire
+from neurodeploy_sim.core.errors import NeuroDeployError, UnsupportedError
+from neurodeploy_sim.core.formats import DECAY_UNIT
+from neurodeploy_sim.core.graph import Function
+from neurodeploy_sim.core.neurons import IntegrateAndFire
 
-from .plan import Plan, Population
+from .lowering.model import LoweredModel, Population
 from .settings import Reset, Settings, matches
 
 Rule = Literal["if", "imbalanced", "curve", "product", "max-pool", "read-out"]
@@ -94,10 +95,10 @@ def _integrate_and_fire(settings: Settings, depth: float) -> Code:
     return Code("if", rate=rate, limit=1 / (1 + settings.refractory), gain=gain, lift=lift)
 
 
-def _depths(plan: Plan) -> dict[str, float]:
+def _depths(lowered: LoweredModel) -> dict[str, float]:
     """How far each population lies along the longest chain of firing layers, up to 1."""
     depths: dict[str, int] = {}
-    for each in plan.populations:
+    for each in lowered.populations:
         before = max(depths.get(connection.source, 0) for connection in each.connections)
         depths[each.name] = before + (each.kind not in ("max-pool", "read-out"))
     return {name: depth / max(*depths.values(), 1) for name, depth in depths.items()}
@@ -123,24 +124,25 @@ def _code(population: Population, settings: Settings, depth: float) -> Code:
     return Code("curve", low, high, high, high, centred=centred and high == 1)
 
 
-def choose_codes(plan: Plan, settings: Settings) -> dict[str, Code]:
-    names = [each.name for each in plan.populations]
+def choose_codes(lowered: LoweredModel, settings: Settings) -> dict[str, Code]:
+    names = [each.name for each in lowered.populations]
     for pattern in settings.layers:
         if not any(matches(name, pattern) for name in names):
             raise NeuroDeployError(
                 f"layers has '{pattern}', which matches no layer. `inspect` lists their names; "
                 f"the first is '{names[0]}'."
             )
-    depths = _depths(plan)
+    depths = _depths(lowered)
     codes: dict[str, Code] = {}
     refused = {}
-    for population in plan.populations:
+    for population in lowered.populations:
         name, own = population.name, settings.of_layer(population.name)
         if population.kind == "max-pool":
             codes[name] = replace(codes[population.connections[0].source], rule="max-pool")
             continue
         code = _code(population, own, depths[name])
-        codes[name] = replace(code, weight_bits=own.weight_bits, sparsity=own.sparsity)
+        bits = own.weight_bits and min(own.weight_bits, settings.formats.weight_bits)
+        codes[name] = replace(code, weight_bits=bits, sparsity=own.sparsity)
         if code.rule == "read-out":
             continue
         if own.spikes == "binary" and not population.nonnegative:

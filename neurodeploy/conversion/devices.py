@@ -7,10 +7,11 @@ from contextlib import ExitStack, contextmanager
 import torch
 
 from neurodeploy.ann.model import first_line
-from neurodeploy_sim.engines import Engine, gpu
+from neurodeploy_sim.core.engine import Engine
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.engines import gpu
 from neurodeploy_sim.engines.cpu import CpuEngine
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.network import Network
 
 GPU_MACS_TUNED, GPU_MACS = 1e7, 2e8
 """A smaller model converts on the CPU in about the time that a GPU's kernels take to compile."""
@@ -36,8 +37,13 @@ def find_device(name: str | torch.device) -> torch.device | None:
     return torch.device(name)
 
 
-def gains_from_gpu(macs: int, method: str) -> bool:
-    return macs >= (GPU_MACS_TUNED if method == "tuned" else GPU_MACS) and count_gpus() > 0
+def run_on_best(
+    name: str | torch.device, macs: int, method: str, job: Callable[[torch.device], Network]
+) -> Network:
+    place, large = find_device(name), macs >= (GPU_MACS_TUNED if method == "tuned" else GPU_MACS)
+    if place is None and large and count_gpus() > 0:
+        return run_on_gpu_or_cpu(job)
+    return run_on(place or CPU, job)
 
 
 def run_on(device: torch.device, job: Callable[[torch.device], Network]) -> Network:
@@ -83,5 +89,5 @@ def _precise_and_repeatable(device: torch.device) -> Iterator[None]:
 def start_engine(network: Network, device: torch.device) -> Engine:
     """The engines give the same spikes, so the CPU's can serve a conversion on the GPU too."""
     if device.type == "cuda" and gpu.is_proven_for(network) and gpu.available():
-        return gpu.GpuEngine(network, str(device))
+        return gpu.start_engine(network, str(device))
     return CpuEngine(network, torch.get_num_threads())

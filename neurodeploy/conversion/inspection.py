@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
+from neurodeploy.ann.input_names import input_names
 from neurodeploy.ann.ops import Convolution
 from neurodeploy.ann.source import open_model
-from neurodeploy.input_names import input_names
-from neurodeploy.tables import Column, Report, Table
-from neurodeploy_sim.errors import UnsupportedError
-from neurodeploy_sim.graph import Reshape
+from neurodeploy.results.tables import Column, Report, Table
+from neurodeploy_sim.core.errors import UnsupportedError
+from neurodeploy_sim.core.graph import Reshape
 
-from .data import peek
-from .lowering import lower
-from .plan import Population
+from .calibration.samples import peek
+from .lowering.lower import lower
+from .lowering.model import Population
 
 
 @dataclass(frozen=True)
@@ -88,10 +88,10 @@ def inspect(model: Any, example: Any = None) -> Inspection:
     shapes = tuple(graph.inputs.values())
     macs = sum(node.op.macs for node in graph.nodes if isinstance(node.op, Convolution))
     try:
-        plan = lower(graph)
+        lowered = lower(graph)
     except UnsupportedError as error:
         return Inspection(shapes, macs, error.blockers)
-    layers = tuple(map(_describe, plan.populations))
+    layers = tuple(map(_describe, lowered.populations))
     head = (layer.name for layer in layers if set(layer.sources) & set(graph.inputs))
-    tail = (node.name for node in plan.tail.nodes if not isinstance(node.op, Reshape))
+    tail = (node.name for node in lowered.tail.nodes if not isinstance(node.op, Reshape))
     return Inspection(shapes, macs, {}, layers, tuple(head), tuple(tail))

@@ -5,7 +5,9 @@ So each weight's rounding error is handed on to the weights not yet rounded, as 
 can stand in for its own. This is the method of GPTQ (Frantar et al. 2023).
 """
 
+from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 from math import isqrt, prod
 
 import numba
@@ -13,10 +15,10 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from neurodeploy_sim.samples import Batch
-from neurodeploy_sim.synapses import Connection
+from neurodeploy_sim.core.samples import Batch
+from neurodeploy_sim.core.synapses import Connection
 
-from .rates import RateModel, rewire
+from .lowering.rates import RateModel, rewire
 
 MAX_FAN_IN = 640
 """With more inputs than this, the errors average out, and handing them on costs too much."""
@@ -35,36 +37,55 @@ def _windows(connection: Connection, x: torch.Tensor) -> torch.Tensor:
     return seen.transpose(0, 1).reshape(connection.weights.groups, -1, len(seen) * seen.shape[2])
 
 
+@dataclass(frozen=True, eq=False)
+class KernelInputs:
+    """What a connection's kernel sees: the `mean` for each group and input, and how they covary.
+
+    With their covariance H and the upper Cholesky factor U of its inverse, `feedback` is
+    U[i, j] / U[i, i]: the share of weight i's rounding error that weight j takes over.
+    """
+
+    mean: torch.Tensor
+    feedback: np.ndarray | None
+
+
+def _feedback(products: torch.Tensor, mean: torch.Tensor, count: int) -> np.ndarray:
+    covariance = products - mean[..., None] * mean[:, None]
+    # The mean's share covers float32's error in the sums; few windows call for more damping.
+    power, variance = (each.diagonal(dim1=1, dim2=2) for each in (products, covariance))
+    variance += variance * (DAMPING + mean.shape[1] / count) + 1e-4 * power + 1e-30
+    size = variance.sqrt()[..., None]
+    upper = torch.linalg.cholesky(torch.linalg.inv(covariance / size / size.mT), upper=True)
+    upper = upper / size.mT
+    return (upper / upper.diagonal(dim1=1, dim2=2)[..., None]).float().cpu().numpy()
+
+
 @torch.no_grad()
-def find_substitutes(model: RateModel, batches: Iterable[Batch]) -> dict[Connection, np.ndarray]:
-    """For each group and input: the later inputs' coefficients that best predict it, negated."""
+def kernel_inputs(model: RateModel, batches: Iterable[Batch]) -> dict[Connection, KernelInputs]:
+    counts = Counter[Connection]()
     sums: dict[Connection, torch.Tensor] = {}
+    products: dict[Connection, torch.Tensor] = {}
     for batch in batches:
         values = model.arranged(batch) | model(batch)
-        for each, weight in model.weights.items():
-            if 1 < weight[0].numel() <= MAX_FAN_IN:
-                # With a row of ones, the product holds the count and the sums too.
-                seen = F.pad(_windows(each, values[each.source]), (0, 0, 1, 0), value=1)
-                sums[each] = (seen @ seen.mT).double() + sums.get(each, 0)
-    substitutes = {}
-    for each, moments in sums.items():
-        count, means = moments[0, 0, 0], moments[:, 1:, :1] / moments[0, 0, 0]
-        covariance = moments[:, 1:, 1:] / count - means @ means.mT
-        # The mean's share covers float32's error in the sums; few windows call for more damping.
-        power = (moments[:, 1:, 1:] / count).diagonal(dim1=1, dim2=2)
-        variance = covariance.diagonal(dim1=1, dim2=2)
-        variance += variance * (DAMPING + means.shape[1] / count) + 1e-4 * power + 1e-30
-        size = variance.sqrt()[..., None]
-        upper = torch.linalg.cholesky(torch.linalg.inv(covariance / size / size.mT), upper=True)
-        upper = upper / size.mT
-        substitutes[each] = (
-            (upper / upper.diagonal(dim1=1, dim2=2)[..., None]).float().cpu().numpy()
+        for each in model.weights:
+            seen = _windows(each, values[each.source])
+            counts[each] += seen.shape[2]
+            sums[each] = seen.sum(2).double() + sums.get(each, 0)
+            if 1 < seen.shape[1] <= MAX_FAN_IN:
+                products[each] = (seen @ seen.mT).double() + products.get(each, 0)
+    return {
+        each: KernelInputs(
+            (sums[each] / count).float(),
+            _feedback(products[each] / count, sums[each] / count, count)
+            if each in products
+            else None,
         )
-    return substitutes
+        for each, count in counts.items()
+    }
 
 
 @numba.njit
-def _diffuse(mantissas: np.ndarray, substitutes: np.ndarray, top: int) -> None:
+def _diffuse(mantissas: np.ndarray, feedback: np.ndarray, top: int) -> None:
     """Round (groups, outputs, inputs) in place. A weight of zero stays zero."""
     for group in range(mantissas.shape[0]):
         for row in mantissas[group]:
@@ -73,19 +94,19 @@ def _diffuse(mantissas: np.ndarray, substitutes: np.ndarray, top: int) -> None:
                 wanted = row[index] - handed[index]
                 row[index] = min(max(np.rint(wanted), -top), top) if row[index] else 0
                 error, later = wanted - row[index], handed[index + 1 :]
-                shares = substitutes[group, index, index + 1 :]
+                shares = feedback[group, index, index + 1 :]
                 for other in range(len(later)):
                     later[other] += error * shares[other]
 
 
 def round_weights(
-    mantissas: torch.Tensor, top: int, substitutes: np.ndarray | None, scales: torch.Tensor
+    mantissas: torch.Tensor, top: int, feedback: np.ndarray | None, scales: torch.Tensor
 ) -> torch.Tensor:
     """`scales` has, for each input channel, the value that one spike stands for."""
-    if substitutes is None:
+    if feedback is None:
         return mantissas.round().clamp_(-top, top)
-    groups, inputs = substitutes.shape[:2]
+    groups, inputs = feedback.shape[:2]
     each = scales.repeat_interleave(prod(mantissas.shape[2:])).view(groups, 1, inputs).cpu().numpy()
     rounded = mantissas.reshape(groups, -1, inputs).cpu().numpy().copy()
-    _diffuse(rounded, np.ascontiguousarray(substitutes * (each / each.mT)), top)
+    _diffuse(rounded, np.ascontiguousarray(feedback * (each / each.mT)), top)
     return torch.from_numpy(rounded).view(mantissas.shape).to(mantissas.device)

@@ -1,19 +1,15 @@
-"""The choices that a conversion takes, checked once."""
+"""The choices that a conversion takes, written and checked once. It loads no numerical library."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from fnmatch import fnmatchcase
-from math import expm1, isfinite
+from math import expm1, inf, isfinite
 from numbers import Real
 from typing import Any, Literal, get_args
 
-import numpy as np
-
-from neurodeploy.analysis.decisions import Task
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.network import Encoding, Network, Schedule
-from neurodeploy_sim.neurons import DECAY_UNIT
-from neurodeploy_sim.synapses import WEIGHT_BITS
+from neurodeploy.tasks import TaskName
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.formats import DECAY_UNIT, Encoding, Formats, Schedule
 
 Spikes = Literal["auto", "binary", "signed", "graded"]
 Reset = Literal["subtract", "zero"]
@@ -28,7 +24,7 @@ SPARE_STEPS = 64
 def _make_plain(settings: object) -> None:
     """Settings are stored as JSON, which has no NumPy numbers."""
     for name, value in vars(settings).items():
-        if isinstance(value, np.generic):
+        if getattr(value, "shape", None) == ():
             object.__setattr__(settings, name, value.item())
 
 
@@ -128,6 +124,7 @@ class Settings:
             for more spikes.
         layers: For layers' names, or patterns such as "layer1.*", their own `LAYER_SETTINGS`.
         task: Whether the outputs are class scores or plain numbers, where the model does not show.
+        formats: The chip's number formats. `convert` takes them from its `chip`.
     """
 
     steps: int = 32
@@ -138,13 +135,14 @@ class Settings:
     encoding: Encoding = "direct"
     neuron: LIF | None = None
     method: Method = "tuned"
-    weight_bits: int | None = WEIGHT_BITS
+    weight_bits: int | None = Formats.weight_bits
     sparsity: float = 0.0
     centre: bool = True
     layers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     agreement: float = 0.95
-    task: Task = "auto"
+    task: TaskName = "auto"
     seed: int = 0
+    formats: Formats = field(default_factory=Formats)
 
     @classmethod
     def stated(cls, **keywords: Any) -> "Settings":
@@ -164,21 +162,21 @@ class Settings:
         return cls(**keywords)
 
     @classmethod
-    def stored_in(cls, network: Network) -> "Settings":
+    def stored_in(cls, network: Any) -> "Settings":
         stored = network.metadata.get("conversion", {})
-        known: dict[str, Any] = {"steps": network.steps}
+        known: dict[str, Any] = {"steps": network.steps, "formats": network.formats}
         known |= {each.name: stored[each.name] for each in fields(cls) if each.name in stored}
         if neuron := known.get("neuron"):
             # JSON has no infinity, which a neuron without a leak has for its time constant.
-            known["neuron"] = LIF(**neuron | {"tau": neuron["tau"] or np.inf})
+            known["neuron"] = LIF(**neuron | {"tau": neuron["tau"] or inf})
         return cls(**known)
 
     def __post_init__(self) -> None:
         _make_plain(self)
         kinds = {"spikes": Spikes, "schedule": Schedule, "reset": Reset, "encoding": Encoding}
-        for name, kind in {**kinds, "method": Method, "task": Task}.items():
+        for name, kind in {**kinds, "method": Method, "task": TaskName}.items():
             _choose(name, getattr(self, name), get_args(kind))
-        _choose("weight_bits", self.weight_bits, (*range(2, WEIGHT_BITS + 1), None))
+        _choose("weight_bits", self.weight_bits, (*range(2, Formats.weight_bits + 1), None))
         _choose("centre", self.centre, (True, False))
         if type(self.steps) is not int or not 1 <= self.steps <= MAX_STEPS:
             raise NeuroDeployError(f'steps is {self.steps!r}. Give 1 to {MAX_STEPS}, or "auto".')

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.network import Network
-from neurodeploy_sim.samples import Batch, raw_batches, to_numpy
-from neurodeploy_sim.simulation import input_batches
+from neurodeploy.results.progress import track
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.samples import Batch, raw_batches, to_numpy
+from neurodeploy_sim.core.simulation import input_batches
 
-from ..progress import track
 from .ranges import Ranges
 
 CHUNK_VALUES = 1 << 24

@@ -9,8 +9,8 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.files import PathLike
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.files import PathLike
 
 from .columns import as_number, tidy
 from .labels import AmbiguousLabels, listed, natural

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.files import PathLike
-from neurodeploy_sim.network import Network
-from neurodeploy_sim.samples import LABEL_KEYS, Batch, input_keys, keys_among, raw_batches
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.files import PathLike
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.samples import LABEL_KEYS, Batch, input_keys, keys_among, raw_batches
 
 from .arrays import StoredArray, array_names
 from .chunks import JUDGED_SAMPLES, chunk_size

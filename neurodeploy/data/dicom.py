@@ -11,9 +11,9 @@ import pydicom
 from PIL import Image
 from pydicom import pixels, uid
 
-from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.core.errors import NeuroDeployError
 
-from .images import MAX_PIXELS, lacks_preamble
+from .image_files import MAX_PIXELS, lacks_preamble
 
 _PIXEL_ELEMENTS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _PLAIN_SYNTAXES = {

@@ -9,8 +9,11 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.files import PathLike
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.files import PathLike
+
+from .extras import require
+from .image_files import MAX_PIXELS, lacks_preamble, start_of
 
 DICOM_SUFFIXES = (".dcm", ".dicom")
 SUFFIXES = {
@@ -28,14 +31,7 @@ SUFFIXES = {
     ".tiff",
     ".webp",
 }
-MAX_PIXELS = 1 << 26
 MASK_FOLDERS = ("masks", "mask")
-_FIRST_ELEMENT = re.compile(
-    rb"(\x02\x00[\x00-\x02]\x00|\x08\x00[\x00-\x20]\x00|\x00\x08\x00[\x00-\x20])"
-    rb"(UL|OB|UI|CS|DA|TM|.\x00\x00\x00)",
-    re.DOTALL,
-)
-"""How a DICOM data set starts: an early tag of group 2 or 8, then its type or a short length."""
 
 
 def is_image(path: Path) -> bool:
@@ -46,16 +42,7 @@ def is_dicom(path: Path) -> bool:
     """Scanners write DICOM files under any name, so only their content tells."""
     if is_image(path):
         return path.suffix.lower() in DICOM_SUFFIXES
-    return _start_of(path)[128:] == b"DICM" or lacks_preamble(path)
-
-
-def _start_of(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(132)
-
-
-def lacks_preamble(path: Path) -> bool:
-    return bool(_FIRST_ELEMENT.match(_start_of(path)))
+    return start_of(path)[128:] == b"DICM" or lacks_preamble(path)
 
 
 def masked_stem(path: Path) -> str | None:
@@ -108,6 +95,7 @@ def stored_image(path: PathLike) -> Iterator[Image.Image]:
 def size_and_orientation(path: Path) -> tuple[tuple[int, int], int]:
     """The size that `open_image` gives, and the EXIF orientation that it undoes: 1 for none."""
     if is_dicom(path):
+        require("pydicom", "Reading DICOM")
         from .dicom import dicom_size
 
         return dicom_size(path), 1
@@ -124,6 +112,7 @@ def open_image(path: PathLike) -> Image.Image:
     Transparency is dropped, as the usual training loaders drop it.
     """
     if Path(path).is_file() and is_dicom(Path(path)):
+        require("pydicom", "Reading DICOM")
         from .dicom import open_dicom
 
         return open_dicom(Path(path))
@@ -148,6 +137,7 @@ def as_scan(image: Image.Image) -> Image.Image:
 
 def equalised(image: Image.Image) -> Image.Image:
     """CLAHE with a limit of 1 on 2 x 2 tiles, then a 3 x 3 Gaussian filter."""
+    require("cv2", "CLAHE")
     import cv2
 
     even = cv2.createCLAHE(1, (2, 2)).apply(np.asarray(as_scan(image)))

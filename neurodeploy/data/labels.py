@@ -10,8 +10,8 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.files import PathLike
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.files import PathLike
 
 from .arrays import StoredArray
 from .columns import Column, as_number, heading_key, names_file, read_columns, tidy

@@ -1,13 +1,14 @@
 """From stored pixels or numbers to what a model takes."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from math import isqrt
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.schema import validated
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -100,10 +101,7 @@ class Preprocessing:
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any] | None) -> "Preprocessing":
         """From `network.metadata["preprocessing"]`."""
-        unknown = set(stored or ()) - {each.name for each in fields(cls)}
-        if unknown:
-            raise NeuroDeployError(f"The stored preprocessing has unknown keys: {sorted(unknown)}.")
-        return cls(**(stored or {}))
+        return validated(dict(stored or {}), cls, "The stored preprocessing")
 
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "mean": list(self.mean), "std": list(self.std)}

@@ -3,15 +3,16 @@
 Samples are judged one by one, so that an outlier, a dark image or a silence decides nothing.
 """
 
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.network import Network
-from neurodeploy_sim.samples import Batch
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.samples import Batch
+from neurodeploy_sim.schema import validated
 
 from .preprocessing import Preprocessing
 
@@ -140,14 +141,7 @@ class Ranges:
         stored = network.metadata.get(CALIBRATION)
         if stored is None:
             return cls._from_inputs(network)
-        try:
-            prepared, raw = (_ranges(stored[key]) for key in ("prepared", "raw"))
-            steps = Preprocessing.from_dict(stored["preprocessing"])
-            return cls(prepared or [], raw, steps, stored["bits"])
-        except (KeyError, TypeError, ValueError):
-            raise NeuroDeployError(
-                "The calibration ranges in the network's metadata are damaged. Convert it again."
-            ) from None
+        return validated(stored, cls, "The network's record of its calibration data")
 
     @classmethod
     def _from_inputs(cls, network: Network) -> "Ranges | None":
@@ -165,15 +159,7 @@ class Ranges:
         return cls(prepared, raw, steps)
 
     def to_dict(self) -> dict[str, Any]:
-        def plain(ranges: Sequence[Range]) -> list[dict[str, Any]]:
-            return [asdict(x) | {"peaks": [*x.peaks], "spans": [*x.spans]} for x in ranges]
-
-        return {
-            "prepared": plain(self.prepared),
-            "raw": self.raw and plain(self.raw),
-            "preprocessing": self.steps.to_dict() if self.raw else None,
-            "bits": self.bits,
-        }
+        return json.loads(json.dumps(asdict(self)))
 
     def problem(self, known: "Ranges | None") -> str | None:
         """What shows that this data is not in the units of the calibration data, `known`."""
@@ -199,20 +185,3 @@ class Ranges:
                     f"{f' and {wanted.low:.4g}' * (wanted.low < 0)}. {advice}"
                 )
         return None
-
-
-def _ranges(stored: Any) -> list[Range] | None:
-    if stored is None:
-        return None
-    return [
-        Range(
-            int(each["samples"]),
-            int(each["values"]),
-            float(each["low"]),
-            float(each["high"]),
-            Sizes(*map(float, each["peaks"])),
-            Sizes(*map(float, each["spans"])),
-            float(each["negative"]),
-        )
-        for each in stored
-    ]

@@ -5,7 +5,7 @@ from unicodedata import normalize
 
 import chardet
 
-from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.core.errors import NeuroDeployError
 
 ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 """A few words cannot tell one 8-bit code page from another, so there is only one."""

@@ -1,6 +1,8 @@
 """Object detection: boxes from a detector's outputs, annotations, mAP and drawings."""
 
-from .evaluation import Evaluation, evaluate
+from neurodeploy.tasks.detection.scoring import Evaluation
+
+from .evaluation import evaluate
 from .prediction import predict
 
 __all__ = ["Evaluation", "evaluate", "predict"]

@@ -5,23 +5,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from neurodeploy_sim.files import PathLike
-from neurodeploy_sim.network import Network
-
-from ..analysis.decisions import output_shapes
-from ..analysis.parity import Parity, compare
-from ..backends import Backend, Simulator
-from ..data.images import is_image
-from ..tables import Report, Table
-from .boxes import is_detector
-from .classes import Names
-from .evaluation import Evaluation, Scoring
+from neurodeploy.analysis.parity import Parity, compare
+from neurodeploy.data.images import is_image
+from neurodeploy.results.tables import Report, Table
+from neurodeploy.runtime.backends import Backend, Simulator
+from neurodeploy.tasks.classification import output_shapes
+from neurodeploy.tasks.detection.boxes import is_detector
+from neurodeploy.tasks.detection.classes import Names
+from neurodeploy.tasks.detection.scoring import Scoring
+from neurodeploy.tasks.detection.task import Detection
+from neurodeploy.tasks.task import Score
+from neurodeploy_sim.core.files import PathLike
+from neurodeploy_sim.core.network import Network
 
 
 @dataclass(repr=False)
 class DetectorParity(Report):
     parity: Parity
-    detection: Evaluation
+    detection: Score
 
     def tables(self) -> list[Table]:
         return [*self.parity.tables(), self.detection.summary()]
@@ -47,7 +48,7 @@ def detector_parity(
     scheduler: Any,
 ) -> DetectorParity:
     simulator = Simulator(snn, backend, threads)
-    scoring = Scoring.open(model, simulator, images, annotations, classes, steps)
-    source, read = scoring.detectors.source, scoring.detectors.boxes_in
-    compared = compare(source, simulator, scoring.folder, None, steps, scheduler, read=read)
+    task = Detection.of(snn.tail, classes or getattr(images, "model_classes", None) or None, model)
+    scoring = Scoring.open(snn, images, annotations, task.known_names, task.classes, steps)
+    compared = compare(model, simulator, scoring.folder, None, steps, scheduler, read=scoring.read)
     return DetectorParity(compared.parity, scoring.score(compared.readings))

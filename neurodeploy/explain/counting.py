@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from ..detection.boxes import Boxes, suppress
-from ..detection.detectors import OVERLAP
-from ..detection.formats import Object
+from neurodeploy.tasks.detection.boxes import OVERLAP, Boxes, suppress
+from neurodeploy.tasks.detection.formats import Object
 
 LEVEL = 0.5
 """A map marks the regions that reach this."""

@@ -6,18 +6,18 @@ from itertools import chain
 import numpy as np
 from PIL import Image
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.files import PathLike, refuse_existing, require_kind, staged
-from neurodeploy_sim.network import Network
+from neurodeploy.data.images import open_image
+from neurodeploy.report.boxes import save_picture
+from neurodeploy.results.progress import track
+from neurodeploy.results.tables import Column, Report, Table
+from neurodeploy.runs import RESEARCH_ONLY
+from neurodeploy.runtime.backends import Backend
+from neurodeploy.tasks.detection.boxes import CONFIDENCE
+from neurodeploy.training import Detector, open_run
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.files import PathLike, refuse_existing, require_kind, staged
+from neurodeploy_sim.core.network import Network
 
-from ..backends import Backend
-from ..data.images import open_image
-from ..detection.detectors import CONFIDENCE
-from ..detection.prediction import save_picture
-from ..progress import track
-from ..runs import RESEARCH_ONLY
-from ..tables import Column, Report, Table
-from ..training import Detector, open_run
 from .counting import LEVEL, Count, box_marks, map_marks
 from .maps import resized
 from .overlays import row_of_panels

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from itertools import product
 
-import cv2
 import numpy as np
+from PIL import Image
 
 PATCHES = 4
 """An occluding square's side is the image's over this. It moves by half of that."""
@@ -16,7 +16,8 @@ def _unit(values: np.ndarray) -> np.ndarray:
 
 
 def resized(values: np.ndarray, width: int, height: int) -> np.ndarray:
-    return cv2.resize(values.astype(np.float32), (width, height))
+    image = Image.fromarray(values.astype(np.float32))
+    return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
 
 
 def eigen_cam(features: np.ndarray) -> np.ndarray:

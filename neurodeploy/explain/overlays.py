@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
-import cv2
 import numpy as np
+from matplotlib import colormaps
 from PIL import Image, ImageDraw
 
-from ..data.images import as_scan
-from ..detection.boxes import Boxes
-from ..detection.formats import Object
-from ..detection.prediction import panel
+from neurodeploy.data.images import as_scan
+from neurodeploy.report.boxes import panel
+from neurodeploy.tasks.detection.boxes import Boxes
+from neurodeploy.tasks.detection.formats import Object
+
 from .maps import resized
 
 SIDE = 384
@@ -19,9 +20,9 @@ _OPACITY = 0.6
 def _tinted(grey: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Low values leave the tissue as it is."""
     heat = resized(values, *grey.shape[1::-1])
-    colours = cv2.applyColorMap(np.rint(heat * 255).astype(np.uint8), cv2.COLORMAP_TURBO)
+    colours = colormaps["turbo"](heat, bytes=True)
     share = _OPACITY * np.sqrt(heat)[..., None]
-    return np.rint(grey * (1 - share) + colours[..., ::-1] * share).astype(np.uint8)
+    return np.rint(grey * (1 - share) + colours[..., :3] * share).astype(np.uint8)
 
 
 def row_of_panels(

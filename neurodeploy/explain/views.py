@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.network import Network
+from neurodeploy.runtime.backends import Backend, simulate
+from neurodeploy.tasks.classification import output_shapes
+from neurodeploy.tasks.detection.boxes import OVERLAP, Boxes, decode
+from neurodeploy.training import Detector
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.network import Network
 
-from ..analysis.decisions import output_shapes
-from ..backends import Backend, simulate
-from ..detection.boxes import Boxes, decode
-from ..detection.detectors import OVERLAP
-from ..training import Detector
 from .maps import eigen_cam, occlusion
 
 MASK = "saliency.mask"

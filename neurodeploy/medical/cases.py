@@ -6,9 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from neurodeploy_sim.errors import NeuroDeployError
-
-from ..detection.formats import Object
+from neurodeploy.tasks.detection.formats import Object
+from neurodeploy_sim.core.errors import NeuroDeployError
 
 LESION = "lesion"
 """The class of a lesion of which nothing more is known."""

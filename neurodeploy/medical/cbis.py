@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy.data.images import size_and_orientation
+from neurodeploy.data.text import read_lines
+from neurodeploy.tasks.detection.formats import Object
+from neurodeploy_sim.core.errors import NeuroDeployError
 
-from ..data.images import size_and_orientation
-from ..data.text import read_lines
-from ..detection.formats import Object
 from .cases import Case, Collection
 from .headers import Header
 from .patches import read_mask

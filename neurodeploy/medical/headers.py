@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pydicom
 
-from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy.data.extras import require
+from neurodeploy.tasks.detection.formats import Object
+from neurodeploy_sim.core.errors import NeuroDeployError
 
-from ..data.dicom import discreetly, read_dataset
-from ..detection.formats import Object
 from .cases import LESION, Case, Collection
 
 _PRESENTATION_STATES = "1.2.840.10008.5.1.4.1.1.11."
@@ -29,14 +29,14 @@ class Header:
     drawn: dict[str, list[np.ndarray]] = field(repr=False)
 
 
-def _referenced(item: pydicom.Dataset, state: pydicom.Dataset) -> list[str]:
+def _referenced(item: Any, state: Any) -> list[str]:
     """An item that names no image applies to all that its presentation state names."""
     everything = (x for s in state.ReferencedSeriesSequence for x in s.ReferencedImageSequence)
     images = item.get("ReferencedImageSequence") or everything
     return [str(image.ReferencedSOPInstanceUID) for image in images]
 
 
-def _points(graphic: pydicom.Dataset, state: pydicom.Dataset, image: str, path: Path) -> np.ndarray:
+def _points(graphic: Any, state: Any, image: str, path: Path) -> np.ndarray:
     points = np.reshape(graphic.GraphicData, (-1, 2)).astype(float)
     if graphic.GraphicAnnotationUnits == "PIXEL":
         return points
@@ -48,7 +48,7 @@ def _points(graphic: pydicom.Dataset, state: pydicom.Dataset, image: str, path: 
     return first + points * (area.DisplayedAreaBottomRightHandCorner - first)
 
 
-def _drawings(state: pydicom.Dataset, path: Path) -> Iterator[tuple[str, np.ndarray]]:
+def _drawings(state: Any, path: Path) -> Iterator[tuple[str, np.ndarray]]:
     """The box around each circle and ellipse, with the image that it is drawn on."""
     for item in state.get("GraphicAnnotationSequence") or ():
         graphics = item.get("GraphicObjectSequence") or ()
@@ -63,11 +63,14 @@ def _drawings(state: pydicom.Dataset, path: Path) -> Iterator[tuple[str, np.ndar
 
 
 def read_header(path: Path) -> Header:
+    require("pydicom", "Reading DICOM")
+    from neurodeploy.data.dicom import discreetly, read_dataset
+
     with discreetly(path):
         dataset = read_dataset(path, header_only=True)
         drawn: dict[str, list[np.ndarray]] = {}
         if str(dataset.get("SOPClassUID")).startswith(_PRESENTATION_STATES):
-            drawn = {image: [] for image in _referenced(pydicom.Dataset(), dataset)}
+            drawn = {image: [] for image in _referenced({}, dataset)}
             for image, box in _drawings(dataset, path):
                 drawn.setdefault(image, []).append(box)
         size = (int(dataset.Columns), int(dataset.Rows)) if "Rows" in dataset else None

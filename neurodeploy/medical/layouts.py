@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.files import PathLike
+from neurodeploy.data.images import find_files, is_dicom, is_image
+from neurodeploy.data.labels import labels_by_file
+from neurodeploy.tasks.detection.annotations import find_annotations, images_within
+from neurodeploy.tasks.detection.classes import class_key
+from neurodeploy.tasks.detection.formats import Object
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.files import PathLike
 
-from ..data.images import find_files, is_dicom, is_image
-from ..data.labels import labels_by_file
-from ..detection.annotations import find_annotations, images_within
-from ..detection.classes import class_key
-from ..detection.formats import Object
 from .cases import Case, Collection
 from .cbis import read_cbis
 from .headers import Header, read_header, read_presented

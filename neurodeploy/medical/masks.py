@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy.data.images import MASK_FOLDERS, masked_stem, size_and_orientation
+from neurodeploy.results.progress import track
+from neurodeploy.tasks.detection.formats import Drawing, Object
+from neurodeploy.tasks.detection.orientation import same_proportions, upright_objects
+from neurodeploy_sim.core.errors import NeuroDeployError
 
-from ..data.images import MASK_FOLDERS, masked_stem, size_and_orientation
-from ..detection.formats import Drawing, Object
-from ..detection.orientation import same_proportions, upright_objects
-from ..progress import track
 from .cases import LESION, Case, Collection
 from .patches import Mask, read_mask
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from itertools import dropwhile
 from pathlib import Path
 
-from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy.data.columns import heading_key, read_columns
+from neurodeploy.data.text import read_lines
+from neurodeploy.tasks.detection.formats import Object
+from neurodeploy_sim.core.errors import NeuroDeployError
 
-from ..data.columns import heading_key, read_columns
-from ..data.text import read_lines
-from ..detection.formats import Object
 from .cases import Case, Collection
 
 _SIDE = 1024

@@ -7,10 +7,9 @@ import numpy as np
 from PIL import ExifTags, ImageOps
 from scipy import ndimage
 
-from neurodeploy_sim.errors import NeuroDeployError
-
-from ..data.dicom import stored_values
-from ..data.images import is_dicom, stored_image
+from neurodeploy.data.extras import require
+from neurodeploy.data.images import is_dicom, stored_image
+from neurodeploy_sim.core.errors import NeuroDeployError
 
 _SPECK = 0.02
 """A patch below this share of a mask's largest is a slip of the pen."""
@@ -35,6 +34,9 @@ class Mask(NamedTuple):
 def _pixels(path: Path) -> tuple[np.ndarray, bool, bool]:
     """Integers of (height, width, channels), whether a JPEG held them, and whether turned."""
     if is_dicom(path):  # A window that was copied from the film would hide the marks.
+        require("pydicom", "Reading DICOM")
+        from neurodeploy.data.dicom import stored_values
+
         values, lossy, turned = stored_values(path), False, False
     else:
         with stored_image(path) as stored:

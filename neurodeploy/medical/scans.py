@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..data.dataset import Dataset
-from ..data.images import open_image
-from ..data.preprocessing import Preprocessing, Shape
-from ..detection.annotations import AnnotatedImages, Annotations
-from ..progress import track
+from neurodeploy.data.dataset import Dataset
+from neurodeploy.data.images import open_image
+from neurodeploy.data.preprocessing import Preprocessing, Shape
+from neurodeploy.results.progress import track
+from neurodeploy.tasks.detection.annotations import AnnotatedImages, Annotations
+
 from .cases import Collection
 from .splits import signature
 

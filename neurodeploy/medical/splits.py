@@ -9,10 +9,10 @@ from scipy.fft import dctn
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy.data.images import open_image
+from neurodeploy.results.progress import track
+from neurodeploy_sim.core.errors import NeuroDeployError
 
-from ..data.images import open_image
-from ..progress import track
 from .cases import Case, Collection
 
 SAME_IMAGE = 24

@@ -4,16 +4,13 @@ import base64
 import io
 import warnings
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 import numpy as np
 from PIL import Image
 
-from ..tables import Report, printable
-
-if TYPE_CHECKING:
-    from .diagnosis import Diagnosis
+from neurodeploy.results.tables import printable
 
 
 def _address(file: io.BytesIO, kind: str) -> str:
@@ -57,13 +54,5 @@ def _templates() -> jinja2.Environment:
     return templates
 
 
-def fragment(report: Report) -> str:
-    """A result's tables and plots, for a notebook."""
-    return _templates().get_template("result.html").render(report=report)
-
-
-def page(diagnosis: "Diagnosis", template: str, subject: str = "") -> str:
-    from . import plots
-
-    values = vars(diagnosis) | {"report": diagnosis, "plots": plots, "subject": subject}
+def render(template: str, **values: Any) -> str:
     return _templates().get_template(template).render(values)

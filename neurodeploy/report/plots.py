@@ -1,21 +1,19 @@
 """The report's plots, as matplotlib figures. They leave pyplot and its settings alone."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
-from ..tables import printable
-from .advice import TITLES
-
-if TYPE_CHECKING:
-    from ..analysis.energy import Energy, Estimate
-    from ..analysis.parity import Parity
-    from ..detection.evaluation import Evaluation
-    from .errors import Errors
+from neurodeploy.analysis.advice import TITLES
+from neurodeploy.analysis.energy import Energy, Estimate
+from neurodeploy.analysis.errors import Errors
+from neurodeploy.analysis.parity import Parity
+from neurodeploy.cost.prices import HOST_EVENTS, NEURON_EVENTS, SYNAPSE_EVENTS
+from neurodeploy.results.tables import printable
+from neurodeploy.tasks.detection.scoring import Evaluation
 
 WIDTH = 11.5
 BLUE, ORANGE, GREEN, PURPLE, GREY = "#2b6cb0", "#e08a1e", "#2f9e77", "#a05cb5", "#667085"
@@ -76,7 +74,7 @@ def _legend(axes: Axes) -> None:
     axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=6, **style)
 
 
-def costs_by_layer(errors: "Errors") -> Figure:
+def costs_by_layer(errors: Errors) -> Figure:
     layers = errors.layers
     figure, axes = _by_layer("Share of the output's error", [each.name for each in layers])
     series = [
@@ -91,7 +89,7 @@ def costs_by_layer(errors: "Errors") -> Figure:
     return figure
 
 
-def error_by_layer(parity: "Parity") -> Figure:
+def error_by_layer(parity: Parity) -> Figure:
     figure, axes = _by_layer(
         f"Error against the {parity.source}", [each.name for each in parity.layers]
     )
@@ -100,9 +98,7 @@ def error_by_layer(parity: "Parity") -> Figure:
     return figure
 
 
-def energy_by_layer(energy: "Energy") -> Figure:
-    from ..analysis.costs import HOST_EVENTS, NEURON_EVENTS, SYNAPSE_EVENTS
-
+def energy_by_layer(energy: Energy) -> Figure:
     cost = next(iter(energy.estimates.values())).cost_model
     parts = [part for part in energy.parts if any(part.once.values()) or any(part.running.values())]
     figure, axes = _by_layer(f"Energy by layer ({cost.name})", [part.name for part in parts])
@@ -120,7 +116,7 @@ def energy_by_layer(energy: "Energy") -> Figure:
 Curves = dict[str, list[float | None]]
 
 
-def _quality(parity: "Parity", detection: "Evaluation | None") -> tuple[str, Curves, float | None]:
+def _quality(parity: Parity, detection: Evaluation | None) -> tuple[str, Curves, float | None]:
     """What says best how good the answers are: a title, curves over the sweep, the ANN's level."""
     if detection and detection.ann_map is not None:
         return "mAP@0.5", {"SNN": [each.snn_map for each in detection.sweep]}, detection.ann_map
@@ -134,7 +130,7 @@ def _quality(parity: "Parity", detection: "Evaluation | None") -> tuple[str, Cur
 
 
 def against_steps(
-    parity: "Parity", detection: "Evaluation | None" = None, estimate: "Estimate | None" = None
+    parity: Parity, detection: Evaluation | None = None, estimate: Estimate | None = None
 ) -> Figure:
     title, curves, level = _quality(parity, detection)
     errors: Curves = {"SNN": [each.output_error for each in parity.sweep]}

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from neurodeploy.data.arrays import StoredArray
+from neurodeploy.results.tables import Column, Report, Table
+from neurodeploy.runtime.backends import Backend
+from neurodeploy.tasks.classification import output_shapes
 from neurodeploy_sim import nir_io
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.files import PathLike
-from neurodeploy_sim.network import Network
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.files import PathLike
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.importers import loading
 
-from ..analysis.decisions import output_shapes
-from ..backends import Backend
-from ..data.arrays import StoredArray
-from ..tables import Column, Report, Table
 from .copies import SKETCH_LENGTH, are_among
 from .features import coding_of, simulated_features
 from .forest import Forest
@@ -102,7 +103,7 @@ def load(run: PathLike) -> Classifier:
     for name in (NETWORK, FOREST, SEEN):
         if not (folder / name).is_file():
             raise NeuroDeployError(f"{folder} has no {name}. Name the folder that training wrote.")
-    network = nir_io.load(folder / NETWORK)
+    network = loading.load(folder / NETWORK)
     forest = Forest.load(folder / FOREST, prod(output_shapes(network.tail)[0]))
     seen, file = StoredArray(folder / SEEN).read(), folder / SKETCHES
     sketches = _read_sketches(file, len(seen)) if file.exists() else None

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 
-from neurodeploy_sim.encoding import encode
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.network import Input
-from neurodeploy_sim.samples import to_numpy
+from neurodeploy.data.images import fitted_pixels
+from neurodeploy.data.preprocessing import image_shape
+from neurodeploy_sim.core.encoding import encode
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.layers import Input
+from neurodeploy_sim.core.samples import to_numpy
 
-from ..data.images import fitted_pixels
-from ..data.preprocessing import image_shape
 from .presets import Coding, Filters
 
 CHANNELS = 6

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from neurodeploy_sim.compile_cache import cached
-from neurodeploy_sim.network import Layer
-from neurodeploy_sim.neurons import IntegrateAndFire, MaxPool
+from neurodeploy_sim.core.layers import Layer
+from neurodeploy_sim.core.neurons import IntegrateAndFire, MaxPool
+from neurodeploy_sim.engines.compile_cache import cached
 
 NEVER = 255
 

@@ -13,12 +13,13 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.network import Input, Network
-from neurodeploy_sim.simulation import decode
+from neurodeploy.results.progress import track
+from neurodeploy.runtime.backends import Backend, simulate
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.layers import Input
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.simulation import decode
 
-from ..backends import Backend, simulate
-from ..progress import track
 from .coding import CHANNELS, grey_images, input_for, network_input, spike_trains
 from .events import Events, Stack
 from .learning import initial_weights, learn, presentation_order

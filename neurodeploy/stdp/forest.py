@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 
-from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy.data.arrays import StoredArray, array_names
+from neurodeploy_sim.core.errors import NeuroDeployError
 
-from ..data.arrays import StoredArray, array_names
 from .presets import Preset, preset_named
 
 PAPER_SEED = 32

@@ -11,12 +11,12 @@ from scipy.ndimage import affine_transform
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.files import PathLike
+from neurodeploy.data.arrays import StoredArray, array_names
+from neurodeploy.data.dataset import Dataset, open_any_scale
+from neurodeploy.data.labels import labels_by_file
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.files import PathLike
 
-from ..data.arrays import StoredArray, array_names
-from ..data.dataset import Dataset, open_any_scale
-from ..data.labels import labels_by_file
 from .coding import grey_images
 
 GROUP_HEADINGS = ("patient", "patientid", "group", "groupid", "subject", "subjectid")

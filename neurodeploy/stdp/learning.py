@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from neurodeploy_sim.compile_cache import cached
+from neurodeploy.results.progress import track
+from neurodeploy_sim.engines.compile_cache import cached
 
-from ..progress import track
 from .events import NEVER, Events, deliver, mirrored, resting
 from .network import integer_threshold, integer_weights, weight_levels
 from .presets import Stage

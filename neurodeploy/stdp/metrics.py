@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.stats import binomtest, norm
 
-from ..tables import Column, Report, Table
+from neurodeploy.results.tables import Column, Report, Table
 
 NOTICE = "This is a research tool, not a medical device. Do not diagnose with it."
 RESAMPLES = 2000

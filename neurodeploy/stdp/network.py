@@ -7,19 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.graph import Add, Affine, Function, Gather, Graph, Node, Reshape
-from neurodeploy_sim.network import Input, Layer, Network
-from neurodeploy_sim.neurons import (
-    INPUT_GAIN,
-    STATE_LIMIT,
-    IntegrateAndFire,
-    MaxPool,
-    Neuron,
-    Readout,
-)
-from neurodeploy_sim.synapses import Connection, Conv
-from neurodeploy_sim.window import Shape, Window
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.formats import INPUT_GAIN
+from neurodeploy_sim.core.graph import Add, Affine, Function, Gather, Graph, Node, Reshape
+from neurodeploy_sim.core.layers import Input, Layer
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.neurons import STATE_LIMIT, IntegrateAndFire, MaxPool, Neuron, Readout
+from neurodeploy_sim.core.synapses import Connection, Conv
+from neurodeploy_sim.core.window import Shape, Window
 
 from .presets import Coding, Stage
 

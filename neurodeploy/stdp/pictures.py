@@ -6,7 +6,8 @@ from math import ceil, sqrt
 import numpy as np
 from matplotlib.figure import Figure
 
-from ..tables import printable
+from neurodeploy.results.tables import printable
+
 from .coding import filter_bank
 from .metrics import Scores
 from .presets import Preset

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import Any, Literal, get_args
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.window import Window
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.window import Window
 
 Filters = Literal["gabor", "dog"]
 Code = Literal["latency", "poisson"]

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.files import PathLike, refuse_existing, require_kind, staged
+from neurodeploy.results.tables import Column, Table
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.files import PathLike, refuse_existing, require_kind, staged
 
-from ..tables import Column, Table
 from . import pictures
 from .classifier import Classifier, load, require_known
 from .copies import first_copies, sketches_of

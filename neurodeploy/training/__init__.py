@@ -1,6 +1,7 @@
 """Trains lesion detectors on a folder of images, and scores them. For research only."""
 
-from ..runs import Recipe
+from neurodeploy.runs import Recipe
+
 from .detector import Detector, open_run
 from .prediction import predict
 from .scoring import evaluate

@@ -14,25 +14,25 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import nn
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.files import PathLike, staged
-from neurodeploy_sim.network import Network
-from neurodeploy_sim.nir_io import load
+from neurodeploy.ann.pytorch.module import trace
+from neurodeploy.ann.source import SourceModel
+from neurodeploy.data.preprocessing import Preprocessing
+from neurodeploy.medical import Collection, open_cases
+from neurodeploy.medical.cases import LESION
+from neurodeploy.medical.scans import CaseImages
+from neurodeploy.medical.splits import SAME_IMAGE, distances, signatures_of
+from neurodeploy.runs import Recipe, run_folder
+from neurodeploy.tasks.detection.boxes import OVERLAP, Boxes, decode
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.files import PathLike, staged
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.importers.loading import load
+from neurodeploy_sim.schema import validated
 
-from ..ann.pytorch.module import trace
-from ..ann.source import SourceModel
-from ..data.preprocessing import Preprocessing
-from ..detection.boxes import Boxes, decode
-from ..detection.detectors import OVERLAP
-from ..detection.models.csp import CspYolo
-from ..detection.models.darknets import darknet
-from ..detection.models.resnet import ResNet, Stages, Weights, backbone
-from ..detection.models.saliency import SaliencyDetector
-from ..medical import Collection, open_cases
-from ..medical.cases import LESION
-from ..medical.scans import CaseImages
-from ..medical.splits import SAME_IMAGE, distances, signatures_of
-from ..runs import Recipe, run_folder
+from .models.csp import CspYolo
+from .models.darknets import darknet
+from .models.resnet import ResNet, Stages, Weights, backbone
+from .models.saliency import SaliencyDetector
 
 RECORD, WEIGHTS, SPLIT = "run.json", "model.safetensors", "split.json"
 CHECKPOINT, NETWORK = "checkpoint.safetensors", "network.nir"
@@ -185,7 +185,10 @@ def open_run(run: PathLike | Detector) -> Detector:
         record, split = (json.loads((folder / name).read_bytes()) for name in (RECORD, SPLIT))
         if record["version"] != VERSION:
             raise NeuroDeployError(f"The run {folder} needs another version of NeuroDeploy.")
-        recipe, classes = Recipe(**record["recipe"]), list(map(str, record["classes"]))
+        recipe, classes = (
+            validated(record["recipe"], Recipe, f"The recipe of {folder}"),
+            list(map(str, record["classes"])),
+        )
         if {len(bytes.fromhex(x)) for images in split.values() for x in images.values()} != {32}:
             raise ValueError(f"{SPLIT} lacks the images' signatures")
         weights = load_file(folder / WEIGHTS)

@@ -12,13 +12,13 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.files import staged
+from neurodeploy.medical.scans import Scans
+from neurodeploy.results.progress import track
+from neurodeploy.tasks.detection.metrics import Precision
+from neurodeploy.tasks.detection.scoring import LOWEST_SCORE
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.files import staged
 
-from ..detection.evaluation import LOWEST_SCORE
-from ..detection.metrics import Precision
-from ..medical.scans import Scans
-from ..progress import track
 from .augment import PRESETS, augmented, balanced
 from .detector import Detector, reading
 from .loss import Loss

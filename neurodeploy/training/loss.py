@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as bce
 
-from ..detection.models.blocks import Grid
+from .models.blocks import Grid
 
 _ANCHOR_RATIO = 3.0
 """An anchor answers for objects within this factor of its size, or of the best anchor's."""

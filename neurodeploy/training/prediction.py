@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from neurodeploy_sim.files import PathLike, refuse_existing
-from neurodeploy_sim.network import Network
+from neurodeploy.detection import prediction
+from neurodeploy.medical import open_cases
+from neurodeploy.results.tables import Table
+from neurodeploy.runs import RESEARCH_ONLY
+from neurodeploy.runtime.backends import Backend
+from neurodeploy.tasks.detection.boxes import CONFIDENCE
+from neurodeploy_sim.core.files import PathLike, refuse_existing
+from neurodeploy_sim.core.network import Network
 
-from ..backends import Backend
-from ..detection import prediction
-from ..detection.detectors import CONFIDENCE
-from ..medical import open_cases
-from ..runs import RESEARCH_ONLY
-from ..tables import Table
 from .detector import Detector, open_run
 
 

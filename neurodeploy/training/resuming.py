@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.files import SCRATCH, contested, refuse_existing, require_kind, staged
+from neurodeploy.medical.scans import Scans
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.files import SCRATCH, contested, refuse_existing, require_kind, staged
 
-from ..medical.scans import Scans
 from .detector import CHECKPOINT, RECORD, SPLIT, WEIGHTS, Detector, reading, write_description
 
 _NEXT = ".next"

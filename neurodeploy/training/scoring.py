@@ -6,18 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.files import PathLike
+from neurodeploy.medical import Collection, open_cases
+from neurodeploy.results.tables import Column, Report, Table
+from neurodeploy.runs import RESEARCH_ONLY
+from neurodeploy.tasks.detection.boxes import CONFIDENCE, Boxes
+from neurodeploy.tasks.detection.classes import match_classes
+from neurodeploy.tasks.detection.formats import Object
+from neurodeploy.tasks.detection.metrics import Precision
+from neurodeploy.tasks.detection.scoring import LOWEST_SCORE
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.files import PathLike
 
-from ..detection.boxes import Boxes
-from ..detection.classes import match_classes
-from ..detection.detectors import CONFIDENCE
-from ..detection.evaluation import LOWEST_SCORE
-from ..detection.formats import Object
-from ..detection.metrics import Precision
-from ..medical import Collection, open_cases
-from ..runs import RESEARCH_ONLY
-from ..tables import Column, Report, Table
 from .detector import RECORD, Detector, open_run
 
 

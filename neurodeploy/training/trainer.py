@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.files import PathLike
+from neurodeploy.medical import open_cases
+from neurodeploy.medical.scans import Scans
+from neurodeploy.medical.splits import split
+from neurodeploy.runs import Recipe
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.files import PathLike
 
-from ..medical import open_cases
-from ..medical.scans import Scans
-from ..medical.splits import split
-from ..runs import Recipe
 from .detector import (
     CHECKPOINT,
     NETWORK,

@@ -19,7 +19,7 @@ from filelock import FileLock
 import neurodeploy as nd
 from neurodeploy_exporters import netx
 from neurodeploy_exporters.lava import LavaEngine, lava_python
-from neurodeploy_sim.graph import Graph
+from neurodeploy_sim.core.graph import Graph
 from tests.networks import run_on
 
 LAVA_DL = ("lava-dl==0.6.0", "h5py==3.11.0")

@@ -5,9 +5,9 @@ import neurodeploy as nd
 from neurodeploy_exporters import netx
 from tests.exporters.chains import zero_reset_chain
 from tests.exporters.lava.samples import residual
-from tests.exporters.mapping.small_networks import SAME, chain, ones
 from tests.exporters.runners import run_netx_files
 from tests.networks import random_inputs, random_network
+from tests.sim.hardware.small_networks import SAME, chain, ones
 from tests.small_classifier import classifier
 
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import neurodeploy as nd
-from neurodeploy_sim.encoding import encode
-from neurodeploy_sim.simulation import decode
+from neurodeploy_sim.core.encoding import encode
+from neurodeploy_sim.core.simulation import decode
 from tests.exporters.chains import zero_reset_chain
 from tests.exporters.importers import in_norse, in_sinabs
 

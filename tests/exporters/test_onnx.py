@@ -6,13 +6,13 @@ import onnx
 import pytest
 
 import neurodeploy as nd
-from neurodeploy_sim import graph
-from neurodeploy_sim.synapses import Connection, Conv
-from neurodeploy_sim.window import Window
+from neurodeploy_sim.core import graph
+from neurodeploy_sim.core.synapses import Connection, Conv
+from neurodeploy_sim.core.window import Window
 from tests.exporters.lava.samples import layer, network_of, residual
 from tests.exporters.runners import assert_target_matches, in_onnx
 from tests.networks import Readout, random_inputs, random_network
-from tests.sim.foreign import graphs
+from tests.sim.importers import graphs
 
 
 @pytest.mark.parametrize("seed", range(24))

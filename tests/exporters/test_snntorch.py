@@ -11,7 +11,7 @@ import neurodeploy as nd
 from tests.exporters.lava.samples import residual
 from tests.exporters.runners import assert_target_matches, snntorch_module
 from tests.networks import random_inputs, random_network
-from tests.sim.foreign import graphs
+from tests.sim.importers import graphs
 from tests.small_classifier import classifier
 
 

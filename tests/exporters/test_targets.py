@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import neurodeploy as nd
-from neurodeploy.targets import TARGETS
-from neurodeploy_sim.errors import UnsupportedError
-from neurodeploy_sim.neurons import IntegrateAndFire
+from neurodeploy.runtime.targets import TARGETS
+from neurodeploy_sim.core.errors import UnsupportedError
+from neurodeploy_sim.core.neurons import IntegrateAndFire
 from tests.exporters.runners import assert_target_matches
 from tests.networks import random_inputs, random_network
-from tests.sim.foreign import graphs
+from tests.sim.importers import graphs
 
 DOCS = Path(__file__).parents[2] / "docs" / "targets.md"
 

@@ -10,8 +10,8 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 import neurodeploy as nd
-from neurodeploy import backends
 from neurodeploy.data import chunks
+from neurodeploy.runtime import backends
 from neurodeploy_sim.engines.reference import ReferenceEngine
 from tests.networks import assert_same_run, random_inputs, random_network, run_on
 
@@ -56,11 +56,11 @@ def test_an_engine_lives_as_long_as_its_network():
 def test_a_sweep_keeps_an_engine_for_each_step_count_unless_the_network_is_large(monkeypatch):
     started = []
 
-    def start(network, backend, threads):
-        started.append(backend)
+    def start(network, threads):
+        started.append("cpu")
         return ReferenceEngine(network)
 
-    monkeypatch.setattr(backends, "_start", start)
+    monkeypatch.setattr(backends, "find", lambda *_: start)
     for room, engines in ((backends.KEPT_VALUES, 2), (1, 4)):
         monkeypatch.setattr(backends, "KEPT_VALUES", room)
         network = random_network(0)
@@ -71,7 +71,7 @@ def test_a_sweep_keeps_an_engine_for_each_step_count_unless_the_network_is_large
 
 
 def test_auto_starts_a_gpu_only_for_a_large_job(monkeypatch):
-    monkeypatch.setattr(backends, "_start", lambda network, backend, threads: backend)
+    monkeypatch.setattr(backends, "find", lambda table, name, what: lambda *_: name)
     monkeypatch.setattr(backends.gpu, "available", lambda: True)
     network, leaky = (random_network(0, neurons=(kind,)) for kind in ("if", "lif"))
     assert backends.engine_for(leaky, samples=10**12) == "cpu"

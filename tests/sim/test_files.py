@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.files import staged
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.files import staged
 
 OLD = {"net.nir": "old", "lava/run.py": "old", "lava/core/graph.py": "old"}
 MINE = {"notes.txt": "mine", "lava/outputs.npz": "mine", "lava/plots/a.png": "mine"}

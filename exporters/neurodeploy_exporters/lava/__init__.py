@@ -1,8 +1,8 @@
 """Export to Lava, and the engine that runs the export there. See docs/lava.md."""
 
+from ..environment import lava_python
 from .bundle import export
 from .engine import LavaEngine
-from .environment import lava_python
 from .spiking_network.plan import needs_microcode
 
 __all__ = ["LavaEngine", "export", "lava_python", "needs_microcode"]

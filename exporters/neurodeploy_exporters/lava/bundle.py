@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy_sim.encoding import encode, restore
-from neurodeploy_sim.errors import NeuroDeployError, RangeError
-from neurodeploy_sim.files import PathLike
-from neurodeploy_sim.network import Network
-from neurodeploy_sim.simulation import request_for, steps_for
+from neurodeploy_sim.core.encoding import encode, restore
+from neurodeploy_sim.core.errors import NeuroDeployError, RangeError
+from neurodeploy_sim.core.files import PathLike
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.simulation import request_for, steps_for
+from neurodeploy_sim.core.storage import RECORDED
 
 from ..outputs import RECORDED_SAMPLES, first_samples, new_output, recorder
-from ..programs import copy_program
+from ..programs import write_program
 from .spiking_network.plan import Plan
-from .spiking_network.storage import RECORDED, write_network
 
-PROGRAM = "spiking_network"
+PROGRAM = Path(__file__).with_name("spiking_network")
 RECORDED_VALUES = 1 << 27
 """A large network records fewer samples, since every neuron takes a byte in every step."""
 
@@ -32,14 +32,8 @@ def export(network: Network, folder: PathLike, inputs: Any = None, overwrite: bo
             recording = _record_noise(network)
         else:
             recording = _record(network, first_samples(network, inputs))
-        write_program(network, fresh)
+        write_program(PROGRAM, network, fresh)
         np.savez_compressed(fresh / RECORDED, **recording)
-
-
-def write_program(network: Network, folder: Path) -> None:
-    """Everything but the recording."""
-    copy_program(Path(__file__).parent / PROGRAM, folder)
-    write_network(network, folder)
 
 
 def _record(network: Network, batch: Sequence[np.ndarray]) -> dict[str, Any]:

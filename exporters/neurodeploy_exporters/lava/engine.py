@@ -13,15 +13,17 @@ from pathlib import Path
 
 import numpy as np
 
-from neurodeploy_sim.encoding import Drive
-from neurodeploy_sim.engines import Request, Trace
-from neurodeploy_sim.engines.reference import tally
-from neurodeploy_sim.errors import NeuroDeployError, RangeError
-from neurodeploy_sim.files import PathLike
-from neurodeploy_sim.network import Network
+from neurodeploy_sim.core.encoding import Drive
+from neurodeploy_sim.core.engine import Request, Running, Trace
+from neurodeploy_sim.core.errors import NeuroDeployError, RangeError
+from neurodeploy_sim.core.files import PathLike
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.engines import stepping
+from neurodeploy_sim.engines.reference import Tally
 
-from .bundle import PROGRAM, write_program
-from .environment import LAVA, lava_python
+from ..environment import LAVA, lava_python
+from ..programs import write_program
+from .bundle import PROGRAM
 from .spiking_network.plan import Plan
 
 BATCH_BYTES = 1 << 28
@@ -42,6 +44,9 @@ class LavaEngine:
         self._worker = _Worker(network, self.python)
         weakref.finalize(self, self._worker.stop)
 
+    def start(self, drives: Sequence[Drive], request: Request) -> Running:
+        return stepping.Replay(self, drives, request)
+
     def run(self, drives: Sequence[Drive], request: Request) -> Trace:
         with self._worker.lock:
             trains = self._worker.run(drives, request.steps)
@@ -50,7 +55,8 @@ class LavaEngine:
                 for layer, train in zip(self.network.layers, trains, strict=True)
                 for step in range(request.steps)
             )
-            return tally(self.network, drives, request, emissions)
+            tally = Tally(self.network, len(drives[0]), request)
+            return tally.add(drives, range(request.steps), emissions)
 
     def close(self) -> None:
         """End Lava's processes now. A later batch starts them again."""
@@ -97,10 +103,10 @@ class _Worker:
     def _start(self, steps: int) -> None:
         scratch = tempfile.TemporaryDirectory(prefix="neurodeploy-lava-")
         self.folder = Path(self.cleanup.enter_context(scratch))
-        write_program(self.network, self.folder)
+        write_program(PROGRAM, self.network, self.folder)
         with (self.folder / "log").open("w") as log:
             self.child = subprocess.Popen(
-                [self.python, "-E", "-m", f"{PROGRAM}.serve", str(steps), self.folder],
+                [self.python, "-E", "-m", f"{PROGRAM.name}.serve", str(steps), self.folder],
                 cwd=self.folder,
                 env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
                 stdin=subprocess.PIPE,

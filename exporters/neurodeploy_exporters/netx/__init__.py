@@ -6,11 +6,11 @@ from typing import Any
 import h5py
 import numpy as np
 
-from neurodeploy_sim.encoding import encode
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.files import PathLike
-from neurodeploy_sim.network import Network
-from neurodeploy_sim.simulation import decode, input_batches, steps_for
+from neurodeploy_sim.core.encoding import encode
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.files import PathLike
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.simulation import decode, input_batches, steps_for
 
 from ..outputs import first_samples, new_output, record
 from .layers import describe_layers

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy_sim.errors import NeuroDeployError, UnsupportedError
-from neurodeploy_sim.foreign import is_imported
-from neurodeploy_sim.imported_neurons import CubaLIF
-from neurodeploy_sim.network import Input, Layer, Network
-from neurodeploy_sim.neurons import DECAY_UNIT, IntegrateAndFire, MaxPool, Product
-from neurodeploy_sim.nir_io.geometry import symmetric_form
-from neurodeploy_sim.synapses import Conv
+from neurodeploy_sim.core.errors import NeuroDeployError, UnsupportedError
+from neurodeploy_sim.core.formats import DECAY_UNIT
+from neurodeploy_sim.core.geometry import symmetric_form
+from neurodeploy_sim.core.imported_neurons import CubaLIF
+from neurodeploy_sim.core.layers import Input, Layer
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.neurons import IntegrateAndFire, MaxPool, Product, Readout
+from neurodeploy_sim.core.synapses import Conv
 
 from ..lava.spiking_network.wiring import compile_connection, positions
 
@@ -27,6 +28,10 @@ GEOMETRY_LIMIT = 128
 
 MAX_DENSE_WEIGHTS = 1 << 26
 USE_LAVA = 'Export to "lava" instead.'
+_LACKING = {
+    MaxPool: f"NetX has no max pool. Use an average pool. {USE_LAVA}",
+    Product: f"NetX cannot multiply two layers. {USE_LAVA}",
+}
 
 
 class _Inexpressible(Exception):
@@ -112,28 +117,30 @@ class _Chain:
             raise _Inexpressible(f"only the last layer can be read out. {USE_LAVA}")
 
     def neuron(self, layer: Layer) -> Fields:
-        neuron = layer.neuron
-        if not layer.spiking:  # What the loader gives a dense layer without neurons.
-            return _cuba(0, DECAY_UNIT, THRESHOLD_LIMIT - 1)
-        if isinstance(neuron, CubaLIF):
-            parameters = neuron.current_decay, neuron.decay, neuron.threshold
-            on_host = self.network.on_host(layer.connections[0])
-            driven = on_host and neuron.drive.any()
-            if driven or not neuron.is_uniform:
-                raise _Inexpressible(f"its neurons differ, or do not rest at zero. {USE_LAVA}")
-            return _cuba(*(each.flat[0] for each in parameters))
-        zeroes = isinstance(neuron, IntegrateAndFire) and neuron.reset == "zero"
-        if is_imported(self.network) and not zeroes:
-            raise _Inexpressible(f"its neurons do not fire once and reset to zero. {USE_LAVA}")
-        if isinstance(neuron, MaxPool):
-            raise _Inexpressible(f"NetX has no max pool. Use an average pool. {USE_LAVA}")
-        if isinstance(neuron, Product):
-            raise _Inexpressible(f"NetX cannot multiply two layers. {USE_LAVA}")
-        if not isinstance(neuron, IntegrateAndFire):
-            raise _Inexpressible(
-                f'its neuron is {type(neuron).__name__}. A ReLU works with spikes="binary" and '
-                'reset="zero".'
-            )
+        kind = type(layer.neuron)
+        neurons = {Readout: self.read_out, CubaLIF: self.cuba, IntegrateAndFire: self.lif}
+        if kind in neurons:
+            return neurons[kind](layer, layer.neuron)
+        raise _Inexpressible(_LACKING.get(kind) or self.other(kind))
+
+    def other(self, kind: type) -> str:
+        if self.network.is_imported:
+            return f"its neurons ({kind.__name__}) do not fire once and reset to zero. {USE_LAVA}"
+        return f'its neuron is {kind.__name__}. A ReLU works with spikes="binary" and reset="zero".'
+
+    def read_out(self, layer: Layer, neuron: Any) -> Fields:
+        """What the loader gives a dense layer without neurons."""
+        return _cuba(0, DECAY_UNIT, THRESHOLD_LIMIT - 1)
+
+    def cuba(self, layer: Layer, neuron: Any) -> Fields:
+        driven = self.network.on_host(layer.connections[0]) and neuron.drive.any()
+        if driven or not neuron.is_uniform:
+            raise _Inexpressible(f"its neurons differ, or do not rest at zero. {USE_LAVA}")
+        return _cuba(*(x.flat[0] for x in (neuron.current_decay, neuron.decay, neuron.threshold)))
+
+    def lif(self, layer: Layer, neuron: Any) -> Fields:
+        if self.network.is_imported and neuron.reset != "zero":
+            raise _Inexpressible(self.other(type(neuron)))
         if self.network.schedule == "phased":
             raise _Inexpressible('it is phased. Convert with schedule="streaming", reset="zero".')
         if neuron.reset == "subtract":

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from neurodeploy_sim.errors import NeuroDeployError, UnsupportedError
-from neurodeploy_sim.files import PathLike
-from neurodeploy_sim.foreign import is_imported
-from neurodeploy_sim.network import Network
+from neurodeploy_sim.core.errors import NeuroDeployError, UnsupportedError
+from neurodeploy_sim.core.files import PathLike
+from neurodeploy_sim.core.network import Network
 
 from ..outputs import first_samples, new_output, record
 from .model import build_model
@@ -20,7 +19,7 @@ __all__ = ["export"]
 def export(network: Network, path: PathLike, inputs: Any = None, overwrite: bool = False) -> None:
     """Write the model. With `inputs`, onnxruntime must first reproduce the first few outputs."""
     _refuse_unsupported(network)
-    timed = is_imported(network)
+    timed = network.is_imported
     with new_output(path, overwrite) as fresh:
         model = build_model(network, timed)
         if inputs is not None:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
-from neurodeploy_sim.encoding import arrange
-from neurodeploy_sim.network import Input, Layer, Network
-from neurodeploy_sim.simulation import decode
-from neurodeploy_sim.synapses import Connection
+from neurodeploy_sim.core.encoding import arrange
+from neurodeploy_sim.core.layers import Input, Layer
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.simulation import decode
+from neurodeploy_sim.core.synapses import Connection
 
 from .symbols import Builder, Symbol, Variables
 from .synapses import current

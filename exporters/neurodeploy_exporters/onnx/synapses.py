@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy_sim.network import Network
-from neurodeploy_sim.synapses import Connection, Conv, SumPool
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.synapses import Connection, Conv, SumPool
 
 from .symbols import Symbol
 

@@ -5,19 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy_sim.errors import UnsupportedError
-from neurodeploy_sim.files import PathLike
-from neurodeploy_sim.imported_neurons import TWO_STAGE_NEURONS
-from neurodeploy_sim.network import Layer, Network
-from neurodeploy_sim.neurons import Curve, ImbalancedIF, IntegrateAndFire, MaxPool, Readout
+from neurodeploy_sim.core import imported_neurons as imported
+from neurodeploy_sim.core import storage
+from neurodeploy_sim.core.errors import UnsupportedError
+from neurodeploy_sim.core.files import PathLike
+from neurodeploy_sim.core.layers import Layer
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.neurons import IntegrateAndFire, MaxPool, Readout
 
-from ..lava.spiking_network import storage
 from ..outputs import first_samples, new_output, record
-from ..programs import copy_program
+from ..programs import write_program
 
 __all__ = ["export"]
 
-SUPPORTED = (IntegrateAndFire, MaxPool, Readout, *TWO_STAGE_NEURONS)
+SUPPORTED = {IntegrateAndFire, MaxPool, Readout, imported.CubaLIF, imported.DelayedResetLIF}
+SUPPORTED |= {imported.MultiSpikeLIF, imported.LeakyIntegrator}
 
 
 def export(network: Network, path: PathLike, inputs: Any = None, overwrite: bool = False) -> None:
@@ -26,8 +28,7 @@ def export(network: Network, path: PathLike, inputs: Any = None, overwrite: bool
     if blockers := {name: reason for name, reason in reasons.items() if reason}:
         raise UnsupportedError(blockers, "exported to snnTorch")
     with new_output(path, overwrite, folder=True) as fresh:
-        copy_program(Path(__file__).parent / "spiking_module", fresh, Path(storage.__file__))
-        storage.write_network(network, fresh)
+        write_program(Path(__file__).with_name("spiking_module"), network, fresh)
         # Always written, so that an older export's recording cannot outlive it.
         recording: dict[str, Any] = {}
         if inputs is not None:
@@ -40,9 +41,8 @@ def export(network: Network, path: PathLike, inputs: Any = None, overwrite: bool
 def _obstacle(network: Network, layer: Layer) -> str | None:
     if network.schedule == "phased" and layer.spiking:
         return 'it is phased. Convert with schedule="streaming".'
-    if isinstance(layer.neuron, SUPPORTED):
+    if type(layer.neuron) in SUPPORTED:
         return None
     reason = f"snnTorch has no neuron like {type(layer.neuron).__name__}."
-    if isinstance(layer.neuron, Curve | ImbalancedIF):
-        reason += ' A ReLU works with spikes="binary".'
+    reason += ' A ReLU works with spikes="binary".' * (not network.is_imported)
     return f'{reason} The "onnx" and "lava" targets hold every neuron.'

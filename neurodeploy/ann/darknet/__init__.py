@@ -7,8 +7,8 @@ Scores have a column for each class, and include the box's objectness.
 from dataclasses import replace
 from pathlib import Path
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.files import PathLike
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.files import PathLike
 
 from ..model import SourceModel
 from ..pytorch.module import trace

@@ -4,9 +4,8 @@ from dataclasses import dataclass, field
 from math import isfinite
 from pathlib import Path
 
-from neurodeploy_sim.errors import NeuroDeployError
-
-from ...data.labels import read_lines
+from neurodeploy.data.labels import read_lines
+from neurodeploy_sim.core.errors import NeuroDeployError
 
 _ALIASES = {
     "network": "net",

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from neurodeploy_sim.errors import NeuroDeployError, UnsupportedError
+from neurodeploy_sim.core.errors import NeuroDeployError, UnsupportedError
 
 from .cfg import Section
 from .head import Head

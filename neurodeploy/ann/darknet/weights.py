@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.core.errors import NeuroDeployError
 
 from ..limits import check_weights
 from .network import Darknet

@@ -9,7 +9,7 @@ import onnx
 import onnx.inliner
 import onnx.version_converter
 
-from neurodeploy_sim.errors import NeuroDeployError, UnsupportedError
+from neurodeploy_sim.core.errors import NeuroDeployError, UnsupportedError
 
 from ..advice import IN_TRAINING_MODE, unknown_operator
 from ..inputs import Inputs, Sizes, resolve_inputs

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
-from neurodeploy_sim.window import Window
+from neurodeploy_sim.core.window import Window
 
 from .. import activations, layers
 from ..advice import IN_TRAINING_MODE

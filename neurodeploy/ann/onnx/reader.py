@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from neurodeploy_sim.graph import Graph
+from neurodeploy_sim.core.graph import Graph
 
 from ..advice import IN_TRAINING_MODE, unknown_operator
 from ..builder import MISFITS, Builder, Inexpressible, Shape, Value, constant

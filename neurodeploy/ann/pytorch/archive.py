@@ -19,7 +19,7 @@ from torch import fx
 from torch._export.serde.serialize import deserialize_scalar_type
 from torch.utils._pytree import tree_leaves
 
-from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.core.errors import NeuroDeployError
 
 from ..inputs import Sizes, resolve_inputs
 from ..limits import check_file, check_weights

@@ -11,8 +11,8 @@ import torch
 from torch import fx
 from torch.utils._pytree import tree_leaves, tree_map
 
-from neurodeploy_sim.errors import UnsupportedError
-from neurodeploy_sim.graph import Graph
+from neurodeploy_sim.core.errors import UnsupportedError
+from neurodeploy_sim.core.graph import Graph
 
 from ..activations import where
 from ..advice import IS_RANDOM, unknown_operator

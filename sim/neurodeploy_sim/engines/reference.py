@@ -5,45 +5,62 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..encoding import Drive
-from ..errors import RangeError
-from ..network import Layer, Network
-from ..neurons import State
-from . import Request, Trace
+from neurodeploy_sim.core.encoding import Drive
+from neurodeploy_sim.core.engine import Engine, Request, Running, Trace
+from neurodeploy_sim.core.errors import RangeError
+from neurodeploy_sim.core.layers import Layer
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.neurons import State
 
 Emission = tuple[Layer, int, np.ndarray]
 """A layer, a step, and what the layer emits in it."""
 
 
-class ReferenceEngine:
+class ReferenceEngine(Engine):
     batch_size = 8
 
     def __init__(self, network: Network) -> None:
         self.network = network
+
+    def start(self, drives: Sequence[Drive], request: Request) -> Running:
+        return _Running(self.network, drives, request)
+
+
+class _Running:
+    def __init__(self, network: Network, drives: Sequence[Drive], request: Request) -> None:
+        self.network, self.drives, self.elapsed = network, drives, 0
         self.dtype = np.int64 if network.is_integer else np.float64
-
-    def run(self, drives: Sequence[Drive], request: Request) -> Trace:
-        schedule = self._phased if self.network.schedule == "phased" else self._streaming
-        return tally(self.network, drives, request, schedule(drives, request.steps))
-
-    def _streaming(self, drives: Sequence[Drive], steps: int) -> Iterator[Emission]:
-        network = self.network
-        states = {layer.name: self._rest(layer, drives) for layer in network.layers}
+        self.states = {layer.name: self._rest(layer, drives) for layer in network.layers}
         longest = max(each.delay for _, each in network.connections)
-        history: deque[dict[str, np.ndarray]] = deque(maxlen=longest + 1)
-        for step in range(steps):
+        self.history: deque[dict[str, np.ndarray]] = deque(maxlen=longest + 1)
+        self.tally = Tally(network, len(drives[0]), request)
+
+    def advance(self, steps: int) -> Trace:
+        span = range(self.elapsed, self.elapsed + steps)
+        self.elapsed += steps
+        schedule = self._phased if self.network.schedule == "phased" else self._streaming
+        return self.tally.add(self.drives, span, schedule(self.drives, span))
+
+    def keep(self, samples: np.ndarray) -> None:
+        self.drives = [drive[samples] for drive in self.drives]
+        for arrays in (*self.states.values(), *self.history, *self.tally.sums):
+            arrays.update({name: each[samples] for name, each in arrays.items()})
+
+    def _streaming(self, drives: Sequence[Drive], span: range) -> Iterator[Emission]:
+        history = self.history
+        for step in span:
             history.appendleft({d.source.name: d.block(step, step + 1)[:, 0] for d in drives})
-            for layer in network.layers:
-                state = states[layer.name]
+            for layer in self.network.layers:
+                state = self.states[layer.name]
                 layer.neuron.charge(state, self._currents(layer, history), step == 0)
                 self._check(layer, state)
                 history[0][layer.name] = layer.neuron.fire(state, step + 1)
                 yield layer, step, history[0][layer.name]
 
-    def _phased(self, drives: Sequence[Drive], steps: int) -> Iterator[Emission]:
-        trains = [{d.source.name: d.block(t, t + 1)[:, 0] for d in drives} for t in range(steps)]
+    def _phased(self, drives: Sequence[Drive], span: range) -> Iterator[Emission]:
+        trains = [{d.source.name: d.block(t, t + 1)[:, 0] for d in drives} for t in span]
         for layer in self.network.layers:
-            state = self._rest(layer, drives)
+            state = self.states[layer.name]
             silence = [np.zeros((), self.dtype)] * layer.neuron.ports
             if layer.spiking:
                 for step, arriving in enumerate(trains):
@@ -52,7 +69,7 @@ class ReferenceEngine:
                 currents = silence if layer.spiking else self._currents(layer, [sent])
                 layer.neuron.charge(state, currents, False)
                 self._check(layer, state)
-                sent[layer.name] = layer.neuron.fire(state, steps)
+                sent[layer.name] = layer.neuron.fire(state, len(span))
                 yield layer, step, sent[layer.name]
 
     def _rest(self, layer: Layer, drives: Sequence[Drive]) -> State:
@@ -73,40 +90,43 @@ class ReferenceEngine:
             raise RangeError(layer.name)
 
 
-def tally(
-    network: Network, drives: Sequence[Drive], request: Request, emissions: Iterator[Emission]
-) -> Trace:
-    """Sum up spike trains, wherever they come from. Each layer's steps arrive in order."""
-    samples = len(drives[0])
-    dtype = np.int64 if network.is_integer else np.float64
+class Tally:
+    """Sums up spike trains, wherever they come from."""
 
-    def zeros(names: frozenset[str] | list[str]) -> dict[str, np.ndarray]:
-        return {name: np.zeros((samples, *network[name].shape), dtype) for name in names}
+    def __init__(self, network: Network, samples: int, request: Request) -> None:
+        self.network, self.request = network, request
+        dtype = np.int64 if network.is_integer else np.float64
+        everything = [part.name for part in network.inputs + network.layers]
+        self.sums = [
+            {name: np.zeros((samples, *network[name].shape), dtype) for name in names}
+            for names in (everything, request.weighted, request.counts)
+        ]
 
-    active = zeros([layer.name for layer in network.layers] + [d.source.name for d in drives])
-    weighted, counts = zeros(request.weighted), zeros(request.counts)
-    trains: dict[str, list[np.ndarray]] = {name: [] for name in request.spikes}
-    for drive in drives:
-        for step in range(1 if drive.still else request.steps):
-            active[drive.source.name] += drive.block(step, step + 1)[:, 0] != 0
-    for layer, step, emitted in emissions:
-        if layer.spiking:
-            active[layer.name] += emitted != 0
-        if layer.name in weighted:
-            weighted[layer.name] += request.readout[step] * emitted.astype(dtype)
-        if layer.name in counts:
-            counts[layer.name] += emitted
-        if layer.name in trains:
-            trains[layer.name].append(emitted)
-    fired = [active[layer.name].sum(axis=(1, 2, 3)) for layer in network.layers]
-    events = [
-        (active[each.source] * each.fan_out(network[each.source].shape)).sum(axis=(1, 2, 3))
-        for _, each in network.connections
-    ]
-    return Trace(
-        fired=np.stack(fired, axis=1).astype(np.int64),
-        events=np.stack(events, axis=1).astype(np.int64),
-        weighted=weighted,
-        counts=counts,
-        spikes={name: np.stack(train, axis=1) for name, train in trains.items()},
-    )
+    def add(self, drives: Sequence[Drive], span: range, emissions: Iterator[Emission]) -> Trace:
+        """Each layer's steps arrive in order."""
+        network, (active, weighted, counts) = self.network, self.sums
+        trains: dict[str, list[np.ndarray]] = {name: [] for name in self.request.spikes}
+        for drive in drives:
+            for step in range(span.start, 1 if drive.still else span.stop):
+                active[drive.source.name] += drive.block(step, step + 1)[:, 0] != 0
+        for layer, step, emitted in emissions:
+            if layer.spiking:
+                active[layer.name] += emitted != 0
+            if layer.name in weighted:
+                weighted[layer.name] += np.int64(self.request.readout[step]) * emitted
+            if layer.name in counts:
+                counts[layer.name] += emitted
+            if layer.name in trains:
+                trains[layer.name].append(emitted)
+        fired = [active[layer.name].sum(axis=(1, 2, 3)) for layer in network.layers]
+        events = [
+            (active[each.source] * each.fan_out(network[each.source].shape)).sum(axis=(1, 2, 3))
+            for _, each in network.connections
+        ]
+        return Trace(
+            fired=np.stack(fired, axis=1).astype(np.int64),
+            events=np.stack(events, axis=1).astype(np.int64),
+            weighted={name: each.copy() for name, each in weighted.items()},
+            counts={name: each.copy() for name, each in counts.items()},
+            spikes={name: np.stack(train, axis=1) for name, train in trains.items()},
+        )

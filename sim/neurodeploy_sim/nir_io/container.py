@@ -15,7 +15,7 @@ import h5py
 import nir
 from nir.serialization import hdf2dict
 
-from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.core.errors import NeuroDeployError
 
 Tree = dict[str, Any]
 """A file's groups as dicts, and its datasets as arrays, numbers and strings."""

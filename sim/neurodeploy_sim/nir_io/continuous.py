@@ -7,10 +7,18 @@ repeats the neuron, and the reader confirms that the two agree.
 import nir
 import numpy as np
 
-from ..imported_neurons import CubaLIF, DelayedResetLIF, LeakyIntegrator, TwoStage, as_two_stages
-from ..neurons import DECAY_UNIT, Neuron
+from neurodeploy_sim.core.formats import DECAY_UNIT
+from neurodeploy_sim.core.geometry import per_neuron
+from neurodeploy_sim.core.imported_neurons import (
+    CubaLIF,
+    DelayedResetLIF,
+    LeakyIntegrator,
+    TwoStage,
+    as_two_stages,
+)
+from neurodeploy_sim.core.neurons import Neuron
+
 from .extensions import Extension
-from .geometry import per_neuron
 from .manifest import NAMESPACE
 
 

@@ -9,11 +9,11 @@ from typing import Any
 import nir
 import numpy as np
 
-from ..errors import NeuroDeployError
-from ..imported_neurons import IMPORTED_NEURONS
-from ..neurons import Curve, ImbalancedIF, IntegrateAndFire, MaxPool, Product
-from ..synapses import Route
-from ..window import Window
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.neurons import NEURONS
+from neurodeploy_sim.core.synapses import Route
+from neurodeploy_sim.core.window import Window
+
 from .manifest import NAMESPACE
 
 
@@ -29,13 +29,9 @@ class Floor:
     """Rounds down to an integer."""
 
 
-NEURONS = (IntegrateAndFire, ImbalancedIF, Curve, Product, MaxPool, *IMPORTED_NEURONS)
-PARTS = {f"{NAMESPACE}.{each.__name__}": each for each in (*NEURONS, Route, Port)}
-
-
 @dataclass(eq=False)
 class Extension(nir.NIRNode):
-    """One of `PARTS`, field by field. A `phased` neuron takes in all its input before it fires."""
+    """A neuron or wiring, by field. A `phased` neuron takes in all its input before it fires."""
 
     part: Any
     phased: bool = False
@@ -61,9 +57,10 @@ def _stored(value: Any) -> Any:
 
 
 def part_from(node: dict[str, Any]) -> Any:
-    if node["type"] not in PARTS:
+    prefix, _, name = node["type"].partition(".")
+    kind = {**NEURONS, "Route": Route, "Port": Port}.get(name) if prefix == NAMESPACE else None
+    if not kind:
         raise NeuroDeployError(f"a node of type '{node['type']}' is unknown or out of place.")
-    kind = PARTS[node["type"]]
     names = [each.name for each in fields(kind) if not each.kw_only or each.name in node]
     return kind(**{name: _loaded(node[name]) for name in names})
 

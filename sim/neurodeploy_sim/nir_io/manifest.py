@@ -1,16 +1,17 @@
 """What lies outside the graph: the host's part, users' names, and the integers' formats."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from ..errors import NeuroDeployError
-from ..graph import HOST_OPERATIONS, Graph, Node
-from ..network import Input, Schedule
-from ..window import Shape, Window
-from .records import from_record, to_record
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.formats import Formats, Schedule
+from neurodeploy_sim.core.graph import HOST_OPERATIONS, Graph, Node
+from neurodeploy_sim.core.layers import Input
+from neurodeploy_sim.core.records import from_record, to_record
+from neurodeploy_sim.core.window import Shape, Window
 
 NAMESPACE = "neurodeploy"
 FORMAT_VERSION = 2
@@ -47,6 +48,8 @@ class LayerEntry:
     centre: np.ndarray
     bias: Layout
     initial: Layout | None
+    tensor: str | None = None
+    channels: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +69,10 @@ class Manifest:
     max_steps: int
     schedule: Schedule
     readout: tuple[int, ...]
+    formats: Formats = field(default_factory=Formats)
 
 
-TYPES = (Manifest, LayerEntry, Layout, Input, Window, Graph, Node, *HOST_OPERATIONS)
+TYPES = (Manifest, LayerEntry, Layout, Formats, Input, Window, Graph, Node, *HOST_OPERATIONS)
 
 
 def pack(manifest: Manifest, metadata: dict[str, Any]) -> dict[str, Any]:

@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import NeuroDeployError
-from ..network import Layer, Network
-from ..neurons import ImbalancedIF, IntegrateAndFire, Neuron, Readout
-from ..synapses import Connection, Conv, Route, SumPool, wiring_shapes
-from ..window import Shape, Window
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.geometry import symmetric_form, three_axes
+from neurodeploy_sim.core.layers import Layer
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.neurons import ImbalancedIF, IntegrateAndFire, Neuron, Readout
+from neurodeploy_sim.core.synapses import Connection, Conv, Route, SumPool, wiring_shapes
+from neurodeploy_sim.core.window import Shape, Window
+
 from .container import Tree
 from .extensions import Port, integers, part_from
-from .geometry import symmetric_form, three_axes
 from .manifest import NAMESPACE, LayerEntry, unpack
 from .writer import DT, FLOOR, graph_of
 
@@ -31,6 +33,7 @@ def network_from(graph: Tree) -> Network:
         manifest.schedule,
         manifest.readout,
         reader.metadata,
+        manifest.formats,
     )
     _confirm(network, reader)
     return network
@@ -94,9 +97,8 @@ class _Reader:
                 bias[port] += three_axes(node["bias"])
             connections.append(self.connection(path, port))
         bias = entry.bias.restore(bias)
-        return Layer(
-            entry.name, entry.shape, neuron, tuple(connections), bias, entry.scale, entry.centre
-        )
+        kept = entry.scale, entry.centre, entry.tensor, entry.channels
+        return Layer(entry.name, entry.shape, neuron, tuple(connections), bias, *kept)
 
     def path_to(self, key: str) -> list[str]:
         """The nodes from a sender of spikes up to `key`, but for those that flatten or round."""

@@ -6,14 +6,21 @@ from math import prod
 import nir
 import numpy as np
 
-from ..foreign import is_imported
-from ..network import Layer, Network
-from ..neurons import ImbalancedIF, IntegrateAndFire
-from ..synapses import Connection, Conv, Route, SumPool, wiring_shapes
-from ..window import Shape, Window
+from neurodeploy_sim.core.geometry import (
+    exact_floats,
+    flat_parts,
+    is_one_dimensional,
+    per_neuron,
+    symmetric_form,
+)
+from neurodeploy_sim.core.layers import Layer
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.neurons import ImbalancedIF, IntegrateAndFire
+from neurodeploy_sim.core.synapses import Connection, Conv, Route, SumPool, wiring_shapes
+from neurodeploy_sim.core.window import Shape, Window
+
 from .continuous import continuous_nodes
 from .extensions import Extension, Floor, Port
-from .geometry import exact_floats, flat_parts, is_one_dimensional, per_neuron, symmetric_form
 from .manifest import FORMAT_VERSION, LayerEntry, Layout, Manifest, pack
 
 Axes = tuple[int, ...]
@@ -70,6 +77,7 @@ class _Writer:
             network.max_steps,
             network.schedule,
             network.readout,
+            network.formats,
         )
         metadata = {"dt": DT, **pack(manifest, network.metadata)}
         # nir infers wrong shapes for grouped and non-square kernels.
@@ -100,15 +108,14 @@ class _Writer:
         elif not phased and isinstance(neuron, ImbalancedIF):
             self.spikes[layer.name] = self.add_imbalanced(key, neuron, axes)
         else:
-            came_as_nir = is_imported(self.network) and not self.network.is_integer
+            came_as_nir = self.network.is_imported and not self.network.is_integer
             standard = continuous_nodes(neuron, axes) if came_as_nir else {}
             self.spikes[layer.name] = self.add_chain(
                 key, standard or {"": Extension(neuron, phased)}
             )
         spikes, bias = self.spikes[layer.name], Layout.of(layer.bias)
-        return LayerEntry(
-            layer.name, layer.shape, key, spikes, layer.scale, layer.centre, bias, initial
-        )
+        kept = layer.scale, layer.centre, bias, initial, layer.tensor, layer.channels
+        return LayerEntry(layer.name, layer.shape, key, spikes, *kept)
 
     def add_chain(self, key: str, nodes: dict[str, nir.NIRNode]) -> str:
         """Return the node that sends the spikes."""
@@ -173,7 +180,7 @@ class _Writer:
         routed = any(isinstance(s, Route) for _, c in self.network.connections for s in c.wiring)
         if routed or any(isinstance(node, Extension) for node in self.nodes.values()):
             return self.add(key, Extension(Floor()), current)
-        if isinstance(layer.neuron, IntegrateAndFire) and layer.neuron.reset == "zero":
+        if layer.neuron.reset_rule == "zero":
             return current  # Other tools import this network, but none of them knows Threshold.
         conv = connection.weights
         greatest = (

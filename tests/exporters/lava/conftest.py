@@ -1,6 +1,6 @@
 import pytest
 
-from neurodeploy_exporters.lava.environment import lava_python, prepare_repaired
+from neurodeploy_exporters.environment import lava_python, prepare_repaired
 
 
 @pytest.fixture(scope="session")

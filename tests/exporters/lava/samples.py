@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from neurodeploy_sim.graph import Graph
-from neurodeploy_sim.network import Input, Layer, Network
-from neurodeploy_sim.neurons import IntegrateAndFire, Readout
-from neurodeploy_sim.synapses import Connection, Conv, SumPool
-from neurodeploy_sim.window import Window
+from neurodeploy_sim.core.graph import Graph
+from neurodeploy_sim.core.layers import Input, Layer
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.neurons import IntegrateAndFire, Readout
+from neurodeploy_sim.core.synapses import Connection, Conv, SumPool
+from neurodeploy_sim.core.window import Window
 
 SAME = Window((3, 3), padding=(1, 1, 1, 1))
 

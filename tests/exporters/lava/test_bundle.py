@@ -15,8 +15,8 @@ import psutil
 import pytest
 
 from neurodeploy_exporters.lava import export
+from neurodeploy_sim.core.graph import Affine, Gather, Graph, Node, Softmax
 from neurodeploy_sim.engines.reference import ReferenceEngine
-from neurodeploy_sim.graph import Affine, Gather, Graph, Node, Softmax
 from neurodeploy_sim.nir_io import save
 from tests.exporters.lava.processes import still_running
 from tests.exporters.lava.samples import residual

@@ -8,10 +8,10 @@ import psutil
 import pytest
 
 from neurodeploy_exporters.lava import LavaEngine
+from neurodeploy_sim.core.errors import NeuroDeployError, RangeError
+from neurodeploy_sim.core.neurons import ImbalancedIF, IntegrateAndFire, Readout
+from neurodeploy_sim.core.synapses import Connection, Route
 from neurodeploy_sim.engines.reference import ReferenceEngine
-from neurodeploy_sim.errors import NeuroDeployError, RangeError
-from neurodeploy_sim.neurons import ImbalancedIF, IntegrateAndFire, Readout
-from neurodeploy_sim.synapses import Connection, Route
 from tests.exporters.lava.processes import still_running
 from tests.exporters.lava.samples import SAME, draining, layer, network_of, residual, weights
 from tests.networks import assert_matches_reference, random_inputs, random_network, run_on

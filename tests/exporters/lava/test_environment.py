@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from neurodeploy_exporters.lava import LavaEngine, environment, lava_python
-from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_exporters import environment
+from neurodeploy_exporters.lava import LavaEngine, lava_python
+from neurodeploy_sim.core.errors import NeuroDeployError
 from tests.exporters.lava.samples import residual
 from tests.networks import random_inputs, run_on
 

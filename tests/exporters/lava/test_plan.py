@@ -8,9 +8,9 @@ import pytest
 from neurodeploy_exporters.lava import export, needs_microcode
 from neurodeploy_exporters.lava.spiking_network import wiring
 from neurodeploy_exporters.lava.spiking_network.plan import Plan
-from neurodeploy_sim.errors import NeuroDeployError, UnsupportedError
-from neurodeploy_sim.neurons import IntegrateAndFire
-from neurodeploy_sim.synapses import Connection, Conv
+from neurodeploy_sim.core.errors import NeuroDeployError, UnsupportedError
+from neurodeploy_sim.core.neurons import IntegrateAndFire
+from neurodeploy_sim.core.synapses import Connection, Conv
 from tests.exporters.lava.samples import layer, network_of, residual, weights
 from tests.networks import random_network
 

@@ -10,9 +10,9 @@ from PIL import Image
 
 import neurodeploy as nd
 from neurodeploy.cli import main
-from tests.exporters.mapping.small_networks import chain, loihi1, ones
 from tests.networks import random_inputs, random_network
 from tests.neurodeploy.analysis.test_energy import IMAGE, tiny_network
+from tests.sim.hardware.small_networks import chain, loihi1, ones
 
 TINY_CHIP = 'source = "a sketch"\r\ncores = 2\r\ncompartments = 3\r\nsynapse_bytes = 512\r\n'
 

@@ -6,13 +6,14 @@ import torch
 from torch import nn
 
 import neurodeploy as nd
-from neurodeploy.analysis.ann_counts import MacCounter
 from neurodeploy.ann.source import open_model
-from neurodeploy_sim.graph import Graph, Node, Softmax
-from neurodeploy_sim.network import Input, Layer, Network
-from neurodeploy_sim.neurons import IntegrateAndFire, Readout
-from neurodeploy_sim.synapses import Connection, Conv
-from neurodeploy_sim.window import Window
+from neurodeploy.cost.ann_counts import MacCounter
+from neurodeploy_sim.core.graph import Graph, Node, Softmax
+from neurodeploy_sim.core.layers import Input, Layer
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.neurons import IntegrateAndFire, Readout
+from neurodeploy_sim.core.synapses import Connection, Conv
+from neurodeploy_sim.core.window import Window
 from tests.networks import random_inputs, random_network
 from tests.small_classifier import classifier
 
@@ -160,10 +161,13 @@ def test_a_users_cost_model(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("[picojoules]\nmac = 1\naccumulate = 1", "needs source"),
-        ('source = "x"\n[picojoules]\nmac = 1\naccumulate = 1\nspkie = 1', "event 'spkie'"),
-        ('source = "x"\n[picojoules]\nmac = -1\naccumulate = 1', "at least 0 for mac"),
-        ('source = "x"\n[picojoules]\naccumulate = 1', "price for mac"),
+        ("[picojoules]\nmac = 1\naccumulate = 1", "required field `source`"),
+        ('source = "x"\n[picojoules]\nmac = 1\naccumulate = 1\nspkie = 1', "'spkie' is no event"),
+        (
+            'source = "x"\n[picojoules]\nmac = -1\naccumulate = 1',
+            "mac must be finite, and 0 or more",
+        ),
+        ('source = "x"\n[picojoules]\naccumulate = 1', "and for mac"),
         ("mac: 4,6", "not TOML"),
     ],
 )

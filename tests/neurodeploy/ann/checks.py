@@ -2,7 +2,7 @@ import numpy as np
 import torch
 
 from neurodeploy.ann.ops import Convolution, MaxPooling, SumPooling
-from neurodeploy_sim.graph import Add, Affine, Gather, Multiply
+from neurodeploy_sim.core.graph import Add, Affine, Gather, Multiply
 
 
 def assert_faithful(source, inputs, wanted=None):

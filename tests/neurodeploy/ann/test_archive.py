@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from neurodeploy.ann.source import open_model
-from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.core.errors import NeuroDeployError
 from tests.neurodeploy.ann.checks import assert_faithful, noise, outputs_of
 from tests.zoo import ZOO, apply, samples
 

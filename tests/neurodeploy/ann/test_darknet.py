@@ -10,7 +10,7 @@ from neurodeploy.ann.darknet.cfg import read_cfg
 from neurodeploy.ann.darknet.network import Darknet
 from neurodeploy.ann.darknet.weights import randomise, stored_tensors
 from neurodeploy.ann.source import open_model
-from neurodeploy_sim.errors import NeuroDeployError, UnsupportedError
+from neurodeploy_sim.core.errors import NeuroDeployError, UnsupportedError
 from tests.neurodeploy.ann.checks import assert_faithful, noise
 
 PUBLIC = {

@@ -7,7 +7,7 @@ from torch import nn
 
 import neurodeploy as nd
 from neurodeploy.ann.source import open_model
-from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.core.errors import NeuroDeployError
 from tests.neurodeploy.ann.checks import assert_faithful, noise
 from tests.zoo import apply, seeded
 

@@ -5,7 +5,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from neurodeploy.ann.source import open_model
-from neurodeploy_sim.errors import NeuroDeployError
+from neurodeploy_sim.core.errors import NeuroDeployError
 from tests.neurodeploy.ann.checks import assert_faithful, noise, operations, outputs_of
 from tests.zoo import ZOO, export_onnx, samples
 

@@ -11,7 +11,7 @@ from torch.nn.utils import prune
 
 from benchmarks import models
 from neurodeploy.ann.source import open_model
-from neurodeploy_sim.errors import NeuroDeployError, UnsupportedError
+from neurodeploy_sim.core.errors import NeuroDeployError, UnsupportedError
 from tests.neurodeploy.ann.checks import assert_faithful, noise, operations, outputs_of
 from tests.zoo import ZOO, Net, TwoInputs, apply, samples, seeded
 

@@ -8,9 +8,9 @@ from torch import nn
 
 import neurodeploy as nd
 from neurodeploy.ann.source import open_model
-from neurodeploy.conversion.lowering import lower
-from neurodeploy.conversion.rates import RateModel
-from neurodeploy_sim.neurons import IntegrateAndFire
+from neurodeploy.conversion.lowering.lower import lower
+from neurodeploy.conversion.lowering.rates import RateModel
+from neurodeploy_sim.core.neurons import IntegrateAndFire
 from tests.neurodeploy.ann.checks import assert_faithful, noise, outputs_of
 from tests.zoo import Net, apply, seeded
 
@@ -84,9 +84,9 @@ def one_neuron(activation):
 
 def planned(source, inputs):
     """What the spiking network is asked to compute, with its layers' upper bounds."""
-    model = RateModel(plan := lower(source.graph))
-    ceilings = [each.ceiling for each in plan.populations if each.kind == "activation"]
-    assert all(each.kind != "relay" for each in plan.populations)
+    model = RateModel(lowered := lower(source.graph))
+    ceilings = [each.ceiling for each in lowered.populations if each.kind == "activation"]
+    assert all(each.kind != "relay" for each in lowered.populations)
     return model.outputs(model([inputs]))[0].numpy(), ceilings
 
 

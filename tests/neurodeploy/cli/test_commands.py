@@ -14,7 +14,7 @@ from PIL import Image
 import neurodeploy as nd
 from neurodeploy import deployment
 from neurodeploy.cli import main
-from neurodeploy.report import html
+from neurodeploy.report import presenter
 from tests.small_classifier import ann_outputs, classifier
 
 CONVERT = "convert model.onnx --method quick --calibration"
@@ -151,15 +151,15 @@ def test_parity_writes_a_report_unasked_but_never_overwrites_or_fails_for_it(
         raise OSError(28, "No space left on device")
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(html, "page", lambda found, template, subject: subject)
+    monkeypatch.setattr(presenter, "_page", lambda found, template, subject: subject)
     assert not parity("--json") and not parity("--format", "csv") and not parity("--no-report")
     first = {"report.html": "net.nir against model.onnx, on test.npz"}
     assert parity() == first
-    monkeypatch.setattr(html, "page", overtaken)
+    monkeypatch.setattr(presenter, "_page", overtaken)
     assert parity() == first | {"report-2.html": "another run's", "report-3.html": "ours"}
     written = parity("--overwrite")
     assert written["report.html"] == "ours" and len(written) == 3
-    monkeypatch.setattr(html, "page", full_disk)
+    monkeypatch.setattr(presenter, "_page", full_disk)
     with warnings.catch_warnings(action="default"):
         assert parity() == written
         monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK)

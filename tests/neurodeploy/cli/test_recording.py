@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import neurodeploy as nd
-from neurodeploy.backends import Simulator
 from neurodeploy.cli import main
+from neurodeploy.runtime.backends import Simulator
 from tests.small_classifier import classifier
 
 

@@ -8,11 +8,11 @@ from torch import nn
 import neurodeploy as nd
 from benchmarks.models import mnist
 from neurodeploy.ann.source import open_model
-from neurodeploy.conversion.lowering import lower
-from neurodeploy.conversion.rates import RateModel
+from neurodeploy.conversion.lowering.lower import lower
+from neurodeploy.conversion.lowering.rates import RateModel
+from neurodeploy_sim.core.errors import UnsupportedError
+from neurodeploy_sim.core.synapses import Route
 from neurodeploy_sim.engines.cpu import CpuEngine
-from neurodeploy_sim.errors import UnsupportedError
-from neurodeploy_sim.synapses import Route
 from tests.networks import assert_matches_reference
 from tests.zoo import ZOO, Net, apply, export_onnx, samples, seeded
 
@@ -50,8 +50,8 @@ def test_an_onnx_export_lowers_exactly(name, tmp_path):
 
 @pytest.mark.parametrize("name", ["resnet", "channels_last", "densenet", "pad_constant", "vgg"])
 def test_slices_padding_and_layouts_need_no_route(name):
-    plan = lower(open_model(ZOO[name][0](), samples(name)).graph)
-    stages = [stage for p in plan.populations for each in p.connections for stage in each.wiring]
+    lowered = lower(open_model(ZOO[name][0](), samples(name)).graph)
+    stages = [stage for p in lowered.populations for each in p.connections for stage in each.wiring]
     assert not any(isinstance(stage, Route) for stage in stages)
 
 

@@ -9,8 +9,9 @@ from torch import nn
 
 import neurodeploy as nd
 from neurodeploy.cli import main
-from neurodeploy.conversion import tuning
-from neurodeploy.held_out import HeldOut, expected_agreement, output_error, split
+from neurodeploy.conversion.tuning import tuner as tuning
+from neurodeploy.tasks.classification import expected_agreement
+from neurodeploy.tasks.held_out import HeldOut, output_error, split
 from tests.small_classifier import classifier
 from tests.zoo import apply, seeded
 
@@ -62,7 +63,7 @@ def test_a_constant_answer_scores_one():
 
 
 def test_a_useless_network_is_an_error_by_default_and_else_a_warning():
-    with pytest.raises(nd.NeuroDeployError, match="would be useless.*Layer '.*' loses most. Try"):
+    with pytest.raises(nd.NeuroDeployError, match=r"would be useless.*Layer '.*' loses most. Try"):
         nd.convert(cancelling(1e5), ROWS)
     with pytest.warns(UserWarning, match=r"is useless.*Layer '1' loses most. Try spikes=.graded"):
         snn = nd.convert(cancelling(1e5), ROWS, steps=32)

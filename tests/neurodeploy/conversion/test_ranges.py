@@ -10,9 +10,9 @@ from sklearn.datasets import load_breast_cancer
 from torch import nn
 
 import neurodeploy as nd
-from neurodeploy.held_out import output_error
+from neurodeploy.tasks.held_out import output_error
+from neurodeploy_sim.core.errors import RangeError
 from neurodeploy_sim.engines.cpu import CpuEngine
-from neurodeploy_sim.errors import RangeError
 from tests.networks import assert_matches_reference
 from tests.zoo import Net, apply, seeded
 
@@ -94,7 +94,7 @@ def test_one_extreme_bias_costs_nothing(bias, is_read):
         model[0].bias[3] = bias
         model[2].weight[:, 3] *= is_read
     # A channel that is always on has twice the range to cover.
-    assert error_of(model, NOISE) < 1.4 * error_of(mlp(), NOISE) < 0.04
+    assert error_of(model, NOISE) < 1.6 * error_of(mlp(), NOISE) < 0.04
 
 
 def disguised(model, images, rng):

@@ -11,8 +11,8 @@ from torch import nn
 import neurodeploy as nd
 from benchmarks.models import cifar10, mnist, resnet20
 from neurodeploy.ann.source import open_model
+from neurodeploy_sim.core.neurons import IntegrateAndFire
 from neurodeploy_sim.engines.cpu import CpuEngine
-from neurodeploy_sim.neurons import IntegrateAndFire
 from tests.networks import assert_matches_reference
 from tests.zoo import ZOO, conv, samples, seeded
 

@@ -65,7 +65,7 @@ def test_raw_and_prepared_ranges_are_stored(network):
     assert (stored["bits"], stored["raw"][0]["low"], stored["raw"][0]["high"]) == (8, 0, 1)
     assert stored["prepared"][0]["high"] == pytest.approx(2.64)
     damaged = replace(network, metadata={"calibration": {"prepared": [{}]}})
-    with pytest.raises(nd.NeuroDeployError, match="ranges in the network's metadata are damaged"):
+    with pytest.raises(nd.NeuroDeployError, match="record of its calibration data is invalid"):
         nd.simulate(damaged, UNIT)
 
 

@@ -6,11 +6,11 @@ import pytest
 import torch
 from torch import nn
 
-from neurodeploy.detection.boxes import Boxes
-from neurodeploy.detection.formats import Object
 from neurodeploy.explain import eigen_cam, occlusion
 from neurodeploy.explain.counting import Count, box_marks, map_marks
 from neurodeploy.explain.maps import resized
+from neurodeploy.tasks.detection.boxes import Boxes
+from neurodeploy.tasks.detection.formats import Object
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ from PIL import Image
 
 import neurodeploy as nd
 from neurodeploy.data.images import open_image
-from neurodeploy.detection.formats import Object
 from neurodeploy.medical import Case
 from neurodeploy.medical.splits import groups_of, signature, split
+from neurodeploy.tasks.detection.formats import Object
 from tests.scans import tissue
 
 

@@ -9,18 +9,18 @@ import torch
 from torch import nn
 
 import neurodeploy as nd
+from neurodeploy.analysis.attribution import Attribution
+from neurodeploy.analysis.errors import _finding
 from neurodeploy.ann.source import open_model
-from neurodeploy.conversion.activations import plan_of
-from neurodeploy.conversion.calibration import calibrate
+from neurodeploy.conversion.activations import lowered_like
+from neurodeploy.conversion.calibration.calibrate import calibrate
+from neurodeploy.conversion.calibration.inputs import standardised
+from neurodeploy.conversion.calibration.samples import collect
 from neurodeploy.conversion.codes import choose_codes
-from neurodeploy.conversion.data import collect
-from neurodeploy.conversion.discretise import discretise
-from neurodeploy.conversion.inputs import standardised
-from neurodeploy.conversion.lowering import lower
-from neurodeploy.conversion.parameters import Parameters
+from neurodeploy.conversion.lowering.lower import lower
+from neurodeploy.conversion.quantisation.discretise import discretise
+from neurodeploy.conversion.quantisation.parameters import Parameters
 from neurodeploy.conversion.settings import Settings
-from neurodeploy.report.attribution import Attribution
-from neurodeploy.report.errors import _finding
 
 IMAGES = np.random.default_rng(0).random((264, 2, 6, 5), np.float32)
 CALIBRATION, TEST = IMAGES[64:], IMAGES[:64]
@@ -58,13 +58,13 @@ class Branches(nn.Module):
 
 def rescaled(source, index, factor, steps):
     """A conversion in which one layer's greatest rate stands for `factor` times as much."""
-    plan, settings = lower(source.graph), Settings(steps, spikes="signed", **INSTANT)
+    lowered, settings = lower(source.graph), Settings(steps, spikes="signed", **INSTANT)
     samples = collect(CALIBRATION, source.input_shapes, 0)
-    plan = standardised(plan, samples, settings)
-    codes = choose_codes(plan, settings)
-    calibration = calibrate(plan, samples, codes, torch.device("cpu"))
+    lowered = standardised(lowered, samples, settings)
+    codes = choose_codes(lowered, settings)
+    calibration = calibrate(lowered, samples, codes, torch.device("cpu"))
     parameters = Parameters(calibration, codes, settings)
-    parameters.scales.logarithms[plan.populations[index].name] += np.log(factor)
+    parameters.scales.logarithms[lowered.populations[index].name] += np.log(factor)
     return discretise(calibration, parameters)
 
 
@@ -155,7 +155,7 @@ def test_the_costs_add_up_to_the_real_error_of_the_outputs(settings):
         [np.square(a - b).mean() / n for a, b, n in zip(wanted, outputs, sizes, strict=True)]
     )
     attribution = Attribution(
-        plan_of(source.graph, network), network, Settings.stored_in(network), 32, sizes
+        lowered_like(source.graph, network), network, Settings.stored_in(network), 32, sizes
     )
     totals = attribution.measure((TEST,))
     costs = sum(totals["costs", layer.name].sum() for layer in network.layers)

@@ -12,12 +12,12 @@ from PIL import Image
 from torch import nn
 
 import neurodeploy as nd
-from neurodeploy.backends import Simulator
+from neurodeploy.analysis import diagnosis, verdict
 from neurodeploy.data import chunks
-from neurodeploy.detection.evaluation import Evaluation, Outcome
-from neurodeploy.report import diagnosis, verdict
-from neurodeploy.report.examples import Detections
-from neurodeploy_sim.errors import RangeError
+from neurodeploy.runtime.backends import Simulator
+from neurodeploy.tasks.detection.scoring import Evaluation, Outcome
+from neurodeploy.tasks.detection.task import Detection
+from neurodeploy_sim.core.errors import RangeError
 from tests.small_classifier import ann_outputs, classifier
 
 MARKUP = '<script>alert("&")</script>$\\x$'
@@ -58,8 +58,8 @@ def test_the_page_opens_with_the_verdict_needs_nothing_else_and_keeps_names_as_t
     order += ["Fits one chip", "Lava", found.errors.finding.headline, "Errors by layer"]
     assert re.search(".*".join(map(re.escape, order)), page.text, re.DOTALL)
     plots = 5
-    assert len(page.pictures()) == plots + len(layers) + len(found.exhibits.examples)
-    shown = {int(each.name) for each in found.exhibits.examples}
+    assert len(page.pictures()) == plots + len(layers) + len(found.exhibits.worst)
+    shown = set(map(int, found.exhibits.worst))
     assert shown and shown <= set(found.parity.disagreements)
     assert json.loads(found.render("json"))["errors"]["finding"]["layer"] in page.text
     with pytest.raises(nd.NeuroDeployError, match="exists already"):
@@ -116,7 +116,7 @@ def test_a_detectors_samples_are_ranked_by_the_boxes_that_differ():
     boxes = np.tile(np.float32([[0, 0, 0.4, 0.4], [0.5, 0.5, 1, 1]]), (3, 1, 1))
     ann = np.tile(np.float32([[0.9, 0], [0, 0.9]]), (3, 1, 1))
     snn = np.float32([[[0.5, 0], [0, 0.6]], [[0.9, 0], [0, 0.1]], [[0, 0.9], [0, 0.9]]])
-    assert Detections(["a", "b"]).distance([boxes, ann], [boxes, snn]).tolist() == [0, 1, 2]
+    assert Detection(2).distance([boxes, snn], [boxes, ann]).tolist() == [0, 1, 2]
 
 
 def test_results_show_as_tables_and_plots_in_a_notebook():

@@ -11,13 +11,13 @@ from safetensors.torch import load_file
 
 import neurodeploy as nd
 from benchmarks.models import resnet18
-from neurodeploy.detection.boxes import overlaps
-from neurodeploy.detection.models.resnet import backbone
 from neurodeploy.explain.views import activation_layers
+from neurodeploy.tasks.detection.boxes import overlaps
 from neurodeploy.training import Recipe
 from neurodeploy.training.augment import PRESETS, augmented, balanced
 from neurodeploy.training.detector import build
 from neurodeploy.training.loss import Loss, complete_iou
+from neurodeploy.training.models.resnet import backbone
 
 SMALL = Recipe(backbone="small", size=64)
 RECIPES = {

@@ -5,8 +5,9 @@ import h5py
 import numpy as np
 import pytest
 
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.nir_io import load, save
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.importers.loading import load
+from neurodeploy_sim.nir_io import save
 from tests.sim.nir_io.test_round_trip import small_cnn
 
 WEIGHT = "node/nodes/n1_a_conv_in0/weight"
@@ -85,6 +86,6 @@ def test_a_file_is_only_replaced_on_request(path):
 
 
 def test_loading_does_not_import_torch(path):
-    code = "import sys, neurodeploy_sim.nir_io as n; n.load(sys.argv[1]); print(*sys.modules)"
+    code = "import sys, neurodeploy as n; n.load(sys.argv[1]); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code, path], text=True).split()
     assert "nir" in modules and "torch" not in modules

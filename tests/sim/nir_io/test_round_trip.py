@@ -6,14 +6,16 @@ import nir
 import numpy as np
 import pytest
 
-from neurodeploy_sim.encoding import encode
+from neurodeploy_sim.core.encoding import encode
+from neurodeploy_sim.core.graph import Affine, Function, Gather, Graph, Node, Softmax
+from neurodeploy_sim.core.layers import Input, Layer
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.neurons import IntegrateAndFire, Readout
+from neurodeploy_sim.core.synapses import Connection, Conv, SumPool
+from neurodeploy_sim.core.window import Window
 from neurodeploy_sim.engines.reference import ReferenceEngine
-from neurodeploy_sim.graph import Affine, Function, Gather, Graph, Node, Softmax
-from neurodeploy_sim.network import Input, Layer, Network
-from neurodeploy_sim.neurons import IntegrateAndFire, Readout
-from neurodeploy_sim.nir_io import load, save
-from neurodeploy_sim.synapses import Connection, Conv, SumPool
-from neurodeploy_sim.window import Window
+from neurodeploy_sim.importers.loading import load
+from neurodeploy_sim.nir_io import save
 from tests.networks import random_inputs, random_network, run_on
 from tests.sim.nir_io.interpreter import interpret
 

@@ -9,14 +9,12 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from neurodeploy_sim.files import require_kind, staged
-from neurodeploy_sim.simulation import drive_batches, request_for, steps_for
-
+from .core import RECORDED, drive_batches, request_for, require_kind, staged, steps_for
 from .host import model_output
 from .on_lava.process import chip_is_present
 from .on_lava.session import Session
 from .plan import Plan
-from .storage import BUNDLE, RECORDED, read_network
+from .storage import BUNDLE, read_network
 
 BATCH = 16
 

@@ -5,13 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy_sim.encoding import Drive
-from neurodeploy_sim.errors import RangeError
-from neurodeploy_sim.network import Layer
-from neurodeploy_sim.neurons import STATE_LIMIT
-from neurodeploy_sim.simulation import decode
-from neurodeploy_sim.synapses import Connection
-
+from .core import STATE_LIMIT, Connection, Drive, Layer, RangeError, decode
 from .plan import Plan, Sender
 
 

@@ -5,16 +5,23 @@ second half of the period. Stock neurons are cleared at the start of both halves
 clearing silences them, so that no spike is still under way at the second.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from neurodeploy_sim.errors import NeuroDeployError, UnsupportedError
-from neurodeploy_sim.imported_neurons import CubaLIF
-from neurodeploy_sim.network import Layer, Network
-from neurodeploy_sim.neurons import INPUT_GAIN, STATE_LIMIT, IntegrateAndFire
-from neurodeploy_sim.synapses import Connection
-
+from .core import (
+    INPUT_GAIN,
+    STATE_LIMIT,
+    Connection,
+    CubaLIF,
+    IntegrateAndFire,
+    Layer,
+    Network,
+    NeuroDeployError,
+    UnsupportedError,
+)
 from .wiring import Synapses, compile_connection, diagonal
 
 HOLD = STATE_LIMIT // 2 // INPUT_GAIN
@@ -137,19 +144,27 @@ class Plan:
         return [(current, steps) for current, steps in pulses if current.any()]
 
 
+STOCK: dict[type, Callable[[Any], object]] = {
+    IntegrateAndFire: lambda neuron: neuron.refractory and "it has a refractory period",
+    CubaLIF: lambda neuron: (
+        (neuron.drive.any() or not neuron.is_uniform)
+        and "its neurons differ, or do not rest at zero"
+    ),
+}
+"""The neurons that Lava's LIF can be, each with what would stand in the way."""
+
+
 def needs_microcode(network: Network) -> dict[str, str]:
     """The layers that stock Lava neurons cannot run, each with the reason."""
     delayed = {each.source for _, each in network.connections if each.delay}
     reasons = {}
     for layer in network.layers:
-        neuron = layer.neuron
-        if not isinstance(neuron, IntegrateAndFire | CubaLIF):
+        neuron: Any = layer.neuron
+        if type(neuron) not in STOCK:
             if layer.spiking:
                 reasons[layer.name] = f"its neuron is {type(neuron).__name__}"
-        elif isinstance(neuron, CubaLIF) and (neuron.drive.any() or not neuron.is_uniform):
-            reasons[layer.name] = "its neurons differ, or do not rest at zero"
-        elif isinstance(neuron, IntegrateAndFire) and neuron.refractory:
-            reasons[layer.name] = "it has a refractory period"
+        elif reason := STOCK[type(neuron)](neuron):
+            reasons[layer.name] = str(reason)
         elif np.max(neuron.threshold) >= STATE_LIMIT // INPUT_GAIN:
             reasons[layer.name] = "its threshold exceeds 17 bits"
         elif layer.name in delayed:

@@ -10,9 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from neurodeploy_sim.encoding import Drive
-from neurodeploy_sim.errors import NeuroDeployError, RangeError
-
+from .core import Drive, NeuroDeployError, RangeError
 from .on_lava.session import Session
 from .plan import Plan
 from .storage import read_network

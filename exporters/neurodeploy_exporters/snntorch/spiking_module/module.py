@@ -8,14 +8,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from neurodeploy_sim.encoding import Drive
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.network import Layer, Network
-from neurodeploy_sim.neurons import MaxPool
-from neurodeploy_sim.simulation import drive_batches, steps_for
-from neurodeploy_sim.synapses import Connection, SumPool
-from neurodeploy_sim.window import Window
-
+from .core import (
+    Connection,
+    Drive,
+    Layer,
+    Network,
+    NeuroDeployError,
+    SumPool,
+    Window,
+    drive_batches,
+    steps_for,
+)
 from .neurons import neurons_for, rounded, tensor, unit_of
 
 
@@ -72,7 +75,7 @@ class SpikingLayer(nn.Module):
         self.spiking = layer.spiking
         self.register_buffer("initial", tensor(getattr(layer.neuron, "initial", 0) * self.unit))
         self.register_buffer("scale", tensor(layer.scale))
-        self.requires_grad_(not isinstance(layer.neuron, MaxPool))  # It must count whole spikes.
+        self.requires_grad_(not layer.neuron.pool)  # It must count whole spikes.
 
     def forward(self, currents: Sequence[Tensor], first: bool) -> Tensor:
         current = sum(currents, self.bias)

@@ -13,20 +13,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from neurodeploy_sim.imported_neurons import (
-    MOST_SPIKES,
-    DelayedResetLIF,
-    LeakyIntegrator,
-    MultiSpikeLIF,
-    TwoStage,
-)
-from neurodeploy_sim.network import Layer
-from neurodeploy_sim.neurons import (
+from .core import (
     DECAY_UNIT,
     INPUT_GAIN,
+    MOST_SPIKES,
     STATE_LIMIT,
+    DelayedResetLIF,
     IntegrateAndFire,
+    Layer,
+    LeakyIntegrator,
     MaxPool,
+    MultiSpikeLIF,
+    TwoStage,
 )
 
 
@@ -43,7 +41,7 @@ def rounded(values: Tensor, step: float, rounding: Any = torch.trunc) -> Tensor:
 
 def unit_of(layer: Layer) -> float:
     size = np.mean(np.abs(getattr(layer.neuron, "threshold", 1 / np.mean(np.abs(layer.scale)))))
-    if isinstance(layer.neuron, MaxPool) or not 0 < size < np.inf:
+    if layer.neuron.pool or not 0 < size < np.inf:
         return 1.0
     return 2.0 ** -round(log2(size))
 

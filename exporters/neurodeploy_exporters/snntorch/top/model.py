@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from spiking_module.core import RECORDED, read_network
 from spiking_module.module import SpikingNetwork
-from spiking_module.storage import RECORDED, read_network
 
 HERE = Path(__file__).parent
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...window import Shape, Window
+from neurodeploy_sim.core.window import Shape, Window
+
 from .native import CACHE_LINE, round_up
 
 GROUP = 16

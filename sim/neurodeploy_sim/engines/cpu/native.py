@@ -18,7 +18,7 @@ from numba.core import cgutils
 from numba.core.ccallback import CFunc
 from numba.core.registry import cpu_target
 
-from ...compile_cache import cached
+from ..compile_cache import cached
 
 intrinsic: Any = extending.intrinsic  # Its own type leaves out that callers omit `typer`.
 

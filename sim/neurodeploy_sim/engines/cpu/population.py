@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...window import Shape
+from neurodeploy_sim.core.window import Shape
+
 from .buffers import CHUNK, channels_first, row_neurons
 from .native import Address, NoKernel, Tile, aligned, entry, kernel, peek, poke, read
 from .program import BLOCK
@@ -16,7 +17,7 @@ _MOST_EVENTS = (1 << 31) // (CHUNK * BLOCK) - 1
 """Of one spike, so that a block's events in one vector of neurons can be summed in 32 bits."""
 
 
-class Population(NamedTuple):
+class UpdateKernel(NamedTuple):
     """A port's current is its bias, plus `steady`, plus this step's `currents`.
 
     `shortcut` holds spikes that each reach their own neuron alone. `live` has a bit for each lane
@@ -75,7 +76,7 @@ def population_kernel(
     sent, kept = sent or dtype, kept or dtype
 
     def population(arguments: int, place: int) -> None:
-        op, tile = read(Population, arguments), read(Tile, place)
+        op, tile = read(UpdateKernel, arguments), read(Tile, place)
         zero, narrow, none = zeros(dtype, lanes), zeros(arriving, lanes), zeros(np.int32, lanes)
         fields = op.fields + 8 * tile.row * (ports + has_shortcut + parameters + op.tallies)
         first = tile.start * op.channels // lanes
@@ -167,7 +168,7 @@ def live_lanes(shape: Shape) -> np.ndarray:
 def pack_fields(
     shape: Shape, dtype: Any, values: Sequence[Any], tallies: Sequence[Any]
 ) -> tuple[np.ndarray, list[np.ndarray]]:
-    """`Population.fields`, and the arrays that it points to."""
+    """`UpdateKernel.fields`, and the arrays that it points to."""
     if any(np.max(each) > _MOST_EVENTS for each in tallies):
         raise NoKernel
     typed = [*((v, dtype) for v in values), *((t, np.int32) for t in tallies)]

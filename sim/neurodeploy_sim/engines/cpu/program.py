@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ...window import Shape, Window
+from neurodeploy_sim.core.window import Shape, Window
+
 from .buffers import Buffer, Layout
 from .native import CACHE_LINE, WARM_BYTES, Call, round_up
 

@@ -5,19 +5,23 @@ their parameters. It returns their spikes and the magnitude that must stay in ra
 parameter is always the potential to start from.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ... import neurons
-from ...imported_neurons import (
+from neurodeploy_sim.core import neurons
+from neurodeploy_sim.core.formats import DECAY_UNIT, INPUT_GAIN
+from neurodeploy_sim.core.imported_neurons import (
     MOST_SPIKES,
     CubaLIF,
     DelayedResetLIF,
     LeakyIntegrator,
     MultiSpikeLIF,
 )
-from ...neurons import DECAY_UNIT, INPUT_GAIN, STATE_LIMIT
+from neurodeploy_sim.core.neurons import STATE_LIMIT
+
 from .native import NoKernel, entry, inline
 from .vectors import (
     Vec,
@@ -216,16 +220,15 @@ def _kept(decay: Any) -> Any:
     return (1 - decay / DECAY_UNIT) * DECAY_UNIT
 
 
-def _integrator(neuron: neurons.IntegrateAndFire, integer: bool, phased: bool, limit: int) -> Rule:
-    threshold = neuron.threshold
+def _integrator(neuron: neurons.IntegrateAndFire, limit: int, phase: int) -> Rule:
+    threshold, integer = neuron.threshold, limit > 0
     if integer:
         if np.abs(neuron.initial).max() >= STATE_LIMIT // 2:
             raise NoKernel
         threshold = min(threshold, STATE_LIMIT)
-    plain = neuron.reset == "subtract" and not neuron.decay and not neuron.refractory
-    if phased:
+    if phase:
         return Rule(count, (neuron.initial, threshold), 1, limit // INPUT_GAIN)
-    if plain:
+    if neuron.is_lossless:
         rest = np.int32(limit // INPUT_GAIN - integer)
         levels = rest + neuron.initial, rest + threshold, threshold
         return Rule(integrate, levels, 1, 2 * int(rest) + integer)
@@ -235,48 +238,57 @@ def _integrator(neuron: neurons.IntegrateAndFire, integer: bool, phased: bool, l
     return Rule(leak, parameters, 4, limit)
 
 
-_TWO_STAGE_RULES = {
-    CubaLIF: (current_based, ("threshold", "reset")),
-    DelayedResetLIF: (delayed_reset, ("threshold", "reset", "subtracts")),
-    LeakyIntegrator: (leaky_integrator, ("offset",)),
-    MultiSpikeLIF: (multi_spike, ("threshold",)),
-}
-"""Each neuron's rule, and the fields that are its last parameters."""
+def _imbalanced(neuron: neurons.ImbalancedIF, limit: int, phase: int) -> Rule:
+    if phase:
+        raise NoKernel
+    return Rule(imbalanced, (0, neuron.threshold, -neuron.negative_threshold), 1, limit)
 
 
-def _two_stages(neuron: Any, integer: bool, limit: int) -> Rule:
+def _two_stages(function: Any, own: str, neuron: Any, limit: int, phase: int) -> Rule:
+    """`own` names the fields that are the rule's last parameters."""
     shares = _kept(neuron.current_decay), _kept(neuron.decay)
-    function, own = _TWO_STAGE_RULES[type(neuron)]
-    levels = [getattr(neuron, name) for name in ("drive", *own)]
-    if integer and (
-        any(each.min() < 0 or each.max() > DECAY_UNIT for each in shares)
-        or any(np.abs(each).max() > STATE_LIMIT // 4 for each in levels)
-    ):
+    levels = [getattr(neuron, name) for name in ("drive", *own.split())]
+    odd = any(each.min() < 0 or each.max() > DECAY_UNIT for each in shares)
+    if phase or (limit and (odd or any(np.abs(x).max() > STATE_LIMIT // 4 for x in levels))):
         raise NoKernel
     drive, *firing = (INPUT_GAIN * each for each in levels)
-    ceiling, highest = (_CURRENT_CEILING, STATE_LIMIT - 1) if integer else (np.inf, np.inf)
+    ceiling, highest = (_CURRENT_CEILING, STATE_LIMIT - 1) if limit else (np.inf, np.inf)
     parameters = 0, *shares, drive, ceiling, highest, *firing
     return Rule(function, parameters, 3 if function is delayed_reset else 2, limit)
 
 
+def _bounds(neuron: neurons.Tracker, phase: int) -> tuple[int, int]:
+    return neuron.low * max(phase, 1), neuron.high * max(phase, 1)
+
+
+def _curve(neuron: neurons.Curve, limit: int, phase: int) -> Rule:
+    line = neuron.shift, neuron.offset, neuron.level, neuron.slope
+    hinges = (each for pair in zip(neuron.knots, neuron.bends, strict=True) for each in pair)
+    return Rule(curve, (0, *_bounds(neuron, phase), *line, *hinges), 2, limit)
+
+
+def _product(neuron: neurons.Product, limit: int, phase: int) -> Rule:
+    own = neuron.shift, neuron.preshift, neuron.gain
+    return Rule(product, (0, *_bounds(neuron, phase), *own), 3, limit)
+
+
+RULES: dict[type, Callable[[Any, int, int], Rule]] = {
+    neurons.Readout: lambda neuron, limit, phase: Rule(relay, limit=limit),
+    neurons.IntegrateAndFire: _integrator,
+    neurons.ImbalancedIF: _imbalanced,
+    neurons.MaxPool: lambda neuron, limit, phase: follower(*_bounds(neuron, phase)),
+    neurons.Curve: _curve,
+    neurons.Product: _product,
+    CubaLIF: partial(_two_stages, current_based, "threshold reset"),
+    DelayedResetLIF: partial(_two_stages, delayed_reset, "threshold reset subtracts"),
+    LeakyIntegrator: partial(_two_stages, leaky_integrator, "offset"),
+    MultiSpikeLIF: partial(_two_stages, multi_spike, "threshold"),
+}
+"""By exact type, since a subclass may change the rule."""
+
+
 def rule_for(neuron: Any, integer: bool, limit: int, phase: int = 0) -> Rule:
     """With `phase` steps of input taken at once, the rule gives the count of as many steps."""
-    kind, limit = type(neuron), limit if integer else 0
-    if kind is neurons.Readout:
-        return Rule(relay, limit=limit)
-    if kind is neurons.IntegrateAndFire:
-        return _integrator(neuron, integer, phase > 0, limit)
-    if kind is neurons.ImbalancedIF and not phase:
-        return Rule(imbalanced, (0, neuron.threshold, -neuron.negative_threshold), 1, limit)
-    if kind in _TWO_STAGE_RULES and not phase:
-        return _two_stages(neuron, integer, limit)
-    low, high = (bound * max(phase, 1) for bound in neuron.spike_range)
-    if kind is neurons.MaxPool:
-        return follower(low, high)
-    if kind is neurons.Curve:
-        line = neuron.shift, neuron.offset, neuron.level, neuron.slope
-        hinges = (each for pair in zip(neuron.knots, neuron.bends, strict=True) for each in pair)
-        return Rule(curve, (0, low, high, *line, *hinges), 2, limit)
-    if kind is neurons.Product:
-        return Rule(product, (0, low, high, neuron.shift, neuron.preshift, neuron.gain), 3, limit)
-    raise NoKernel
+    if type(neuron) not in RULES:
+        raise NoKernel(f"The CPU engine has no kernel for {type(neuron).__name__}")
+    return RULES[type(neuron)](neuron, limit if integer else 0, phase)

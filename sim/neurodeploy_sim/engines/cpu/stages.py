@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...window import Shape, Window
+from neurodeploy_sim.core.window import Shape, Window
+
 from .buffers import CHUNK, GROUP, Buffer, Currents, row_neurons
 from .native import CACHE_LINE, WIDE, Call, round_up
-from .population import Population, live_lanes, pack_fields, population_kernel
+from .population import UpdateKernel, live_lanes, pack_fields, population_kernel
 from .program import Program
 from .rules import Rule, follow, integrate
 from .weights import Feed, synapse_calls
@@ -115,7 +116,7 @@ def _population_call(
     layout = stage.target.layout if stage.target else None
     state = shape[1] * row_neurons(shape) * rule.variables * np.dtype(stage.dtype).itemsize
     steady, currents, steady_factor, factors = inputs
-    op = Population(
+    op = UpdateKernel(
         steady=steady.start,
         currents=currents.start,
         current_step=currents.step,

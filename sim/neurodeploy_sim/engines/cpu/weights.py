@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ...synapses import Conv
-from ...window import Window
+from neurodeploy_sim.core.synapses import Conv
+from neurodeploy_sim.core.window import Window
+
 from . import events, windows
 from .buffers import GROUP, Buffer, Currents, Layout
 from .native import CACHE_LINE, WARM_BYTES, WIDE, Call, NoKernel, aligned, round_up

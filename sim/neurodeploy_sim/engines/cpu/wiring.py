@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...neurons import STATE_LIMIT
-from ...synapses import Route
-from ...window import Window
+from neurodeploy_sim.core.neurons import STATE_LIMIT
+from neurodeploy_sim.core.synapses import Route
+from neurodeploy_sim.core.window import Window
+
 from .buffers import Buffer, Currents
 from .native import WIDE, Address, Call, Tile, entry, kernel, peek, poke, read
 from .vectors import cast, load, maximum, select, size, store, zeros

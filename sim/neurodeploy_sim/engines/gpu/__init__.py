@@ -1,67 +1,18 @@
 """The engine for NVIDIA GPUs. Torch and Triton are imported only when it is used."""
 
-import ctypes
-import os
-import shutil
-from functools import cache
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
 
-from ...errors import NeuroDeployError
-from ...network import Network
-from ...neurons import IntegrateAndFire
+from neurodeploy_sim.core.engine import Engine
+from neurodeploy_sim.core.network import Network
 
-if TYPE_CHECKING:
-    from .engine import GpuEngine
+from .support import available, is_proven_for, obstacle, require_gpu
 
-__all__ = ["GpuEngine", "available", "is_proven_for", "obstacle"]
+__all__ = ["available", "is_proven_for", "obstacle", "start_engine"]
 
 
-@cache
-def obstacle() -> str | None:
-    """Why the engine cannot use a GPU on this machine, or None if it can."""
-    try:
-        ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return "it needs Linux with an NVIDIA driver"
-    if find_spec("triton") is None:
-        return "Triton is not installed; it comes with torch's CUDA build"
-    if not any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang"))):
-        return "Triton needs a C compiler; install gcc"
-    import torch
-
-    if not torch.cuda.is_available():
-        return "torch sees no CUDA device; install its CUDA build"
-    if torch.cuda.get_device_capability() < (8, 0):
-        return "it needs compute capability 8.0 (Ampere) or later"
-    return None
-
-
-def available() -> bool:
-    """Whether there is a GPU to run on. Without a driver this imports nothing."""
-    return obstacle() is None
-
-
-def is_proven_for(network: Network) -> bool:
-    """Whether a real GPU has given the CPU's spikes for such a network.
-
-    Floating-point sums can differ, and the leaky neuron has run only in Triton's interpreter.
-    """
-    neurons = (layer.neuron for layer in network.layers)
-    leaky = any(isinstance(each, IntegrateAndFire) and each.decay for each in neurons)
-    return network.is_integer and not leaky
-
-
-def require_gpu() -> None:
-    if reason := obstacle():
-        raise NeuroDeployError(f'The GPU engine cannot run here: {reason}. Use backend="cpu".')
-
-
-def __getattr__(name: str) -> Any:
-    if name != "GpuEngine":
-        raise AttributeError(name)
+def start_engine(network: Network, device: str = "cuda") -> Engine:
     if find_spec("triton") is None:
         require_gpu()
     from .engine import GpuEngine
 
-    return GpuEngine
+    return GpuEngine(network, device)

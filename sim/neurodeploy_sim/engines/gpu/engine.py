@@ -11,16 +11,19 @@ from typing import NoReturn
 import numpy as np
 import torch
 
-from ...encoding import Drive, arrange, encode
-from ...errors import NeuroDeployError, RangeError
-from ...network import Input, Network
-from ...synapses import wiring_shapes
-from .. import Request, Trace
-from . import require_gpu
-from .census import Census
+from neurodeploy_sim.core.encoding import Drive, arrange, encode
+from neurodeploy_sim.core.engine import Request, Running, Trace
+from neurodeploy_sim.core.errors import NeuroDeployError, RangeError
+from neurodeploy_sim.core.layers import Input
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.synapses import wiring_shapes
+
+from .. import stepping
+from .device_layers import FUSED_STEPS, DeviceLayer
+from .event_counts import EventCounter
 from .layout import as_tensor, device_size, upload
-from .populations import FUSED_STEPS, Population
 from .results import Results
+from .support import require_gpu
 from .sweep import Sweep, Unquantised
 
 INDEX_LIMIT = (1 << 31) - (1 << 16)
@@ -79,13 +82,13 @@ class GpuEngine:
         )
         if self.largest > INDEX_LIMIT:
             raise NeuroDeployError('A layer is too large for the GPU engine. Use backend="cpu".')
-        earlier: dict[str, Population] = {}
+        earlier: dict[str, DeviceLayer] = {}
         for number, layer in enumerate(network.layers):
-            population = Population(network, number, self.device)
+            population = DeviceLayer(network, number, self.device)
             population.follow_strongest(earlier)
             earlier[layer.name] = population
         self.populations = list(earlier.values())
-        self.census = Census(network, self.device)
+        self.counter = EventCounter(network, self.device)
         order = {layer.name: number for number, layer in enumerate(network.layers)}
         feedback = [
             each.delay
@@ -101,9 +104,9 @@ class GpuEngine:
         trains = steps if self.network.schedule == "phased" else self.block_steps
         current_bytes = 4 if self.network.is_integer else 24
         block_bytes = self.largest * (self.block_steps * current_bytes + 3 * trains)
-        fit = self.memory // (block_bytes + 32 * self.census.neurons)
+        fit = self.memory // (block_bytes + 32 * self.counter.neurons)
         indexed = INDEX_LIMIT // (self.largest * self.block_steps)
-        filling = PIECE_NEURONS // self.census.neurons
+        filling = PIECE_NEURONS // self.counter.neurons
         return 1 << max(min(fit, indexed, filling), 1).bit_length() - 1
 
     def encode(self, source: Input, samples: np.ndarray, integer: bool = True) -> Drive:
@@ -111,6 +114,9 @@ class GpuEngine:
         if integer and source.on_host and samples.shape[1:] == source.source_shape:
             return Unquantised(source, arrange(source, samples[:, None]), timed=False)
         return encode(source, samples, integer)
+
+    def start(self, drives: Sequence[Drive], request: Request) -> Running:
+        return stepping.Replay(self, drives, request)
 
     def run(self, drives: Sequence[Drive], request: Request) -> Trace:
         samples = len(drives[0])
@@ -171,7 +177,7 @@ class GpuEngine:
         return as_tensor(request.readout.astype(np.int32)).to(self.device, non_blocking=True)
 
     def _sweep(self, drives: Sequence[Drive], request: Request, block_steps: int) -> Sweep:
-        parts = self.network, self.populations, self.census, drives, request
+        parts = self.network, self.populations, self.counter, drives, request
         return Sweep(*parts, self._upload(drives), self._readout(request)).run(block_steps)
 
     def _replay_for(self, drives: Sequence[Drive], request: Request) -> Replay | None:
@@ -189,7 +195,7 @@ class GpuEngine:
         if runs <= RUNS_BEFORE_CAPTURE or launches > MAX_GRAPH_LAUNCHES or on_host:
             return None
         self._replay = None  # Frees the old graph's memory first.
-        parts = self.network, self.populations, self.census, drives, request
+        parts = self.network, self.populations, self.counter, drives, request
         images, readout, graph = (
             self._upload(drives),
             self._readout(request),

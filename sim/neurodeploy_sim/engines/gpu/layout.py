@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from ...window import Shape, Window
+from neurodeploy_sim.core.window import Shape, Window
 
 LANES = 16
 

@@ -3,8 +3,9 @@
 import numpy as np
 import torch
 
-from ...network import Network
-from .. import Trace
+from neurodeploy_sim.core.engine import Trace
+from neurodeploy_sim.core.network import Network
+
 from .layout import channels_first
 from .sweep import Sweep
 

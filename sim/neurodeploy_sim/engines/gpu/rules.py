@@ -1,40 +1,50 @@
 """Which rule of the scan kernel a neuron follows, and the table of parameters that it reads."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from ...neurons import Curve, ImbalancedIF, IntegrateAndFire, MaxPool, Neuron, Product, Readout
+from neurodeploy_sim.core.neurons import (
+    Curve,
+    ImbalancedIF,
+    IntegrateAndFire,
+    MaxPool,
+    Neuron,
+    Product,
+    Readout,
+)
+
 from .layout import padded_channels
 
 
-def rule_for(neuron: Neuron) -> tuple[str | None, list[Any]]:
-    """The rule's name, and the rows that follow the biases. No name means no kernel.
+def _integrator(neuron: IntegrateAndFire) -> tuple[str, list[Any]]:
+    rows: list[Any] = [neuron.threshold, neuron.initial]
+    leak = neuron.decay, neuron.refractory, neuron.reset == "subtract", neuron.has_residue
+    return ("plain", rows) if neuron.is_lossless else ("leaky", [*rows, *leak])
 
-    A subclass may change the rule, so only exact types count.
-    """
-    if type(neuron) is IntegrateAndFire:
-        rows: list[Any] = [neuron.threshold, neuron.initial]
-        subtracts = neuron.reset == "subtract"
-        if subtracts and not neuron.decay and not neuron.refractory:
-            return "plain", rows
-        return "leaky", [*rows, neuron.decay, neuron.refractory, subtracts, neuron.has_residue]
-    if type(neuron) is ImbalancedIF:
-        return "imbalanced", [neuron.threshold, neuron.negative_threshold]
-    if type(neuron) is Curve:
-        corners = chain.from_iterable(zip(neuron.knots, neuron.bends, strict=True))
-        line = neuron.shift, neuron.offset, neuron.level, neuron.slope
-        return "curve", [*line, *corners, *neuron.spike_range]
-    if type(neuron) is Product:
-        half = 1 << neuron.shift >> 1
-        return "product", [neuron.preshift, neuron.shift, neuron.gain, half, *neuron.spike_range]
-    if type(neuron) is MaxPool:
-        return "total", []
-    if type(neuron) is Readout:
-        return "readout", []
-    return None, []
+
+def _curve(neuron: Curve) -> tuple[str, list[Any]]:
+    corners = chain.from_iterable(zip(neuron.knots, neuron.bends, strict=True))
+    line = neuron.shift, neuron.offset, neuron.level, neuron.slope
+    return "curve", [*line, *corners, *neuron.spike_range]
+
+
+RULES: dict[type, Callable[[Any], tuple[str, list[Any]]]] = {
+    IntegrateAndFire: _integrator,
+    ImbalancedIF: lambda n: ("imbalanced", [n.threshold, n.negative_threshold]),
+    Curve: _curve,
+    Product: lambda n: ("product", [n.preshift, n.shift, n.gain, 1 << n.shift >> 1, n.low, n.high]),
+    MaxPool: lambda n: ("total", []),
+    Readout: lambda n: ("readout", []),
+}
+"""By exact type, since a subclass may change the rule."""
+
+
+def rule_for(neuron: Neuron) -> tuple[str | None, list[Any]]:
+    """The rule's name, and the rows that follow the biases. No name means no kernel."""
+    return RULES[type(neuron)](neuron) if type(neuron) in RULES else (None, [])
 
 
 def parameter_table(rows: Sequence[Any], channels: int, dtype: type) -> np.ndarray:

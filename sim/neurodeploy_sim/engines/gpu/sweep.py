@@ -7,13 +7,14 @@ import numpy as np
 import torch
 from triton import cdiv
 
-from ...encoding import Drive
-from ...network import Network
-from .. import Request
-from .census import Census
+from neurodeploy_sim.core.encoding import Drive
+from neurodeploy_sim.core.engine import Request
+from neurodeploy_sim.core.network import Network
+
+from .device_layers import Activity, Block, Currents, DeviceLayer
+from .event_counts import EventCounter
 from .kernels.images import admit
 from .layout import LANES, channels_last, device_shape, narrowest, upload
-from .populations import Activity, Block, Currents, Population
 from .synapses import Synapses
 
 Trains = dict[str, torch.Tensor]
@@ -34,25 +35,25 @@ class Sweep:
     def __init__(
         self,
         network: Network,
-        populations: Sequence[Population],
-        census: Census,
+        populations: Sequence[DeviceLayer],
+        counter: EventCounter,
         drives: Sequence[Drive],
         request: Request,
         images: Mapping[str, torch.Tensor],
         readout: torch.Tensor,
     ) -> None:
-        self.network, self.populations, self.census = network, populations, census
+        self.network, self.populations, self.counter = network, populations, counter
         self.request, self.readout, self.device = request, readout, readout.device
         self.samples = len(drives[0])
         self.drives = [drive for drive in drives if not drive.still]
         self.active = readout.new_empty(
-            census.neurons * self.samples, dtype=narrowest(request.steps)
+            counter.neurons * self.samples, dtype=narrowest(request.steps)
         )
         self.totals = readout.new_zeros(
-            self.samples * census.columns + len(populations) + 1, dtype=torch.int64
+            self.samples * counter.columns + len(populations) + 1, dtype=torch.int64
         )
         """Each sample's counts, then a fault for each layer and one for the inputs."""
-        self.faults = self.totals[self.samples * census.columns :]
+        self.faults = self.totals[self.samples * counter.columns :]
         self.images = {
             d.source.name: self._admit(d, images[d.source.name]) for d in drives if d.still
         }
@@ -71,7 +72,7 @@ class Sweep:
         steps = self.request.steps
         blocks = [Block(t, min(block_steps, steps - t)) for t in range(0, steps, block_steps)]
         (self._phased if self.network.schedule == "phased" else self._streaming)(blocks)
-        self.census.count(self.active, self.totals)
+        self.counter.count(self.active, self.totals)
         return self
 
     def _admit(self, drive: Drive, values: torch.Tensor) -> torch.Tensor:
@@ -82,7 +83,7 @@ class Sweep:
         admit[(cdiv(vectors, IMAGE_BLOCK),)](
             values,
             image,
-            self.census.part(self.active, source.name),
+            self.counter.part(self.active, source.name),
             self.faults[-1:],
             float(source.scale) if isinstance(drive, Unquantised) else 1.0,
             int(source.limit),
@@ -114,7 +115,12 @@ class Sweep:
                 self._advance(population, activity, firing, trains, {})
 
     def _advance(
-        self, population: Population, activity: Activity, block: Block, trains: Trains, past: Trains
+        self,
+        population: DeviceLayer,
+        activity: Activity,
+        block: Block,
+        trains: Trains,
+        past: Trains,
     ) -> None:
         layer = population.layer
         arriving = self._arriving(population, block, trains, past) if block.charge else {}
@@ -126,7 +132,7 @@ class Sweep:
                 del trains[name]
 
     def _arriving(
-        self, population: Population, block: Block, trains: Trains, past: Trains
+        self, population: DeviceLayer, block: Block, trains: Trains, past: Trains
     ) -> dict[Synapses, torch.Tensor]:
         arriving = {}
         for synapses in population.synapses:
@@ -147,18 +153,18 @@ class Sweep:
             name = drive.source.name
             values = upload(drive.block(block.start, block.start + block.steps), self.device)
             trains[name] = channels_last(values.transpose(0, 1).to(self._type(name)))
-            active = self.census.part(self.active, name)
+            active = self.counter.part(self.active, name)
             active.copy_((trains[name] != 0).sum(0) + (active if block.start else 0))
         return trains
 
-    def _activity(self, population: Population) -> Activity:
+    def _activity(self, population: DeviceLayer) -> Activity:
         name = population.layer.name
         still = {
             synapses: self.images[synapses.connection.source]
             for synapses in population.synapses
             if synapses.connection.source in self.images and not synapses.connection.delay
         }
-        sums = self.census.part(self.active, name), self.counts.get(name), self.weighted.get(name)
+        sums = self.counter.part(self.active, name), self.counts.get(name), self.weighted.get(name)
         held, follows = population.currents(still), population.pooled
         if len(still) == len(population.synapses):
             self.constant[name] = held

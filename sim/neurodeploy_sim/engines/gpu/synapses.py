@@ -7,9 +7,10 @@ import torch
 import torch.nn.functional as F
 from triton import cdiv
 
-from ...network import Network
-from ...synapses import Connection, Conv, Route, SumPool, wiring_shapes
-from ...window import Shape, Window
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.synapses import Connection, Conv, Route, SumPool, wiring_shapes
+from neurodeploy_sim.core.window import Shape, Window
+
 from .kernels.convolution import convolve
 from .layout import LANES, channels_last, device_shape, geometry, narrowest, padded_channels, upload
 

@@ -16,13 +16,7 @@ from lava.proc.sparse.process import DelaySparse, Sparse
 from lava.utils.weightutils import SignMode
 from scipy import sparse
 
-from neurodeploy_sim.imported_neurons import CubaLIF
-from neurodeploy_sim.network import Layer
-from neurodeploy_sim.neurons import DECAY_UNIT, IntegrateAndFire
-from neurodeploy_sim.nir_io.geometry import symmetric_form
-from neurodeploy_sim.synapses import Conv
-from neurodeploy_sim.window import Shape
-
+from ..core import DECAY_UNIT, Conv, CubaLIF, IntegrateAndFire, Layer, Shape, symmetric_form
 from ..plan import Link, Plan, Sender, needs_microcode
 from ..wiring import Synapses, diagonal, mantissas
 from .neurons import Neurons

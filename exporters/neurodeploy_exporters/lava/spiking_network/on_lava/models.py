@@ -9,10 +9,7 @@ from lava.proc.conv.models import PyConvModelFixed
 from lava.proc.lif.models import PyLifResetModelBitAcc
 from lava.proc.sparse.models import PyDelaySparseModelBitAcc, PySparseModelBitAcc
 
-from neurodeploy_sim.errors import RangeError
-from neurodeploy_sim.neurons import DECAY_UNIT, INPUT_GAIN, STATE_LIMIT
-from neurodeploy_sim.window import Window
-
+from ..core import DECAY_UNIT, INPUT_GAIN, STATE_LIMIT, RangeError, Window
 from ..plan import HOLD
 
 EXACT_IN_FLOAT32 = 1 << 24

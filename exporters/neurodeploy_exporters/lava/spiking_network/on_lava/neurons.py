@@ -13,10 +13,7 @@ from lava.magma.core.process.process import AbstractProcess
 from lava.magma.core.resources import CPU
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 
-from neurodeploy_sim.errors import RangeError
-from neurodeploy_sim.network import Layer
-from neurodeploy_sim.window import Shape
-
+from ..core import Layer, RangeError, Shape
 from ..plan import Timer
 
 

@@ -10,10 +10,7 @@ from typing import Any
 import numpy as np
 from lava.magma.core.run_conditions import RunContinuous
 
-from neurodeploy_sim.encoding import Drive
-from neurodeploy_sim.errors import NeuroDeployError
-from neurodeploy_sim.network import Layer
-
+from ..core import Drive, Layer, NeuroDeployError
 from ..host import emitted, feeder
 from ..plan import Plan
 from .bridge import Bridge, model_for

@@ -16,7 +16,7 @@ def count_events(
     columns: Value,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Add one piece of one sample to its column of `totals`. `Census` describes the pieces."""
+    """Add one piece of one sample to its column of `totals`. `EventCounter` has the pieces."""
     piece, sample = pieces + tl.program_id(0) // samples * 5, tl.program_id(0) % samples
     column, source, size = tl.load(piece), tl.load(piece + 1) * LANES, tl.load(piece + 2) * LANES
     fan_out = tl.load(piece + 3) * LANES

@@ -3,7 +3,8 @@
 import triton
 import triton.language as tl
 
-from .... import neurons
+from neurodeploy_sim.core import neurons
+
 from .shared import Value, add_to, report_fault, source_size, tap_grid, window_corner
 
 INPUT_GAIN = tl.constexpr(neurons.INPUT_GAIN)

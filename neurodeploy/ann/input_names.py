@@ -1,0 +1,47 @@
+"""The names of a model's inputs, which a dict of arrays needs before the model can be read."""
+
+import inspect
+import os
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import onnx
+import torch
+
+from neurodeploy_sim.core.samples import LABEL_KEYS, Names
+
+from .source import open_model
+
+
+def _arguments(module: torch.nn.Module, keys: Sequence[Any]) -> list[str]:
+    """Those that `forward` needs, and the optional ones that follow them and are among `keys`."""
+    module = getattr(module, "_orig_mod", module)  # What torch.compile wraps.
+    if isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
+        module = module.module
+    names: list[str] = []
+    for name, each in inspect.signature(module.forward).parameters.items():
+        wanted = each.default is each.empty or (name in keys and name not in LABEL_KEYS)
+        if not wanted or each.kind not in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD):
+            break
+        names.append(name)
+    return names
+
+
+def _in_file(model: Any) -> list[str]:
+    if isinstance(model, str | os.PathLike) and Path(model).suffix.lower() == ".onnx":
+        try:  # Without data, a file that leaves sizes open cannot be read in full.
+            graph = onnx.load(model, load_external_data=False).graph
+        except Exception:
+            return list(open_model(model).graph.inputs)  # It names the fault.
+        stored = {tensor.name for tensor in graph.initializer}
+        return [each.name for each in graph.input if each.name not in stored]
+    return list(open_model(model).graph.inputs)
+
+
+def input_names(model: Any) -> Names:
+    if isinstance(model, torch.nn.Module):
+        return lambda keys: _arguments(model, keys)
+    names = cache(lambda: _in_file(model))
+    return lambda keys: names()

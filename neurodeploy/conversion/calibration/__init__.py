@@ -1,0 +1,1 @@
+"""What the source model does on its samples."""

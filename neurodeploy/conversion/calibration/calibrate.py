@@ -1,0 +1,101 @@
+"""All that a conversion learns from the source model and its samples, before any spike."""
+
+from dataclasses import dataclass, replace
+from math import ceil, prod
+
+import numpy as np
+import torch
+
+from neurodeploy.results.progress import track
+from neurodeploy_sim.core.synapses import Connection
+
+from ..codes import Code
+from ..lowering.model import LoweredModel, Population
+from ..lowering.rates import RateModel, activate
+from ..rounding import KernelInputs, kernel_inputs
+from .centres import centred, choose_centres
+from .samples import Samples
+from .statistics import (
+    FLOAT_NOISE,
+    OCTAVES_ABOVE,
+    Extent,
+    LayerStatistics,
+    Survey,
+    histograms,
+    sensitivities,
+    survey,
+)
+
+BATCH_VALUES = 1 << 23
+"""A batch holds about this many activations."""
+
+FEW_SAMPLES = 48
+"""Enough for correlations and sensitivities. Ranges hang on rare values, and take all samples."""
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """It never changes, so that a search can try many steps and weights on one calibration.
+
+    `model` is the source model, with the centres taken off. `values` has the extent of each input
+    and population.
+    """
+
+    model: RateModel
+    values: dict[str, Extent]
+    statistics: dict[str, LayerStatistics]
+    kernels: dict[Connection, KernelInputs]
+
+    @property
+    def lowered(self) -> LoweredModel:
+        return self.model.lowered
+
+
+def batch_size(lowered: LoweredModel) -> int:
+    return max(BATCH_VALUES // sum(map(prod, lowered.shapes.values())), 1)
+
+
+def _size(population: Population, found: Survey) -> torch.Tensor:
+    """A yardstick for a channel's values: how far one deviation of its current moves them.
+
+    A channel that never fired has one too, unless its current never changed.
+    """
+    value = found.value
+    moved = value.spread
+    if population.kind in ("activation", "relay"):
+        spread = found.currents[0].spread
+        ends = activate(population, [torch.stack([-spread, 0 * spread, spread])[..., None, None]])
+        moved = ends.diff(dim=0).abs().amax(dim=0).flatten()
+    size = moved.maximum(value.mean.abs()).maximum(value.peak / 2 ** (OCTAVES_ABOVE - 1))
+    centre = np.zeros(1, np.float32) if population.centre is None else population.centre.ravel()
+    known = size > 1e-25 + FLOAT_NOISE * torch.tensor(abs(centre), device=size.device)
+    return torch.where(known, size, size[known].median() if known.any() else 1.0)
+
+
+def calibrate(
+    lowered: LoweredModel, samples: Samples, codes: dict[str, Code], device: torch.device
+) -> Calibration:
+    """Of the `codes`, only their signs and centring matter."""
+    size = batch_size(lowered)
+    few, count = samples[:: ceil(len(samples) / max(FEW_SAMPLES, size))], ceil(len(samples) / size)
+    surveys = survey(RateModel(lowered, device), track(samples.batches(size), "Surveying", count))
+    origins, centres = choose_centres(lowered, surveys, codes)
+    model = RateModel(centred(lowered, origins, centres), device)
+    for name, origin in origins.items():
+        current = surveys[name].currents[0].less(model.tensor(origin.ravel()))
+        surveys[name] = replace(surveys[name], currents=(current,))
+    for name, centre in centres.items():
+        value = surveys[name].value.less(model.tensor(centre.ravel()))
+        surveys[name] = replace(surveys[name], value=value)
+    sizes = {each.name: _size(each, surveys[each.name]) for each in model.lowered.populations}
+    counts = histograms(model, track(samples.batches(size), "Calibrating", count), sizes)
+    sensitivity = sensitivities(model, few.batches(size), surveys)
+    statistics = {
+        name: LayerStatistics(
+            x.currents, x.value, len(samples), sizes[name], counts[name], sensitivity[name]
+        )
+        for name, x in surveys.items()
+        if name in sizes
+    }
+    values = {name: each.value for name, each in surveys.items()}
+    return Calibration(model, values, statistics, kernel_inputs(model, few.batches(size)))

@@ -1,0 +1,183 @@
+"""What the source model's layers do on the calibration data, channel by channel."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.samples import Batch
+
+from ..lowering.model import Population
+from ..lowering.rates import RateModel
+
+BINS_PER_OCTAVE = 16
+OCTAVES_BELOW, OCTAVES_ABOVE = 12, 8
+BINS = BINS_PER_OCTAVE * (OCTAVES_BELOW + OCTAVES_ABOVE)
+FLOAT_NOISE = 2e-6
+"""What float32 may leave of a value that is taken off itself."""
+SAMPLE_AXES = (0, 2, 3)
+
+
+@dataclass(frozen=True, eq=False)
+class Extent:
+    """The range and the moments of `count` values in each channel."""
+
+    count: int
+    lowest: torch.Tensor
+    highest: torch.Tensor
+    mean: torch.Tensor
+    spread: torch.Tensor
+
+    @classmethod
+    def of(cls, x: torch.Tensor, axes: tuple[int, ...] = SAMPLE_AXES) -> "Extent":
+        lowest, highest = x.amin(axes), x.amax(axes)
+        mean = x.mean(axes, keepdim=True)
+        spread = (x - mean).square_().mean(axes).sqrt().minimum(highest - lowest)
+        mean = mean.view_as(lowest).clamp(lowest, highest)  # A constant stays one, to the bit.
+        return cls(x.numel() // lowest.numel(), lowest, highest, mean, spread)
+
+    def __add__(self, other: "Extent") -> "Extent":
+        count, gap = self.count + other.count, other.mean - self.mean
+        share = other.count / count
+        within = torch.lerp(self.spread**2, other.spread**2, share)
+        return Extent(
+            count,
+            self.lowest.minimum(other.lowest),
+            self.highest.maximum(other.highest),
+            self.mean + share * gap,
+            (within + share * (1 - share) * gap**2).sqrt(),
+        )
+
+    def less(self, shift: torch.Tensor) -> "Extent":
+        noise = FLOAT_NOISE * shift.abs()
+        ends = self.lowest - shift - noise, self.highest - shift + noise, self.mean - shift
+        return Extent(self.count, *ends, self.spread)
+
+    @property
+    def top(self) -> torch.Tensor:
+        """Few samples understate the highest value, so this is five deviations up at least."""
+        return self.highest.maximum(self.mean + 5 * self.spread)
+
+    @property
+    def bottom(self) -> torch.Tensor:
+        return self.lowest.minimum(self.mean - 5 * self.spread)
+
+    @property
+    def peak(self) -> torch.Tensor:
+        return self.top.maximum(-self.bottom)
+
+    @property
+    def rms(self) -> torch.Tensor:
+        return self.mean.hypot(self.spread)
+
+    @property
+    def clearance(self) -> torch.Tensor:
+        """How far the values stay from zero, with a margin and their sign; 0 if that is little."""
+        width = self.highest - self.lowest
+        low = (self.lowest - 0.15 * width).minimum(self.mean - 3.5 * self.spread)
+        high = (self.highest + 0.15 * width).maximum(self.mean + 3.5 * self.spread)
+        nearest = torch.zeros_like(low).clamp(low, high)
+        return nearest * (nearest.abs() > 0.25 * width)
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """A population's current at each port, and its value."""
+
+    currents: tuple[Extent, ...]
+    value: Extent
+
+    def __add__(self, other: "Survey") -> "Survey":
+        return Survey(
+            tuple(map(Extent.__add__, self.currents, other.currents)), self.value + other.value
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class LayerStatistics(Survey):
+    """`histogram` counts each channel's magnitudes, on `bin_centres` times that channel's `size`.
+
+    Noise of variance v in a channel's neurons adds `sensitivity` v to the outputs' squared error.
+    """
+
+    samples: int
+    size: torch.Tensor
+    histogram: torch.Tensor
+    sensitivity: torch.Tensor
+
+
+def bin_centres(device: torch.device) -> torch.Tensor:
+    """They are spaced logarithmically. Bin 0 stands for zero."""
+    bins = torch.arange(BINS, device=device)
+    return torch.exp2((bins + 0.5) / BINS_PER_OCTAVE - OCTAVES_BELOW) * (bins > 0)
+
+
+@torch.no_grad()
+def survey(model: RateModel, batches: Iterable[Batch]) -> dict[str, Survey]:
+    found: dict[str, Survey] = {}
+
+    def add(name: str, currents: list[torch.Tensor], value: torch.Tensor) -> None:
+        part = Survey(tuple(map(Extent.of, currents)), Extent.of(value))
+        if not part.value.rms.isfinite().all():
+            raise NeuroDeployError(
+                f"Layer '{name}' gives NaN or infinity on the calibration data. Check the "
+                "model's weights and the data's range."
+            )
+        found[name] = found[name] + part if name in found else part
+
+    def observe(
+        each: Population, currents: list[torch.Tensor], value: torch.Tensor
+    ) -> torch.Tensor:
+        add(each.name, currents, value)
+        return value
+
+    for batch in batches:
+        inputs = model.arranged(batch)
+        for name, value in inputs.items():
+            add(name, [], value)
+        model.forward(inputs, observe)
+    return found
+
+
+@torch.no_grad()
+def histograms(
+    model: RateModel, batches: Iterable[Batch], sizes: dict[str, torch.Tensor]
+) -> dict[str, torch.Tensor]:
+    found = {name: size.new_zeros((len(size), BINS)) for name, size in sizes.items()}
+
+    def observe(each: Population, _: list[torch.Tensor], value: torch.Tensor) -> torch.Tensor:
+        origins = sizes[each.name].log2().view(-1, 1, 1) - OCTAVES_BELOW
+        octaves = value.abs().clamp_(min=1e-37).log2_().sub_(origins)
+        bins = octaves.mul_(BINS_PER_OCTAVE).clamp_(0, BINS - 1).int()
+        bins += BINS * torch.arange(value.shape[1], device=value.device).view(-1, 1, 1)
+        counts = torch.bincount(bins.movedim(1, -1).flatten(), minlength=found[each.name].numel())
+        found[each.name] += counts.view(-1, BINS)
+        return value
+
+    for batch in batches:
+        model(batch, observe)
+    return found
+
+
+def sensitivities(
+    model: RateModel, batches: Iterable[Batch], surveys: dict[str, Survey]
+) -> dict[str, torch.Tensor]:
+    """The squared gradient of a random projection of the read-out, summed over a channel."""
+    rng, samples = np.random.default_rng(0), 0
+    found: dict[str, torch.Tensor] = {}
+    for batch in batches:
+        inputs = {name: x.requires_grad_() for name, x in model.arranged(batch).items()}
+        values = model.forward(inputs)
+        projection = []
+        for name in model.lowered.tail.inputs:
+            read, variance = values[name], surveys[name].value.spread.square().mean()
+            signs = model.tensor(rng.choice([-1, 1], tuple(read.shape)))
+            projection.append((read * signs).sum() / (variance * read[0].numel() + 1e-30).sqrt())
+        total = torch.stack(projection).sum()
+        gradients = torch.autograd.grad(total, list(values.values()), materialize_grads=True)
+        for name, gradient in zip(values, gradients, strict=True):
+            found[name] = gradient.nan_to_num().square().sum(SAMPLE_AXES) + found.get(name, 0)
+        samples += len(batch[0])
+    return {name: total / samples for name, total in found.items()}

@@ -1,0 +1,1 @@
+"""From the source model's graph to populations of neurons, still in floating point."""

@@ -1,0 +1,304 @@
+"""From the source model's graph to populations: which tensors spike, and what feeds them."""
+
+from collections import Counter
+from dataclasses import replace
+from itertools import permutations
+from math import prod
+from typing import Literal
+
+import numpy as np
+
+from neurodeploy.ann.builder import positions
+from neurodeploy.ann.defaults import plain_torch
+from neurodeploy.ann.ops import Convolution, MaxPooling, SumPooling, Unsupported
+from neurodeploy_sim.core.errors import NeuroDeployError, UnsupportedError
+from neurodeploy_sim.core.graph import (
+    Add,
+    Affine,
+    Function,
+    Gather,
+    Graph,
+    Multiply,
+    Node,
+    Reshape,
+    Softmax,
+)
+from neurodeploy_sim.core.layers import Input
+from neurodeploy_sim.core.synapses import Connection, Conv, Route
+from neurodeploy_sim.core.window import Window
+
+from .linear import Current, Signal, as_three_axes, gather, is_permutation
+from .model import Kind, LoweredModel, Population
+from .passes import Pointwise, is_nonnegative, must_spike, simplify
+from .taps import channel_gains
+
+Value = Signal | Current
+Pools = Literal["folded", "in-range"]
+"""Whether every average pool shares the next weights, or large ones get summing neurons."""
+
+FOLDED_POOL, SUMMED_POOL = 16, 1024
+"""A pool multiplies the current that each weight delivers. With more places than these, the
+potential's range would leave the weights too few bits, or not even one."""
+
+
+def blockers(graph: Graph) -> dict[str, str]:
+    """Every layer of a simplified graph that stops the conversion, with the reason."""
+    spiking = must_spike(graph)
+    found = {}
+    for node in graph.nodes:
+        op = node.op
+        if isinstance(op, Unsupported):
+            found[node.name] = op.reason
+        elif node.name in spiking and isinstance(op, Softmax):
+            found[node.name] = "softmax cannot spike, and only the last weights may precede it"
+        elif node.name in spiking and isinstance(op, Function) and _has_pole(op):
+            found[node.name] = (
+                f"a division, root or logarithm ({op.name}) cannot spike, and only the last "
+                "weights may precede it"
+            )
+    return found
+
+
+def _has_pole(op: Function) -> bool:
+    if op.name == "power":
+        return bool((op.parameters[0] < 0).any() or (op.parameters[0] % 1).any())
+    return op.name == "log"
+
+
+@plain_torch()
+def lower(graph: Graph, pools: Pools = "in-range") -> LoweredModel:
+    graph = simplify(graph)
+    if found := blockers(graph):
+        raise UnsupportedError(found)
+    if not must_spike(graph):
+        raise NeuroDeployError("The model has no convolution, dense layer or pool to convert.")
+    return _absorb_input_layouts(_Lowering(graph, pools).lowered())
+
+
+class _Lowering:
+    def __init__(self, graph: Graph, pools: Pools) -> None:
+        self.graph, self.pools = graph, pools
+        self.spiking = must_spike(graph)
+        self.feeding = {name for n in graph.nodes if n.name in self.spiking for name in n.inputs}
+        """The tensors that a spiking node reads."""
+        self.populations: dict[str, Population] = {}
+        self.inputs = [Input(name, as_three_axes(s), s) for name, s in graph.inputs.items()]
+        self.values: dict[str, Value] = {
+            each.name: Signal.of(each.name, each.shape, positions(each.source_shape))
+            for each in self.inputs
+        }
+        self.uses = Counter([name for node in graph.nodes for name in node.inputs])
+        self.uses.update(graph.outputs)
+
+    def lowered(self) -> LoweredModel:
+        tail = []
+        for node in self.graph.nodes:
+            if node.name in self.spiking or self._folds(node):
+                self._place(node)
+            else:
+                tail.append(node)
+        needed = [name for node in tail for name in node.inputs] + list(self.graph.outputs)
+        views = [self._read_out(name) for name in dict.fromkeys(needed) if name in self.values]
+        read = {view.inputs[0]: self.populations[view.inputs[0]].shape for view in views}
+        host = Graph(dict(read), (*views, *tail), self.graph.outputs)
+        return LoweredModel(tuple(self.inputs), tuple(self.populations.values()), host)
+
+    def _folds(self, node: Node) -> bool:
+        """Whether a node after the last weights can join them: their bias or BatchNorm."""
+        value = self.values.get(node.inputs[0])
+        if value is None or self.uses[node.inputs[0]] > 1:
+            return False
+        if isinstance(node.op, Affine) and isinstance(value, Current):
+            return value.transform(node.op) is not None
+        return isinstance(node.op, Reshape)
+
+    def _place(self, node: Node) -> None:
+        value = self.values[node.name] = self._evaluate(node)
+        if isinstance(value, Current) and self.uses[node.name] > 1 and node.name in self.feeding:
+            self._relay(node.name)  # Or each user would repeat the weights.
+        self.uses.subtract(node.inputs)
+        for name in set(node.inputs):
+            if not self.uses[name]:
+                del self.values[name]
+
+    def _evaluate(self, node: Node) -> Value:
+        op, name = node.op, node.inputs[0]
+        value = self.values[name]
+        match op:
+            case Reshape():
+                return value.reshape(op.shape)
+            case Affine():
+                return value.transform(op) or self._relay(name).transform(op)
+            case Gather():
+                if (
+                    isinstance(value, Current)
+                    and len(node.inputs) == 1
+                    and is_permutation(op.index, value.view.size)
+                ):
+                    return replace(value, view=value.view.ravel()[op.index])
+                return gather(op, [self._signal(each) for each in node.inputs])
+            case Add():
+                other = self.values[node.inputs[1]]
+                if isinstance(value, Signal) and isinstance(other, Signal):
+                    return value + other
+                first, second = self._together(*node.inputs)
+                return first + second
+            case Multiply():
+                return self._product(node)
+            case Convolution():
+                return self._convolve(node)
+            case SumPooling():
+                return self._sum_pool(node)
+            case MaxPooling():
+                return self._max_pool(node)
+        return self._activate(node)
+
+    def _add(self, population: Population, view: np.ndarray) -> Signal:
+        self.populations[population.name] = population
+        return Signal.of(population.name, population.shape, view)
+
+    def _population(self, name: str, kind: Kind, current: Current, nonnegative: bool) -> Population:
+        return Population(
+            name, kind, current.home, current.connections, current.bias[None], nonnegative
+        )
+
+    def _current(self, name: str) -> Current:
+        value = self.values[name]
+        return value if isinstance(value, Current) else value.natural_current()
+
+    def _is_nonnegative(self, current: Current) -> bool:
+        return bool(current.bias.min() >= 0) and all(
+            each.source in self.populations
+            and self.populations[each.source].nonnegative
+            and each.weights.weight.min() >= 0
+            for each in current.connections
+        )
+
+    def _relay(self, name: str, current: Current | None = None) -> Signal:
+        """Make a tensor spike as it is. Its later users read the relay too."""
+        current = current or self._current(name)
+        label = f"{name}#relay"
+        while label in self.populations:
+            label += "+"
+        relay = self._population(label, "relay", current, self._is_nonnegative(current))
+        signal = self.values[name] = self._add(relay, current.view)
+        return signal
+
+    def _signal(self, name: str, weighted: bool = False) -> Signal:
+        value = self.values[name]
+        if isinstance(value, Current) or (
+            weighted and (value.is_sum or not value.has_channel_gains)
+        ):
+            return self._relay(name)
+        return value
+
+    def _together(self, first: str, second: str) -> tuple[Current, Current]:
+        """Two tensors as inputs of the same neurons."""
+        if isinstance(self.values[first], Signal) and isinstance(self.values[second], Current):
+            first, second = second, first
+        current = self._current(first)
+        other = current.aligned(self.values[second]) or current.aligned(self._relay(second))
+        assert other, "a fresh relay has no gains, so it fits any layout"
+        return current, other
+
+    def _convolve(self, node: Node) -> Current:
+        signal = self._signal(node.inputs[0], weighted=True)
+        # A read-out holds one step's current only, so it has the range for a folded pool.
+        if self.pools != "folded" and node.name in self.feeding and signal.pooled > FOLDED_POOL:
+            signal = self._relay(node.inputs[0])
+        return signal.convolve(node.op, as_three_axes(node.shape))
+
+    def _sum_pool(self, node: Node) -> Signal:
+        signal, shape = self._signal(node.inputs[0], weighted=True), as_three_axes(node.shape)
+        window: Window = node.op.window
+        if self.pools == "folded" or prod(window.kernel) * signal.pooled <= SUMMED_POOL:
+            return signal.pool(node.op, shape)
+        if min(window.kernel) == 1:
+            return (self._relay(node.inputs[0]) if signal.pooled > 1 else signal).pool(
+                node.op, shape
+            )
+        across, down = window.separated()
+        self.values[node.name] = signal.pool(
+            SumPooling(across), (shape[0], signal.shape[1], shape[2])
+        )
+        return self._relay(node.name).pool(SumPooling(down), shape)
+
+    def _product(self, node: Node) -> Signal:
+        first, second = self._together(*node.inputs)
+        factors = tuple(replace(each, port=1) for each in second.connections)
+        product = Population(
+            node.name,
+            "product",
+            first.home,
+            first.connections + factors,
+            np.stack(np.broadcast_arrays(first.bias, second.bias)),
+            self._is_nonnegative(first) and self._is_nonnegative(second),
+        )
+        return self._add(product, first.view)
+
+    def _activate(self, node: Node) -> Signal:
+        current, activation = self._current(node.inputs[0]), node.op
+        assert isinstance(activation, Function | Pointwise)
+        if isinstance(activation, Function):
+            parameters = [
+                p.reshape(()) if p.size == 1 else current.at_home(p) for p in activation.parameters
+            ]
+            if any(p.shape[1:] not in ((), (1, 1)) for p in parameters):
+                raise UnsupportedError({node.name: "its parameters vary within a channel"})
+            activation = Function(activation.name, tuple(parameters))
+        population = self._population(node.name, "activation", current, is_nonnegative(activation))
+        return self._add(replace(population, activation=activation), current.view)
+
+    def _max_pool(self, node: Node) -> Signal:
+        """The pool compares spike counts, so it reads one whole layer, at that layer's scale."""
+        name, shape = node.inputs[0], as_three_axes(node.shape)
+        signal = self._signal(name, weighted=True)
+        if not self._is_plain(signal):
+            in_order = positions(signal.shape)
+            signal = self._relay(name, signal.as_current(as_three_axes(signal.shape), in_order))
+        tap = signal.taps[0]
+        ones = Conv(np.ones((shape[0], 1, 1, 1), np.float32), groups=shape[0])
+        pool = Population(
+            node.name,
+            "max-pool",
+            shape,
+            (Connection(tap.source, ones),),
+            np.zeros((1, shape[0], 1, 1), np.float32),
+            self.populations[tap.source].nonnegative,
+            window=node.op.window,
+        )
+        affine = Affine(tap.gain[:, :1, :1], signal.offset[:, :1, :1])
+        return self._add(pool, positions(shape)).transform(affine)
+
+    def _is_plain(self, signal: Signal) -> bool:
+        """Whether it is one layer under an increasing map of each channel."""
+        tap, *others = signal.taps
+        whole = not others and not tap.wiring and tap.is_whole and tap.source in self.populations
+        level = (signal.offset == signal.offset[:, :1, :1]).all()
+        return bool(whole and level and np.min(channel_gains(tap)) >= 0)
+
+    def _read_out(self, name: str) -> Node:
+        """Add a read-out layer, and return the tail's node that gives it the tensor's shape."""
+        current, label = self._current(name), f"{name}#read-out"
+        self._add(self._population(label, "read-out", current, False), current.view)
+        view = current.view
+        op = Reshape(view.shape) if np.array_equal(view, positions(view.shape)) else Gather(view)
+        return Node(name, op, (label,), view.shape)
+
+
+def _absorb_input_layouts(lowered: LoweredModel) -> LoweredModel:
+    """Where every reader of an input starts by transposing it, let the host do that."""
+    for source in lowered.inputs:
+        readers = [c for p in lowered.populations for c in p.connections if c.source == source.name]
+        routes = [c.wiring[0].index for c in readers if c.wiring and isinstance(c.wiring[0], Route)]
+        if not routes or len(routes) < len(readers) or len(source.source_shape) > 4:
+            continue
+        for axes in permutations(range(len(source.source_shape))):
+            order = positions(source.source_shape).transpose(axes).ravel()
+            if all(r.shape == routes[0].shape and np.array_equal(r.ravel(), order) for r in routes):
+                moved = replace(source, shape=routes[0].shape, axes=axes)
+                lowered = lowered.with_input(
+                    moved, lambda each: replace(each, wiring=each.wiring[1:])
+                )
+                break
+    return lowered

@@ -1,0 +1,87 @@
+"""The spiking network's structure, still in the source model's units and in floating point."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from math import inf, prod
+from typing import Literal
+
+import numpy as np
+
+from neurodeploy_sim.core.graph import Function, Graph
+from neurodeploy_sim.core.layers import Input
+from neurodeploy_sim.core.synapses import Connection
+from neurodeploy_sim.core.window import Shape, Window
+
+from .passes import Pointwise
+
+Kind = Literal["activation", "relay", "product", "max-pool", "read-out"]
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """A layer to be. Its value is `activation` of the sum of its connections and its bias.
+
+    A relay has no activation of its own: it turns a sum into spikes for the next weights.
+    `bias` has a first axis for the ports, of which a product has two. The current counts from an
+    `origin`, and the value from a `centre`; a max-pool's input has had that taken off already.
+    """
+
+    name: str
+    kind: Kind
+    shape: Shape
+    connections: tuple[Connection, ...]
+    bias: np.ndarray
+    nonnegative: bool
+    activation: Function | Pointwise | None = None
+    window: Window | None = None
+    origin: np.ndarray | None = None
+    centre: np.ndarray | None = None
+
+    @property
+    def tensor(self) -> str:
+        """The source model's tensor that it stands for."""
+        return re.sub(r"#(relay\+*|read-out)$", "", self.name)
+
+    @property
+    def ceiling(self) -> float | None:
+        """The bound, if the value is its input held between 0 and a bound, as an IF's rate is."""
+        match self.activation:
+            case None if self.kind == "relay" and self.nonnegative:
+                return inf
+            case Function(name="relu"):
+                return inf
+            case Function("clip", (low, high)) if high.size == 1 and not low.any():
+                return high.item()
+            case Function("staircase", (_, top)) if top.size == 1:
+                return top.item()
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class LoweredModel:
+    inputs: tuple[Input, ...]
+    populations: tuple[Population, ...]
+    tail: Graph
+
+    @property
+    def shapes(self) -> dict[str, Shape]:
+        parts: tuple[Input | Population, ...] = (*self.inputs, *self.populations)
+        return {part.name: part.shape for part in parts}
+
+    @property
+    def macs(self) -> int:
+        pairs = ((p, each) for p in self.populations for each in p.connections)
+        return sum(each.weights.weight.size * prod(p.shape[1:]) for p, each in pairs)
+
+    def with_input(
+        self, source: Input, change: Callable[[Connection], Connection]
+    ) -> "LoweredModel":
+        """With `source` for the input of its name, and a change to each connection from it."""
+
+        def changed(population: Population) -> Population:
+            each = (change(c) if c.source == source.name else c for c in population.connections)
+            return replace(population, connections=tuple(each))
+
+        inputs = (source if each.name == source.name else each for each in self.inputs)
+        return LoweredModel(tuple(inputs), tuple(map(changed, self.populations)), self.tail)

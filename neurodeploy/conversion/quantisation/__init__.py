@@ -1,0 +1,1 @@
+"""From a calibration and parameters to the chip's integers."""

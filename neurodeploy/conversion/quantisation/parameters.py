@@ -1,0 +1,54 @@
+"""What tuning may change. With a calibration, it determines the network."""
+
+from collections import defaultdict
+from copy import copy
+
+import torch
+
+from ..calibration.calibrate import Calibration
+from ..codes import Code
+from ..lowering.rates import RateModel
+from ..settings import Settings
+from .curves import fit_pieces
+from .scales import Scales
+
+
+class Parameters:
+    """`model` has the weights and biases, and `initial` each channel's first potential, in spikes.
+
+    `headroom` multiplies the range that a layer keeps free for its potentials.
+    """
+
+    def __init__(
+        self, calibration: Calibration, codes: dict[str, Code], settings: Settings
+    ) -> None:
+        lowered, device = calibration.lowered, calibration.model.device
+        self.codes, self.settings = codes, settings
+        self.model = RateModel(lowered, device)
+        self.scales = Scales(lowered, calibration.statistics, codes, settings)
+        rounds = settings.reset == "subtract" and not settings.recipe.spiking_yolo
+        self.initial = {
+            name: 0.5 * rounds + torch.zeros(lowered.shapes[name][0], device=device)
+            for name in self.scales.logarithms
+        }
+        # A quarter of what one spike in the whole run stands for.
+        self.pieces = {
+            each.name: fit_pieces(
+                each,
+                calibration.statistics[each.name],
+                self.scales[each.name].cpu().numpy() / settings.steps / 4,
+            )
+            for each in lowered.populations
+            if codes[each.name].rule == "curve"
+        }
+        self.readout: tuple[int, ...] = ()
+        self.headroom: dict[str, float] = defaultdict(lambda: 1.0)
+
+    def copy(self) -> "Parameters":
+        """One that later changes to this do not reach. Both keep the same headroom."""
+        twin = copy(self)
+        twin.model, twin.scales = copy(self.model), copy(self.scales)
+        twin.model.weights, twin.model.biases = dict(self.model.weights), dict(self.model.biases)
+        twin.scales.logarithms = {k: v.detach().clone() for k, v in self.scales.logarithms.items()}
+        twin.initial = {name: each.detach().clone() for name, each in self.initial.items()}
+        return twin

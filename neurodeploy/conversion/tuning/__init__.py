@@ -1,0 +1,1 @@
+"""Changes the parameters until the real spikes do what the source model does."""

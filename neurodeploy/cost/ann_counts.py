@@ -1,0 +1,57 @@
+"""The multiply-accumulates of a source model's weighted layers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+import torch
+
+from neurodeploy.ann.ops import Convolution, Unsupported
+from neurodeploy_sim.core.errors import UnsupportedError
+from neurodeploy_sim.core.graph import Graph, Node
+from neurodeploy_sim.core.synapses import Conv
+
+
+@dataclass
+class AnnLayer:
+    """For one sample. Dense is every tap, padding included; effective is the non-zero pairs."""
+
+    name: str
+    activations: int
+    dense_macs: int
+    effective_macs: float | None
+
+
+class MacCounter:
+    def __init__(self, graph: Graph) -> None:
+        blockers = {n.name: n.op.reason for n in graph.nodes if isinstance(n.op, Unsupported)}
+        if blockers:
+            raise UnsupportedError(blockers, "counted")
+        self.graph = graph
+        self._fan_outs: dict[str, np.ndarray] = {}
+
+    def effective(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        """For each weighted layer, the batch's pairs of a non-zero input and a non-zero weight."""
+        counts = []
+
+        def count(node: Node, arguments: list[torch.Tensor]) -> None:
+            if isinstance(node.op, Convolution):
+                active = np.count_nonzero(arguments[0].numpy(), axis=0)
+                if node.name not in self._fan_outs:
+                    synapses = Conv(node.op.weight, node.op.window, node.op.groups)
+                    self._fan_outs[node.name] = synapses.fan_out(active.shape).astype(np.int32)
+                counts.append((active * self._fan_outs[node.name]).sum())
+
+        with torch.inference_mode():
+            self.graph.run(torch, [torch.tensor(each) for each in inputs], count)
+        return np.array(counts, np.int64)
+
+    def layers(self, effective: np.ndarray | None = None) -> list[AnnLayer]:
+        """The dense counts, which need no data, beside the means of `effective` if given."""
+        weighted = [node for node in self.graph.nodes if isinstance(node.op, Convolution)]
+        means = [None] * len(weighted) if effective is None else effective.tolist()
+        return [
+            AnnLayer(node.name, prod(node.shape), node.op.macs, mean)
+            for node, mean in zip(weighted, means, strict=True)
+        ]

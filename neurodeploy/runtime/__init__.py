@@ -1,0 +1,1 @@
+"""Where a network runs: back ends, export targets and clusters."""

@@ -1,0 +1,217 @@
+"""Choosing an engine, and running data through it on one machine or on a cluster."""
+
+import copy
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+from math import prod
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from neurodeploy.data.chunks import Chunk, chunks
+from neurodeploy_sim.core.encoding import encode
+from neurodeploy_sim.core.engine import Engine
+from neurodeploy_sim.core.errors import NeuroDeployError, RangeError
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.simulation import (
+    Record,
+    Run,
+    join_runs,
+    own_steps,
+    request_for,
+    steps_for,
+    summarise,
+    unanswered,
+)
+from neurodeploy_sim.engines import gpu
+from neurodeploy_sim.engines.early_exit import run_with_early_exit
+
+from .cluster import map_batches
+from .registry import BACKENDS, find
+
+Backend = str
+"""One of `BACKENDS`, or "auto"."""
+
+GPU_WORTHWHILE = 5e12
+"""Synapses x steps x samples. The CPU does this many in the seconds that starting a GPU takes."""
+MOST_CPU_ENGINES, KEPT_VALUES = 8, 1 << 27
+"""A network keeps this many CPU engines, or as many as hold about this many weights and neurons."""
+NAMED_SAMPLES = 10
+
+
+class _Engines:
+    """One network's engines."""
+
+    def __init__(self, network: Network) -> None:
+        # Engines hold on to their network. Giving them a twin lets the original be collected.
+        twin = copy.copy(network)
+        held = sum(each.weights.weight.size for _, each in network.connections)
+        held += sum(prod(layer.shape) for layer in network.layers) * (os.cpu_count() or 1)
+        # A CPU engine is laid out for one step count, and a sweep returns to each in every chunk.
+        self.on_cpu = lru_cache(min(max(KEPT_VALUES // held, 1), MOST_CPU_ENGINES))(
+            lambda threads, steps: find(BACKENDS, "cpu", "back end")(twin, threads)
+        )
+        self.elsewhere = cache(lambda backend: find(BACKENDS, backend, "back end")(twin))
+        self.synapses = sum(
+            each.weights.weight.size * prod(network.current_shape(layer)[1:])
+            for layer, each in network.connections
+        )
+
+
+class _Cache(threading.local):
+    """Each thread has its own engines, because an engine reuses its buffers."""
+
+    def __init__(self) -> None:
+        self.by_network: WeakKeyDictionary[Network, _Engines] = WeakKeyDictionary()
+
+
+_cache = _Cache()
+
+
+def require_network(snn: object) -> None:
+    if not isinstance(snn, Network):
+        raise NeuroDeployError(
+            f"Expected a spiking network from `convert` or `load`, not a {type(snn).__name__}."
+        )
+
+
+def engine_for(
+    network: Network,
+    backend: str = "auto",
+    threads: int | None = None,
+    samples: int = 1,
+    steps: int | None = None,
+) -> Engine:
+    """The engine for a job of `samples` samples. It is kept for the network's next job."""
+    if threads is not None and (not isinstance(threads, int) or threads < 1):
+        raise NeuroDeployError(f"threads must be a whole number of at least 1, not {threads!r}.")
+    if network not in _cache.by_network:
+        _cache.by_network[network] = _Engines(network)
+    engines = _cache.by_network[network]
+    if backend == "auto":
+        large = engines.synapses * network.steps * samples >= GPU_WORTHWHILE
+        backend = "cuda" if large and gpu.is_proven_for(network) and gpu.available() else "cpu"
+    if backend == "cpu":
+        return engines.on_cpu(threads, steps or network.steps)
+    return engines.elsewhere(backend)
+
+
+@dataclass(frozen=True)
+class Unanswered:
+    """`count` of `samples` left the chip's range. It keeps the first few `errors`, and adds up."""
+
+    samples: int = 0
+    count: int = 0
+    errors: tuple[RangeError, ...] = ()
+
+    @classmethod
+    def of(cls, run: Run) -> "Unanswered":
+        errors = run.errors[~run.answered]
+        return cls(len(run.errors), len(errors), tuple(errors[:NAMED_SAMPLES]))
+
+    def __add__(self, other: "Unanswered") -> "Unanswered":
+        errors = (self.errors + other.errors)[:NAMED_SAMPLES]
+        return Unanswered(self.samples + other.samples, self.count + other.count, errors)
+
+    def tell(self) -> None:
+        """A warning or, if there is no answer at all, the first error."""
+        if self.count == self.samples:
+            raise self.errors[0]
+        if self.count:
+            numbers = ", ".join(str(error.args[1]) for error in self.errors)
+            numbers += " and others" * (self.count > len(self.errors))
+            warnings.warn(
+                f"{self.count:,} of {self.samples:,} samples got no answer, and their output is "
+                f"NaN: {numbers}. {self.errors[0]}",
+                stacklevel=3,
+            )
+
+
+@dataclass(frozen=True)
+class Simulator:
+    """A network and where to run it. It can travel to a cluster's workers.
+
+    A sample that leaves the chip's range is an error that names it. With `keep_going` it is only
+    marked in the run, and whoever gathers the runs must tell of it: see `Unanswered`.
+    """
+
+    network: Network
+    backend: str = "auto"
+    threads: int | None = None
+    steps: int | None = None
+    record: Record = False
+    early_exit: float | None = None
+    keep_going: bool = False
+
+    def __post_init__(self) -> None:
+        require_network(self.network)
+        if self.early_exit is not None and (self.steps is not None or self.record):
+            raise NeuroDeployError(
+                "early_exit gives each sample its own steps, so it excludes steps and record."
+            )
+        if self.steps is not None:
+            request_for(self.network, self.steps)  # It refuses steps that the network cannot run.
+
+    def run(self, chunk: Chunk) -> Run:
+        try:
+            return self._run(chunk)
+        except RangeError as error:
+            kind, name = type(error), error.args[0]
+        if (half := len(chunk.inputs[0]) // 2) > 0:
+            return join_runs(
+                self.run(chunk.rows(part)) for part in (slice(half), slice(half, None))
+            )
+        if not self.keep_going:
+            raise kind(name, chunk.start)
+        steps = self.steps or own_steps(self.network, chunk.inputs)
+        request = request_for(self.network, steps, self.record)
+        return unanswered(self.network, request, kind(name, chunk.start))
+
+    def _run(self, chunk: Chunk) -> Run:
+        network = self.network
+        engine = engine_for(network, self.backend, self.threads, chunk.expected, self.steps)
+        if self.early_exit is not None:
+            return join_runs(run_with_early_exit(network, engine, chunk.inputs, self.early_exit))
+        pairs = zip(network.inputs, chunk.inputs, strict=True)
+        quantise = getattr(engine, "encode", encode)  # The GPU does it faster itself.
+        drives = [quantise(source, samples, network.is_integer) for source, samples in pairs]
+        request = request_for(network, steps_for(network, drives, self.steps), self.record)
+        starts = range(0, len(drives[0]), engine.batch_size)
+        batches = ([drive[at : at + engine.batch_size] for drive in drives] for at in starts)
+        return _joined([summarise(network, request, engine.run(each, request)) for each in batches])
+
+    def stream(self, inputs: Any, scheduler: Any = None) -> Iterator[Run]:
+        """One run for each chunk of the inputs, in order."""
+        lenient, missing = replace(self, keep_going=True), Unanswered()
+        for run in map_batches(Simulator.run, lenient, chunks(self.network, inputs), scheduler):
+            missing += Unanswered.of(run)
+            yield run
+        missing.tell()
+
+
+def _joined(runs: list[Run]) -> Run:
+    return runs[0] if len(runs) == 1 else join_runs(runs)
+
+
+def simulate(
+    snn: Network,
+    inputs: Any,
+    backend: Backend = "auto",
+    threads: int | None = None,
+    steps: int | None = None,
+    record: Record = False,
+    early_exit: float | None = None,
+    scheduler: Any = None,
+) -> Run:
+    """Run samples through a spiking network. Every back end gives the same spikes.
+
+    `inputs` is what the source model takes: an array, a tensor or an iterable of batches, with or
+    without a time axis after the sample's. `record=True` keeps each neuron's spike count, and
+    "spikes" keeps the trains too. `early_exit` stops a sample once its answer reaches that
+    confidence. `scheduler` is a Dask scheduler's address or a client.
+    """
+    simulator = Simulator(snn, backend, threads, steps, record, early_exit)
+    return _joined(list(simulator.stream(inputs, scheduler)))

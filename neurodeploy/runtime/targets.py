@@ -1,0 +1,19 @@
+"""The tools that a spiking network can be exported to."""
+
+from pathlib import Path
+from typing import Any
+
+from neurodeploy_sim.core.files import PathLike
+from neurodeploy_sim.core.network import Network
+
+from .backends import require_network
+from .registry import TARGETS, find
+
+
+def export(
+    snn: Network, target: str, path: PathLike, inputs: Any = None, overwrite: bool = False
+) -> Path:
+    """Write the network for another tool. With `inputs`, the export can check itself on them."""
+    require_network(snn)
+    find(TARGETS, target, "target")(snn, path, inputs=inputs, overwrite=overwrite)
+    return Path(path)

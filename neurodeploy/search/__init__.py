@@ -1,0 +1,1 @@
+"""Conversions that try several settings."""

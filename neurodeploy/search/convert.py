@@ -1,0 +1,94 @@
+"""`convert`, and the choice of settings that it makes by itself."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from neurodeploy.ann.defaults import plain_torch
+from neurodeploy.conversion.converter import Attempt, Converter
+from neurodeploy.conversion.devices import run_on_best
+from neurodeploy.conversion.job import Job, open_job
+from neurodeploy.conversion.settings import Settings
+from neurodeploy.data.preprocessing import Preprocessing
+from neurodeploy.results.progress import say
+from neurodeploy_sim.core.files import PathLike
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.hardware import load_chip
+
+from .fewest_steps import fewest_steps, samples_needed
+
+NEUTRAL = {"seed", "task"}
+"""Settings that leave the conversion a default one."""
+HOPELESS_ERROR = 0.8
+"""From here, full tuning does not make up for what a quick conversion loses."""
+
+Strategy = Callable[[Converter, Settings], Attempt]
+
+
+def by_default(converter: Converter, settings: Settings) -> Attempt:
+    """Binary spikes where they can be; graded ones if that would make the network useless."""
+    found = converter.attempt(replace(settings, method="quick"))
+    if found.held_out.error < HOPELESS_ERROR:
+        found = converter.attempt(settings)
+        if not found.held_out.useless:
+            return found
+    say(
+        f"Binary and signed spikes give an error of {found.held_out.error:.2f}, so the network "
+        "gets graded ones. They need microcode on a chip, and each event is a multiplication."
+    )
+    return converter.attempt(replace(settings, spikes="graded", steps=8))
+
+
+def carry_out(job: Job, strategy: Strategy, device: str | torch.device, stated: bool) -> Network:
+    """Convert, and say what was lost. A useless network is an error unless it was `stated`."""
+
+    @plain_torch()
+    def work(device: torch.device) -> Network:
+        converter = Converter(job, device)
+        with torch.inference_mode(False), torch.enable_grad():  # Whatever the caller has set.
+            network, held_out = strategy(converter, job.settings)
+        if (tuning := network.metadata["conversion"]["tuning"])["skipped"]:
+            warnings.warn(
+                f"{tuning['skipped']} of {tuning['rounds']} rounds of tuning were skipped, because "
+                "a mixed or shifted sample took a potential out of the chip's range.",
+                stacklevel=2,
+            )
+        held_out.announce(stated, lambda: converter.explain(network))
+        return network
+
+    return run_on_best(device, job.lowered.macs, job.settings.method, work)
+
+
+def convert(
+    model: Any,
+    calibration: Any,
+    *,
+    device: str | torch.device = "auto",
+    preprocessing: Preprocessing | dict[str, Any] | None = None,
+    chip: PathLike = "loihi2",
+    **stated: Any,
+) -> Network:
+    """Convert a trained model to a spiking network. The model is left as it was.
+
+    Some of the calibration samples are held out, to measure what the network loses.
+
+    Args:
+        model: A `torch.nn.Module`, or the path of an .onnx, .pt2 or Darknet .cfg file.
+        calibration: A few hundred typical inputs, as the model takes them. No labels are needed.
+        device: "auto" takes a GPU if there is one and the model is large; or "cpu", or "cuda".
+        preprocessing: How image files become inputs, to be kept with the network. By default
+            that of `calibration`, if `open_data` made it.
+        chip: A chip's name or TOML file, whose number formats the network gets.
+        stated: Any of `Settings`, such as `steps`, `spikes` or `method`.
+    """
+    settings = Settings.stated(**{"formats": load_chip(chip).formats} | stated)
+    chosen = bool(stated.keys() - NEUTRAL)
+    strategy: Strategy = Converter.attempt if chosen else by_default
+    least_held = 0
+    if stated.get("steps") == "auto":
+        strategy, least_held = fewest_steps, samples_needed(settings.agreement)
+    job = open_job(model, calibration, settings, preprocessing, least_held)
+    return carry_out(job, strategy, device, chosen)

@@ -1,0 +1,143 @@
+"""Reading a class off a model's output, and off users' labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import get_args
+
+import numpy as np
+
+from neurodeploy_sim.core.errors import NeuroDeployError
+from neurodeploy_sim.core.graph import Graph, Reshape
+from neurodeploy_sim.core.network import Network
+
+from . import TaskName
+from .task import Outputs, Task
+
+RIVALS = 8
+TASKS = get_args(TaskName)
+NEAR_CHANCE = (
+    "The accuracy is near chance, so the labels probably do not fit the model. Check their order "
+    "(--classes, --class-order, --label-order) and the preprocessing."
+)
+
+
+def is_near_chance(accuracy: float, tally: np.ndarray) -> bool:
+    """Whether Cohen's kappa is under 0.2. `tally` counts the answers and the labels by class."""
+    chance = float(tally[0] @ tally[1] / tally[1].sum() ** 2)
+    return accuracy < min(chance + 0.2 * (1 - chance), 0.75)
+
+
+def expected_agreement(actual: np.ndarray, wanted: np.ndarray) -> float:
+    """The agreement if every sample's errors met every sample's scores, rank by rank.
+
+    Few samples hold few close calls, so this varies far less between draws than their agreement.
+    """
+    ours, theirs = (each.reshape(len(each), -1).astype(float) for each in (actual, wanted))
+    if theirs.min() >= 0 and theirs.max() <= 1:  # Errors add to logits, not to probabilities.
+        ours, theirs = (np.c_[x, 1 - x] if x.shape[1] == 1 else x for x in (ours, theirs))
+        ours, theirs = (np.log(each.clip(1e-30)) for each in (ours, theirs))
+    ranks = np.argsort(-theirs, axis=1, kind="stable")[:, :RIVALS]
+    scores = np.take_along_axis(theirs, ranks, 1)
+    errors = np.take_along_axis(ours, ranks[: len(ours)], 1) - scores[: len(ours)]
+    return float(np.mean((scores[:, None] + errors).argmax(axis=2) == 0))
+
+
+@dataclass(frozen=True)
+class Classifier(Task):
+    """The greatest of `outputs` scores wins. A single score means class 1 above `threshold`."""
+
+    outputs: int
+    threshold: float = 0
+    known_names: list[str] | None = None
+
+    @property
+    def is_certain(self) -> bool:
+        """One score that is no probability may be a regression's, whose sign says nothing."""
+        return self.outputs > 1 or bool(self.threshold)
+
+    def agreement(self, actual: Outputs, wanted: Outputs) -> float | None:
+        ours, theirs = self.decide(actual[0]), self.decide(wanted[0])
+        return (
+            float(np.mean(ours == theirs[: len(ours)]))
+            if self.is_certain or np.ptp(theirs)
+            else None
+        )
+
+    def expected_agreement(self, actual: Outputs, wanted: Outputs) -> float | None:
+        return (
+            expected_agreement(*actual, *wanted) if self.is_certain and len(wanted) == 1 else None
+        )
+
+    def distance(self, actual: Outputs, wanted: Outputs) -> np.ndarray:
+        differ = self.decide(actual[0]) != self.decide(wanted[0])
+        return differ * super().distance(actual[:1], wanted[:1])
+
+    def decide(self, output: np.ndarray) -> np.ndarray:
+        """Each sample's class, or -1 if it got no answer."""
+        scores = output.reshape(len(output), -1)
+        classes = scores.argmax(axis=1) if self.outputs > 1 else scores[:, 0] > self.threshold
+        return np.where(np.isnan(scores[:, 0]), -1, classes)
+
+    def tally(self, answers: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        classes = (each[each >= 0].astype(int) for each in (answers, labels))
+        return np.stack([np.bincount(each, minlength=max(self.outputs, 2)) for each in classes])
+
+    def classes_of(self, labels: np.ndarray | None) -> np.ndarray | None:
+        """Class numbers, or None for targets that are not classes, as a regression's are."""
+        if labels is None:
+            return None
+        if labels.dtype.kind not in "biuf":
+            raise NeuroDeployError(f"The labels are {labels.dtype}. Pass class numbers.")
+        rows = labels.reshape(len(labels), -1)
+        if rows.shape[1] > 1:
+            one_hot = rows.shape[1] == self.outputs and np.allclose(rows.sum(axis=1), 1, atol=1e-3)
+            return rows.argmax(axis=1) if one_hot else None
+        known = np.isin(rows[:, 0], np.arange(max(self.outputs, 2)))
+        if known.all():
+            return rows[:, 0]
+        if self.outputs == 1 and labels.dtype.kind == "f":
+            return None
+        raise NeuroDeployError(
+            f"A label is {rows[known.argmin(), 0]}, but the model's classes run from 0 to "
+            f"{max(self.outputs - 1, 1)}."
+        )
+
+
+def output_shapes(graph: Graph) -> list[tuple[int, ...]]:
+    shapes = graph.inputs | {node.name: node.shape for node in graph.nodes}
+    return [shapes[name] for name in graph.outputs]
+
+
+def recognise_task(inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> TaskName:
+    """A model that gives its input back, as an autoencoder does, is no classifier."""
+    given, answer = (each[0].reshape(len(each[0]), -1) for each in (inputs, outputs))
+    if given.shape == answer.shape and given.shape[1] > 1 and answer.std() > 0:
+        return "regression" if np.corrcoef(given.ravel(), answer.ravel())[0, 1] > 0.5 else "auto"
+    return "auto"
+
+
+def task_of(network: Network) -> str:
+    return network.metadata.get("conversion", {}).get("task", "auto")
+
+
+def classifier_for(graph: Graph, labelled: bool = False, task: str = "auto") -> Classifier | None:
+    """A model, or a network's tail, classifies if its first output is one vector of scores."""
+    shape = output_shapes(graph)[0]
+    if task not in TASKS:
+        raise NeuroDeployError(f"task is {task!r}. Choose from {', '.join(map(repr, TASKS))}.")
+    if task == "regression":
+        return None
+    if prod(shape) != max(shape, default=1):
+        if labelled or task == "classification":
+            raise NeuroDeployError(
+                f"Labels and classes need a classifier, but the model's first output has shape "
+                f"{shape}. Leave them out to compare the outputs numerically."
+            )
+        return None
+    nodes = {node.name: node for node in graph.nodes}
+    last = nodes.get(graph.outputs[0])
+    while last and isinstance(last.op, Reshape):
+        last = nodes.get(last.inputs[0])
+    probability = last is not None and getattr(last.op, "name", "") == "sigmoid"
+    return Classifier(prod(shape), 0.5 * probability)

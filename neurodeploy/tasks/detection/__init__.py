@@ -1,0 +1,1 @@
+"""Boxes from a detector's outputs, annotations, and mAP."""

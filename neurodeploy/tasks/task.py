@@ -1,0 +1,68 @@
+"""The interface of a task, with what suits plain numbers: a regression."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from neurodeploy.results.checks import Check
+from neurodeploy.results.tables import Table
+from neurodeploy_sim.core.graph import Tensor
+from neurodeploy_sim.core.network import Network
+
+from .augmentation import blend, mix_images
+
+Outputs = Sequence[np.ndarray]
+
+
+class Score(Protocol):
+    def summary(self) -> Table: ...
+
+    def to_dict(self) -> dict[str, Any]: ...
+
+    def check(self, steps: int) -> Check | None: ...
+
+    def kept(self) -> tuple[str, list[float | None]]: ...
+
+
+class Scorer(Protocol):
+    """A score against ground truth that is more than one label a sample."""
+
+    def read(self, outputs: list[Outputs]) -> list[Any]:
+        """From a batch's outputs, the source's and then the sweep's, to one reading a sample."""
+
+    def score(self, readings: Iterable[Any], /) -> Score: ...
+
+
+class Task:
+    """In the scores, `wanted` may go on with samples that `actual` lacks."""
+
+    known_names: list[str] | None = None
+
+    def agreement(self, actual: Outputs, wanted: Outputs) -> float | None:
+        """The share of the source's answers that are kept, if the task has answers."""
+        return None
+
+    def expected_agreement(self, actual: Outputs, wanted: Outputs) -> float | None:
+        """An estimate of it that a search can rely on with few samples."""
+        return None
+
+    def distance(self, actual: Outputs, wanted: Outputs) -> np.ndarray:
+        """How badly each sample fares; zero where there is nothing to show."""
+        pairs = zip(actual, wanted, strict=True)
+        return np.max([np.abs(a - w).reshape(len(a), -1).max(axis=1) for a, w in pairs], axis=0)
+
+    def losses(self, actual: Sequence[Tensor], wanted: Sequence[Tensor]) -> list[Tensor]:
+        """Each output's squared error over its variance, from torch tensors."""
+        pairs = zip(actual, wanted, strict=True)
+        return [(a - w).square().mean() / (w.var(correction=0) + 1e-20) for a, w in pairs]
+
+    def augment(
+        self, rng: np.random.Generator, first: np.ndarray, second: np.ndarray, is_image: bool
+    ) -> np.ndarray:
+        """A new sample from two, all of (channels, height, width). The source model labels it."""
+        return (mix_images if is_image else blend)(rng, first, second)
+
+    def scorer(self, network: Network, inputs: Any, truth: Any, steps: Any) -> Scorer | None:
+        """For these inputs and each of these step counts, if the task has such a score."""
+        return None

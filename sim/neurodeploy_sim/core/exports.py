@@ -1,0 +1,16 @@
+"""All that an exported program takes from this package, under one name."""
+# ruff: noqa: F403
+
+from .encoding import *
+from .errors import *
+from .files import *
+from .formats import *
+from .geometry import *
+from .imported_neurons import *
+from .layers import *
+from .network import *
+from .neurons import *
+from .simulation import *
+from .storage import *
+from .synapses import *
+from .window import *

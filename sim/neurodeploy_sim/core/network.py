@@ -1,0 +1,131 @@
+"""The spiking network: layers of neurons, the connections between them, and the host's part.
+
+Every layer counts `steps` steps on its own clock. A connection without delay delivers a spike in
+the step of the same number, whatever a back end needs to keep the clocks aligned. In a phased
+network a layer first takes in all its steps of input, and then fires for as many.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .formats import Formats, Schedule
+from .graph import Graph
+from .layers import Input, Layer
+from .synapses import Connection
+from .validation import validate
+from .window import Shape
+
+IMPORTED = "imported"
+"""The key in `Network.metadata` that says where another tool's network came from."""
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """A spiking network. It never changes, so engines may cache what they derive from it.
+
+    A connection from the same or a later layer needs a delay. The layers that `tail.inputs` names
+    are read out: the mean of what they emit, weighted by `readout` (one integer from 0 to 255 a
+    step; empty means equal weights), times their scale. `tail` turns that into the model's outputs.
+    Calibration leaves room in the chip's range for `max_steps`. `metadata` is plain JSON: the
+    conversion's settings, and the "preprocessing" of image files.
+    """
+
+    inputs: tuple[Input, ...]
+    layers: tuple[Layer, ...]
+    tail: Graph
+    steps: int
+    max_steps: int
+    schedule: Schedule = "streaming"
+    readout: tuple[int, ...] = ()
+    metadata: dict[str, Any] = field(default_factory=dict)
+    formats: Formats = field(default_factory=Formats)
+
+    def __post_init__(self) -> None:
+        validate(self)
+
+    def __repr__(self) -> str:
+        neurons = sum(int(np.prod(layer.shape)) for layer in self.layers)
+        return (
+            f"<Network: {len(self.layers)} layers, {neurons:,} neurons, {self.steps} steps, "
+            f"{self.schedule}, latency {self.latency_steps} steps>"
+        )
+
+    def __getitem__(self, name: str) -> Input | Layer:
+        return self._by_name[name]
+
+    @cached_property
+    def _by_name(self) -> dict[str, Input | Layer]:
+        parts: tuple[Input | Layer, ...] = (*self.inputs, *self.layers)
+        return {part.name: part for part in parts}
+
+    @cached_property
+    def connections(self) -> tuple[tuple[Layer, Connection], ...]:
+        """Every connection, with the layer it feeds."""
+        return tuple((layer, each) for layer in self.layers for each in layer.connections)
+
+    @cached_property
+    def is_integer(self) -> bool:
+        return all(each.weights.is_integer for _, each in self.connections)
+
+    @property
+    def is_imported(self) -> bool:
+        return IMPORTED in self.metadata
+
+    @property
+    def state_limit(self) -> int:
+        return self.formats.state_limit(self.schedule == "phased")
+
+    def current_shape(self, layer: Layer) -> Shape:
+        """The shape of a layer's input current, which is its own shape unless it pools."""
+        first = layer.connections[0]
+        return first.output_shape(self[first.source].shape)
+
+    def on_host(self, connection: Connection) -> bool:
+        source = self[connection.source]
+        return isinstance(source, Input) and source.on_host
+
+    def multiplies(self, connection: Connection) -> bool:
+        """Whether each of a connection's events costs a multiplication, not just an addition."""
+        low, high = self[connection.source].spike_range
+        return low < -1 or high > 1
+
+    def readout_weights(self, steps: int) -> np.ndarray:
+        """`readout`, stretched over `steps` steps."""
+        if not self.readout:
+            return np.ones(steps, np.int64)
+        places = (np.arange(steps) + 0.5) * len(self.readout) / steps - 0.5
+        stretched = np.interp(places, np.arange(len(self.readout)), self.readout)
+        weights = np.rint(stretched).astype(np.int64)
+        return weights if weights.any() else np.ones(steps, np.int64)
+
+    def start_steps(self, steps: int) -> dict[str, int]:
+        """When each layer's first input arrives, where every connection takes one step."""
+        wait = steps if self.schedule == "phased" else 0
+        sends = {source.name: 0 for source in self.inputs}
+        starts = {}
+        for layer in self.layers:
+            arrivals = [
+                0 if self.on_host(each) else sends[each.source] + 1
+                for each in layer.connections
+                if each.source in sends
+            ]
+            starts[layer.name] = max(arrivals, default=0)
+            sends[layer.name] = starts[layer.name] + wait
+        return starts
+
+    @property
+    def latency_steps(self) -> int:
+        """Steps from the first input to the answer."""
+        return self.latency_at(self.steps)
+
+    def latency_at(self, steps: int) -> int:
+        starts = self.start_steps(steps)
+        waits = self.schedule == "phased"
+        return max(
+            starts[layer.name] + steps * (2 if waits and layer.spiking else 1)
+            for layer in self.layers
+            if layer.name in self.tail.inputs
+        )

@@ -1,0 +1,1 @@
+"""Networks that other tools wrote. docs/importing.md describes how they are read."""
