@@ -84,7 +84,8 @@ def describe(placement, architecture):
 
 def settings(network, image):
     """By step: a layer's bias acts only in its own window, and holds the host's first layer."""
-    source, starts = network.inputs[0], network.start_steps(network.steps)
+    source = network.inputs[0]
+    starts = {name: span.start for name, (span, _) in network.windows(network.steps).items()}
     quantised = np.rint(image[None] / np.float32(source.scale))
     for layer in network.layers:
         (connection,) = layer.connections

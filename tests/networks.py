@@ -1,9 +1,11 @@
 """Seeded random spiking networks, on which every back end must agree with the reference."""
 
+from dataclasses import replace
 from math import prod
 
 import numpy as np
 
+from neurodeploy_sim.core.frame_neurons import Gate, Maximum, Piecewise, Total
 from neurodeploy_sim.core.graph import Graph, Node, Reshape
 from neurodeploy_sim.core.layers import Input, Layer
 from neurodeploy_sim.core.network import Network
@@ -156,6 +158,47 @@ def random_network(
     tail = Graph({last.name: last.shape}, (flat,), (flat.name,))
     readout = tuple(int(weight) for weight in rng.integers(1, 256, steps))
     return Network((source,), (*layers, last), tail, steps, 2 * steps, schedule, readout)
+
+
+def _frame_neuron(rng, neuron, channels, code, source):
+    def each(low, high, *leading):
+        return rng.integers(low, high, (*leading, channels, 1, 1), np.int32)
+
+    if isinstance(neuron, Readout):
+        return Total(code[0])
+    if isinstance(neuron, MaxPool):
+        return Maximum(*code[:2], source.low, source.high, 0, neuron.window)
+    high = int(rng.integers(3, 90))
+    code += (-high * int(rng.integers(2)), high, int(rng.choice([0, 40])))
+    if neuron.ports == 2:
+        return Gate(*code, 6, 26, each(1 << 12, 1 << 15), each(-50, 50))
+    knots = np.sort(each(-3000, 3000, rng.integers(4)), axis=0)
+    return Piecewise(
+        *code,
+        knots,
+        each(-1 << 21, 1 << 24 - 3 * bool(source), len(knots) + 1),
+        each(-99, 200, len(knots) + 1),
+    )
+
+
+def random_framed_network(seed, weighted=True, remembers=False, **options):
+    """`weighted` may be None, for layers of both kinds."""
+    rng, layers = np.random.default_rng(seed), {}
+    network = random_network(seed, PHASED_NEURONS, **options)
+    for layer in network.layers:
+        code = remembers, bool(rng.integers(2)) if weighted is None else weighted
+        source = getattr(layers.get(layer.connections[0].source), "neuron", None)
+        neuron = _frame_neuron(rng, layer.neuron, layer.shape[0], code, source)
+        connections = layer.connections
+        if remembers:
+            connections = [
+                replace(x, weights=replace(x.weights, exponent=max(x.weights.exponent, 0)))
+                for x in connections
+            ]
+        layers[layer.name] = replace(layer, neuron=neuron, connections=tuple(connections))
+    steps = max(layer.neuron.steps for layer in layers.values())
+    inputs = (replace(network.inputs[0], scale=1 / (15 if remembers else 2000)),)
+    return Network(inputs, tuple(layers.values()), network.tail, steps, steps, "framed")
 
 
 def random_inputs(network, samples=3, seed=0):

@@ -36,7 +36,9 @@ class Estimate:
     """Joules a sample under one cost model.
 
     `snn` is the sum of `synapses`, `neurons` and `host`, and also `once` plus `per_step` for each
-    step. At a break-even step count the spiking network costs what the ANN does.
+    step. At a break-even step count the spiking network costs what the ANN does. `synaptic` is
+    the accumulates and MACs alone, as papers give them. `pipelined` is `snn` when samples follow
+    each other closely, so that neurons wait less.
     """
 
     cost_model: CostModel
@@ -50,6 +52,8 @@ class Estimate:
     ann_effective: float | None
     break_even_dense: float | None
     break_even_effective: float | None
+    synaptic: float
+    pipelined: float
 
     @property
     def comparison(self) -> str | None:
@@ -69,12 +73,16 @@ def ann_joules(cost: CostModel, layers: Sequence["AnnLayer"], dense: bool) -> fl
     if "mac" not in cost.picojoules or not layers:
         return None
     macs = sum(layer.dense_macs if dense else layer.effective_macs or 0 for layer in layers)
-    return cost.joules({"mac": macs, "activation": sum(layer.activations for layer in layers)})
+    others = {"activation": "activations", "neuron_add": "adds", "neuron_multiply": "multiplies"}
+    counts = {event: sum(getattr(x, name) for x in layers) for event, name in others.items()}
+    return cost.joules({"mac": macs, **counts})
 
 
 def _estimate(
-    cost: CostModel, parts: list[Part], ann: Sequence["AnnLayer"], steps: float
+    cost: CostModel, parts: list[Part], ann: Sequence["AnnLayer"], steps: float, spared: float
 ) -> Estimate:
+    """Pipelining spares so many waits."""
+
     def joules(events: Sequence[str]) -> float:
         return cost.joules({each: sum(part.count(each) for part in parts) for each in events})
 
@@ -87,16 +95,24 @@ def _estimate(
     shares = joules(SYNAPSE_EVENTS), joules(NEURON_EVENTS), joules(HOST_EVENTS)
     dense, effective = ann_joules(cost, ann, dense=True), ann_joules(cost, ann, dense=False)
     limits = break_even(dense), break_even(effective)
-    return Estimate(cost, sum(shares), *shares, once, per_step, dense, effective, *limits)
+    first = sum(part.count("host_mac") for part in parts if part.name.startswith("first layer"))
+    synaptic = shares[0] + cost.joules({"host_mac": first})
+    pipelined = sum(shares) - cost.joules({"neuron_wait": spared})
+    figures = once, per_step, dense, effective, *limits, synaptic, pipelined
+    return Estimate(cost, sum(shares), shares[0], shares[1], shares[2], *figures)
 
 
 @dataclass(repr=False)
 class Energy(Report):
-    """Means for one sample. `accumulates` and `macs` are synaptic events, as in a `Run`."""
+    """Means for one sample. `accumulates` and `macs` are synaptic events, as in a `Run`.
+
+    A pipelined network takes a new sample every `period_steps`.
+    """
 
     samples: int
     steps: float
     latency_steps: int
+    period_steps: int
     accumulates: float
     macs: float
     spikes: float
@@ -149,6 +165,8 @@ class Energy(Report):
             [name, *row] for name, row in zip([*names, "total"], figures, strict=True)
         ]
         title = f"Spiking network: counts for a sample, the mean of {self.samples:,}"
+        if not figures[-1][-2]:  # Nothing in a framed network grows with its steps.
+            columns, rows = columns[:-2] + columns[-1:], [row[:-2] + row[-1:] for row in rows]
         return Table(title, columns, rows)
 
     def _ann_table(self, cost: CostModel) -> Table:
@@ -172,6 +190,8 @@ class Energy(Report):
         estimates = self.estimates.values()
         shown = {
             Column("SNN", "J"): "snn",
+            Column("Pipelined", "J"): "pipelined",
+            Column("Synapses alone", "J"): "synaptic",
             Column("SNN a step", "J"): "per_step",
             Column("Host's part", "J"): "host",
             Column("ANN dense", "J"): "ann_dense",
@@ -179,6 +199,8 @@ class Energy(Report):
             Column("Break-even, dense", ",.1f"): "break_even_dense",
             Column("Break-even, effective", ",.1f"): "break_even_effective",
         }
+        if not any(each.per_step for each in estimates):
+            del shown[Column("SNN a step", "J")]
         rows = [
             [each.cost_model.name, *(getattr(each, field) for field in shown.values())]
             for each in estimates
@@ -188,7 +210,9 @@ class Energy(Report):
             for each in estimates
             if each.comparison
         ]
-        notes += ["Break-even is the number of steps at which both cost the same."] * bool(notes)
+        if any(each.break_even_dense is not None for each in estimates):
+            notes.append("Break-even is the number of steps at which both cost the same.")
+        notes.append(f"Pipelined, a new sample enters every {self.period_steps:,} steps.")
         notes.append("These are estimates: counted events times the following published prices.")
         for cost in (each.cost_model for each in estimates):
             about = f"{cost.description}. " if cost.description else ""
@@ -260,19 +284,26 @@ def priced(
     loihi = OnLoihi.of(snn, totals) if _prices_messages(costs) else None
     for part in parts:
         if loihi and not part.on_host:
-            part.running |= loihi.messages(part.name)
+            (part.once if snn.is_framed else part.running).update(loihi.messages(part.name))
+    waits = [
+        sum(x.count("neuron_wait") for x in xs) for xs in (parts, count_parts(snn, totals, True))
+    ]
     ann = counter.layers(totals["effective"] / samples) if counter else []
     return Energy(
         samples=samples,
         steps=mean_steps,
         latency_steps=snn.latency_at(round(mean_steps)),
+        period_steps=snn.period_at(round(mean_steps)),
         accumulates=float(totals["accumulates"] / samples),
         macs=float(totals["macs"] / samples),
         spikes=sum(part.count("spike") for part in parts),
         neuron_updates=sum(part.count("neuron_update") for part in parts),
         ann_dense_macs=sum(layer.dense_macs for layer in ann) if ann else None,
         ann_effective_macs=sum(layer.effective_macs or 0 for layer in ann) if ann else None,
-        estimates={cost.name: _estimate(cost, parts, ann, mean_steps) for cost in costs},
+        estimates={
+            cost.name: _estimate(cost, parts, ann, mean_steps, waits[0] - waits[1])
+            for cost in costs
+        },
         parts=parts,
         ann_layers=ann,
         placement=loihi.note if loihi else None,

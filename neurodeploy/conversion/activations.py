@@ -44,7 +44,7 @@ def _is_one_for_one(lowered: LoweredModel, network: Network) -> bool:
 
 
 def _lowered_for(graph: Graph, network: Network) -> LoweredModel:
-    return lower(graph, network.metadata.get("conversion", {}).get("pools", "folded"))
+    return lower(graph, network.metadata.get("conversion", {}).get("relays", "fewest"))
 
 
 @plain_torch()

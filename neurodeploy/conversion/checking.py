@@ -33,7 +33,9 @@ def check(job: Job, calibration: Calibration, parameters: Parameters) -> tuple[N
 
     def run(network: Network, engine: Engine) -> tuple[Network, HeldOut]:
         outputs = join_runs(run_batches(network, engine, job.held.arrays)).outputs
-        updates = network.steps * sum(prod(layer.shape) for layer in network.layers)
+        updates = (16 if network.is_framed else network.steps) * sum(
+            prod(layer.shape) for layer in network.layers
+        )
         others = job.fitted[: max(RANGE_CHECK_UPDATES // updates, 1)]
         for _ in run_batches(network, engine, others.arrays):
             pass

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import sqrt
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from neurodeploy_sim.core.graph import Function
 from neurodeploy_sim.core.neurons import IntegrateAndFire
 
 from .lowering.model import LoweredModel, Population
-from .settings import Reset, Settings, matches
+from .settings import TOLERANCE, Reset, Settings, matches
 
 Rule = Literal["if", "imbalanced", "curve", "product", "max-pool", "read-out"]
 
@@ -31,7 +31,8 @@ GRADED_LEVELS = 1024
 class Code:
     """Spikes from `low` to `high`. The largest values should fire at `rate`, and none tops `limit`.
 
-    For a rate r the neuron needs a current of `gain` r + `lift` thresholds a step.
+    For a rate r the neuron needs a current of `gain` r + `lift` thresholds a step. A framed layer
+    has a `form` instead, and the signs of `low` and `high` alone matter.
     """
 
     rule: Rule
@@ -44,6 +45,8 @@ class Code:
     centred: bool = False
     weight_bits: int | None = None
     sparsity: float = 0.0
+    form: Literal["weighted", "message"] | None = None
+    tolerance: float | None = None
 
 
 def negative_slope(population: Population) -> float | None:
@@ -106,8 +109,14 @@ def _depths(lowered: LoweredModel) -> dict[str, float]:
 
 def _code(population: Population, settings: Settings, depth: float) -> Code:
     """`settings` are the population's own."""
+    form: Any = (
+        ("weighted" if settings.spikes == "weighted" else "message") if settings.framed else None
+    )
     if population.kind == "read-out":
-        return Code("read-out")
+        return Code("read-out", form=form)
+    if form:
+        rule: Rule = "product" if population.kind == "product" else "curve"
+        return Code(rule, population.nonnegative - 1, centred=settings.centre, form=form)
     high = min(max(GRADED_LEVELS // settings.steps, 2), 127) if settings.spikes == "graded" else 1
     # A phased layer knows its total before it fires, so it never takes a spike back.
     upwards = settings.spikes in ("auto", "binary") or settings.schedule == "phased"
@@ -142,7 +151,8 @@ def choose_codes(lowered: LoweredModel, settings: Settings) -> dict[str, Code]:
             continue
         code = _code(population, own, depths[name])
         bits = own.weight_bits and min(own.weight_bits, settings.formats.weight_bits)
-        codes[name] = replace(code, weight_bits=bits, sparsity=own.sparsity)
+        tolerance = own.tolerance or (TOLERANCE if own.framed else None)
+        codes[name] = replace(code, weight_bits=bits, sparsity=own.sparsity, tolerance=tolerance)
         if code.rule == "read-out":
             continue
         if own.spikes == "binary" and not population.nonnegative:

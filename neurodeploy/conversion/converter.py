@@ -13,10 +13,15 @@ from .calibration.inputs import standardised
 from .checking import check, costliest_layer, remedy
 from .codes import choose_codes
 from .job import Job
+from .lowering.lower import Relays, lower
 from .lowering.model import LoweredModel
 from .quantisation.parameters import Parameters
 from .settings import Settings
 from .tuning.tuner import Tuner
+
+
+def relays_for(settings: Settings) -> Relays:
+    return "cheapest" if settings.framed else "in-range"
 
 
 class Attempt(NamedTuple):
@@ -29,21 +34,25 @@ class Converter:
 
     def __init__(self, job: Job, device: torch.device) -> None:
         self.job, self.device = job, device
-        self.lowered: LoweredModel = standardised(job.lowered, job.samples, job.settings)
+        self._lowered: dict[object, LoweredModel] = {}
         self._calibrations: dict[object, Calibration] = {}
 
     def calibration(self, settings: Settings) -> Calibration:
-        codes = choose_codes(self.lowered, settings)
-        key = tuple((x.low == 0, x.centred, x.rule == "imbalanced") for x in codes.values())
-        if key not in self._calibrations:
-            self._calibrations[key] = calibrate(self.lowered, self.job.fitted, codes, self.device)
+        job, layout = self.job, (relays_for(settings), settings.encoding)
+        if layout not in self._lowered:
+            self._lowered[layout] = standardised(lower(job.graph, layout[0]), job.samples, settings)
+        codes = choose_codes(lowered := self._lowered[layout], settings)
+        signs = ((x.low == 0, x.centred, x.rule == "imbalanced") for x in codes.values())
+        if (key := (layout, settings.framed, *signs)) not in self._calibrations:
+            self._calibrations[key] = calibrate(lowered, job.fitted, codes, job.task, self.device)
         return self._calibrations[key]
 
     def attempt(self, settings: Settings) -> Attempt:
-        calibration, codes = self.calibration(settings), choose_codes(self.lowered, settings)
+        calibration = self.calibration(settings)
+        codes = choose_codes(calibration.lowered, settings)
         tuner = Tuner(calibration, Parameters(calibration, codes, settings), self.job)
         network, held_out = check(self.job, calibration, tuner.run())
-        record = asdict(settings) | {"pools": "in-range", "held_out": held_out.to_dict()}
+        record = asdict(settings) | {"relays": relays_for(settings), "held_out": held_out.to_dict()}
         record["tuning"] = {"rounds": tuner.budget.rounds, "skipped": tuner.skipped}
         record["codes"] = {name: asdict(code) for name, code in codes.items()}
         del record["formats"]  # The network has them.

@@ -14,10 +14,10 @@ from neurodeploy.tasks.choice import task_for
 from neurodeploy.tasks.classification import recognise_task
 from neurodeploy.tasks.held_out import split
 from neurodeploy.tasks.task import Task
+from neurodeploy_sim.core.graph import Graph
 
 from .calibration.samples import Samples, collect, peek
 from .lowering.lower import lower
-from .lowering.model import LoweredModel
 from .settings import Settings
 
 SPREAD_SAMPLES = 32
@@ -30,7 +30,8 @@ class Job:
     outputs for the first of them. `metadata` goes into every network.
     """
 
-    lowered: LoweredModel
+    graph: Graph
+    macs: int
     settings: Settings
     task: Task
     samples: Samples
@@ -54,7 +55,7 @@ def open_job(
     if letterbox and isinstance(calibration, ImageFolder):
         calibration = calibration.letterboxed()
         data = peek(calibration)[1]
-    lowered = lower(source.graph)
+    macs = lower(source.graph).macs  # It refuses what cannot be converted.
     samples = collect(data, source.input_shapes, settings.seed)
     source.verify(samples[:2].arrays)
     metadata = {CALIBRATION: calibration_ranges(calibration, samples.arrays).to_dict()}
@@ -71,4 +72,14 @@ def open_job(
     if settings.task == "auto":
         settings = replace(settings, task=recognise_task(examined.arrays, wanted))
     task = task_for(source.graph, settings.task, model=model)
-    return Job(lowered, settings, task, samples, samples[:count], samples[count:], wanted, metadata)
+    return Job(
+        source.graph,
+        macs,
+        settings,
+        task,
+        samples,
+        samples[:count],
+        samples[count:],
+        wanted,
+        metadata,
+    )

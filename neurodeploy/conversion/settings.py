@@ -11,11 +11,14 @@ from neurodeploy.tasks import TaskName
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.formats import DECAY_UNIT, Encoding, Formats, Schedule
 
-Spikes = Literal["auto", "binary", "signed", "graded"]
+Spikes = Literal["auto", "binary", "signed", "graded", "weighted", "one-message", "sigma-delta"]
+FRAMED = ("weighted", "one-message", "sigma-delta")
+"""The codes in which a neuron sends one number for each sample or frame."""
 Reset = Literal["subtract", "zero"]
 Method = Literal["tuned", "quick", "channel-percentile", "layer-percentile", "spiking-yolo"]
 
 
+TOLERANCE = 0.04
 MAX_STEPS = 16384
 SPARE_STEPS = 64
 """Room for longer runs costs bits of the weights, so by default there is only so much."""
@@ -102,7 +105,7 @@ RECIPES = {
     "spiking-yolo": Recipe("channel-percentile", centres=False, spiking_yolo=True),
 }
 
-LAYER_SETTINGS = ("spikes", "weight_bits", "sparsity", "centre")
+LAYER_SETTINGS = ("spikes", "tolerance", "weight_bits", "sparsity", "centre")
 
 
 @dataclass(frozen=True)
@@ -112,7 +115,10 @@ class Settings:
     Attributes:
         steps: Time steps, or "auto" for the fewest that reach `agreement` on held-out samples.
         max_steps: The longest run to leave room for; by default twice `steps`, or 64 more.
-        spikes: "auto" is binary where a layer is never negative, and signed elsewhere.
+        spikes: "auto" is binary where a layer is never negative, and signed elsewhere. With
+            "weighted" ones each layer takes the steps that it needs, up to `steps`.
+        tolerance: The error at the outputs that is accepted to save energy. `FRAMED` codes take
+            `TOLERANCE` by default, and rate codes are as precise as their steps allow.
         schedule: A "phased" layer takes in all its input before it fires.
         reset: What a spike does to the potential: "subtract" the threshold, or go to "zero".
         encoding: How the input enters: as "direct" current, or as "rate" or "poisson" spikes.
@@ -130,6 +136,7 @@ class Settings:
     steps: int = 32
     max_steps: int | None = None
     spikes: Spikes = "auto"
+    tolerance: float | None = None
     schedule: Schedule = "streaming"
     reset: Reset = "subtract"
     encoding: Encoding = "direct"
@@ -180,7 +187,8 @@ class Settings:
         _choose("centre", self.centre, (True, False))
         if type(self.steps) is not int or not 1 <= self.steps <= MAX_STEPS:
             raise NeuroDeployError(f'steps is {self.steps!r}. Give 1 to {MAX_STEPS}, or "auto".')
-        if type(self.longest_run) is not int or not self.steps <= self.longest_run <= 2 * MAX_STEPS:
+        longest = self.max_steps or self.steps
+        if type(longest) is not int or not self.steps <= longest <= 2 * MAX_STEPS:
             raise NeuroDeployError(
                 f"max_steps is {self.max_steps!r}. Give a whole number between steps and "
                 f"{2 * MAX_STEPS}."
@@ -193,6 +201,12 @@ class Settings:
             raise NeuroDeployError(f"sparsity is {self.sparsity!r}. Give 0 or more, and below 1.")
         if type(self.seed) is not int or self.seed < 0:
             raise NeuroDeployError(f"seed is {self.seed!r}. Give a whole number of 0 or more.")
+        if self.tolerance is not None and not (
+            isinstance(self.tolerance, int | float) and 1e-4 <= self.tolerance <= 2
+        ):
+            raise NeuroDeployError(f"tolerance is {self.tolerance!r}. Give 0.0001 to 2.")
+        if self.framed:
+            self._check_framed()
         if not self.exact and (self.schedule == "phased" or self.spikes in ("signed", "graded")):
             raise NeuroDeployError(
                 "A leak, a refractory period or a reset to zero needs binary spikes and the "
@@ -204,6 +218,15 @@ class Settings:
                 f"once in {self.steps}. Give about {40 * self.refractory} steps."
             )
         self._check_layers()
+
+    def _check_framed(self) -> None:
+        for name in ("max_steps", "schedule", "reset", "encoding", "neuron"):
+            if getattr(self, name) != getattr(Settings, name):
+                raise NeuroDeployError(f'{name} is for rate codes, not for spikes="{self.spikes}".')
+        if self.weight_bits is None or self.recipe.ranges != "least-error":
+            raise NeuroDeployError(
+                f'spikes="{self.spikes}" needs integer weights, and the method "tuned" or "quick".'
+            )
 
     def _check_layers(self) -> None:
         if not isinstance(self.layers, Mapping):
@@ -218,6 +241,11 @@ class Settings:
             alone = replace(self, layers={}, **own)
             if (alone.weight_bits is None) != (self.weight_bits is None):
                 raise NeuroDeployError("A network is in floating point as a whole, or not at all.")
+            if (alone.framed, alone.remembers) != (self.framed, self.remembers):
+                raise NeuroDeployError(
+                    f"layers['{pattern}'] has spikes={alone.spikes!r}, which does not mix with "
+                    f"{self.spikes!r}."
+                )
             checked[str(pattern)] = {name: getattr(alone, name) for name in own}
         object.__setattr__(self, "layers", checked)
 
@@ -229,12 +257,20 @@ class Settings:
         return replace(self, layers={}, **own)
 
     @property
+    def framed(self) -> bool:
+        return self.spikes in FRAMED
+
+    @property
+    def remembers(self) -> bool:
+        return self.spikes == "sigma-delta"
+
+    @property
     def recipe(self) -> Recipe:
         return RECIPES[self.method]
 
     @property
     def longest_run(self) -> int:
-        return self.max_steps or self.steps + min(self.steps, SPARE_STEPS)
+        return 1 if self.framed else self.max_steps or self.steps + min(self.steps, SPARE_STEPS)
 
     @property
     def decay(self) -> int:

@@ -9,18 +9,25 @@ import torch
 
 from neurodeploy.ann.ops import Convolution, Unsupported
 from neurodeploy_sim.core.errors import UnsupportedError
-from neurodeploy_sim.core.graph import Graph, Node
+from neurodeploy_sim.core.graph import Affine, Gather, Graph, Node, Reshape
 from neurodeploy_sim.core.synapses import Conv
+
+from .operations import arithmetic
 
 
 @dataclass
 class AnnLayer:
-    """For one sample. Dense is every tap, padding included; effective is the non-zero pairs."""
+    """For one sample. Dense is every tap, padding included; effective is the non-zero pairs.
+
+    `adds` and `multiplies` are those of its bias, activation and all else up to the next weights.
+    """
 
     name: str
     activations: int
     dense_macs: int
     effective_macs: float | None
+    adds: int = 0
+    multiplies: int = 0
 
 
 class MacCounter:
@@ -51,7 +58,19 @@ class MacCounter:
         """The dense counts, which need no data, beside the means of `effective` if given."""
         weighted = [node for node in self.graph.nodes if isinstance(node.op, Convolution)]
         means = [None] * len(weighted) if effective is None else effective.tolist()
-        return [
-            AnnLayer(node.name, prod(node.shape), node.op.macs, mean)
+        layers = {
+            node.name: AnnLayer(node.name, prod(node.shape), node.op.macs, mean)
             for node, mean in zip(weighted, means, strict=True)
-        ]
+        }
+        # A deployed ANN folds BatchNorm and every other scaling into its weights and one bias.
+        shifted: set[str] = set()
+        layer = next(iter(layers.values()), None)
+        for node in self.graph.nodes:
+            layer, affine = layers.get(node.name, layer), isinstance(node.op, Affine)
+            if affine or (isinstance(node.op, Reshape | Gather) and shifted >= set(node.inputs)):
+                shifted.add(node.name)
+            if layer and node.name not in layers:
+                bias = prod(node.shape) * (node.inputs[0] not in shifted), 0
+                adds, multiplies = bias if affine else arithmetic(node)
+                layer.adds, layer.multiplies = layer.adds + adds, layer.multiplies + multiplies
+        return list(layers.values())

@@ -111,15 +111,12 @@ class OnLoihi:
             receiving[placement.layers[layer.name].cores] += events * each
         held = placement.by_core("compartments")
         updating = held * times["neuron_update"]
-        firing = (
-            updating + (traffic.spikes * times["spike"] + traffic.sent * times["message"]) / steps
-        )
-        charging = np.maximum(updating, receiving / steps)
+        firing = traffic.spikes * times["spike"] + traffic.sent * times["message"]
         timeline = np.full(network.latency_at(steps), held.max() * times["neuron_wait"])
-        wait = steps if network.schedule == "phased" else 0
-        for name, start in network.start_steps(steps).items():
-            for first, work in ((start, charging), (start + wait, firing)):
-                window = timeline[first : first + steps]
+        for name, (intake, sending) in network.windows(steps).items():
+            charging = np.maximum(updating, receiving / len(intake))
+            for span, work in ((intake, charging), (sending, updating + firing / len(sending))):
+                window = timeline[span.start : span.stop]
                 np.maximum(window, work[placement.layers[name].cores].max(), out=window)
         tiles = -(-placement.cores // placement.chip.cores_per_tile)
         barrier = max(time for least, time in times["barrier"].items() if int(least) <= tiles)

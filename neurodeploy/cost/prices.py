@@ -15,10 +15,11 @@ FOLDER = Path(__file__).with_name("cost_models")
 BUILT_IN = ("45nm-fp32", "45nm-int32", "45nm-int8", "45nm-memory", "loihi")
 
 ANN_EVENTS = ("mac", "activation")
+ARITHMETIC = ("neuron_add", "neuron_multiply")
+"""What neurons do besides their synapses' work, those of an ANN too."""
 SYNAPSE_EVENTS = ("accumulate", "dense_accumulate", "graded_mac")
 TRAFFIC_EVENTS = ("message", "hop_across", "hop_down")
-_UPDATE_EVENTS = ("neuron_update", "neuron_wait", "neuron_add", "neuron_multiply")
-NEURON_EVENTS = (*_UPDATE_EVENTS, "spike", *TRAFFIC_EVENTS)
+NEURON_EVENTS = ("neuron_update", "neuron_wait", *ARITHMETIC, "spike", *TRAFFIC_EVENTS)
 HOST_EVENTS = ("host_mac", "host_add")
 _EVENTS = ANN_EVENTS + SYNAPSE_EVENTS + NEURON_EVENTS + HOST_EVENTS
 _PRICED_LIKE = {
@@ -50,13 +51,19 @@ class CostModel:
                 "it needs prices for accumulate, and for mac or graded_mac and host_mac"
             )
 
-    def joules(self, events: Mapping[str, float]) -> float:
-        """An event that the model does not list costs what its nearest kin does, or nothing."""
+    def price(self, event: str) -> float:
+        """An event that the model does not list costs what its nearest kin does, or nothing.
+
+        A price for `neuron_update` is taken to cover the arithmetic.
+        """
         prices = self.picojoules
-        return 1e-12 * sum(
-            count * prices.get(event, prices.get(_PRICED_LIKE.get(event, ""), 0))
-            for event, count in events.items()
-        )
+        if event in prices or event not in ARITHMETIC or "neuron_update" in prices:
+            return prices.get(event, prices.get(_PRICED_LIKE.get(event, ""), 0))
+        add = prices["accumulate"]
+        return add if event == "neuron_add" else max(self.price("graded_mac") - add, 0)
+
+    def joules(self, events: Mapping[str, float]) -> float:
+        return 1e-12 * sum(count * self.price(event) for event, count in events.items())
 
 
 def load_cost_model(name: PathLike) -> CostModel:

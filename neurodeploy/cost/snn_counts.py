@@ -1,6 +1,5 @@
 """Everything that a spiking network and its host do for a sample, from the spikes of real runs."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from math import prod
 
@@ -9,11 +8,12 @@ import numpy as np
 from neurodeploy.data.chunks import Chunk
 from neurodeploy.results.totals import Totals
 from neurodeploy.runtime.backends import Unanswered
-from neurodeploy_sim.core.graph import Add, Gather, Reshape, Softmax
 from neurodeploy_sim.core.layers import Layer
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.simulation import Run
 from neurodeploy_sim.core.synapses import Connection, wiring_shapes
+
+from .operations import arithmetic
 
 Events = dict[str, float]
 """A mean count a sample for each event that cost models price."""
@@ -74,34 +74,62 @@ def _neurons(network: Network, layer: Layer, steps: float, latency: float, spike
     return Part(layer.name, False, once, running)
 
 
+def _frame_neurons(network: Network, layer: Layer, latency: float, spikes: float) -> Part:
+    """A port doubles its potential in each step of its input but the first."""
+    intake = [1] * layer.neuron.ports
+    for each in layer.connections:
+        intake[each.port] = max(intake[each.port], network.sending_steps(each.source))
+    neurons, potentials = prod(layer.shape), prod(network.current_shape(layer))
+    updates = potentials * (max(intake) - 1) + neurons * network.sending_steps(layer.name)
+    adds, multiplies = layer.neuron.arithmetic
+    once = {
+        "neuron_update": updates,
+        "neuron_add": neurons * adds + potentials * (sum(intake) - len(intake)),
+        "neuron_multiply": neurons * multiplies,
+        "spike": spikes,
+        "neuron_wait": max(neurons * latency - updates, 0),
+    }
+    return Part(layer.name, False, once, {})
+
+
 def _read_out(network: Network, steps: float) -> Part:
     neurons = sum(map(prod, network.tail.inputs.values()))
     weights = network.readout_weights(round(steps))
     event = "host_mac" if len(set(weights[weights > 0])) > 1 else "host_add"
     running = {event: float(neurons * np.count_nonzero(weights))}
-    return Part("read-out weighting", True, {"host_mac": neurons}, running)
+    return Part(
+        "read-out weighting", True, {"host_mac": neurons}, {} if network.is_framed else running
+    )
 
 
 def _tail(network: Network) -> Part:
-    """A function of one value counts as one MAC, and a softmax as two and an addition."""
-    events: Events = defaultdict(float)
-    kinds = []
-    for node in network.tail.nodes:
-        if not isinstance(node.op, Reshape | Gather):
-            kinds.append(getattr(node.op, "name", type(node.op).__name__.lower()))
-            events["host_add"] += prod(node.shape) * isinstance(node.op, Add | Softmax)
-            events["host_mac"] += prod(node.shape) * {Add: 0, Softmax: 2}.get(type(node.op), 1)
-    return Part(f"tail ({', '.join(dict.fromkeys(kinds)) or 'empty'})", True, dict(events), {})
+    """A multiplication goes as a MAC, which takes an addition with it."""
+    counts = {node: arithmetic(node) for node in network.tail.nodes}
+    kinds = (getattr(x.op, "name", type(x.op).__name__.lower()) for x in counts if any(counts[x]))
+    events: Events = {
+        "host_add": sum(max(adds - multiplies, 0) for adds, multiplies in counts.values()),
+        "host_mac": sum(multiplies for _, multiplies in counts.values()),
+    }
+    return Part(f"tail ({', '.join(dict.fromkeys(kinds)) or 'empty'})", True, events, {})
 
 
-def count_parts(network: Network, totals: Totals) -> list[Part]:
-    """The host's work before the network, each layer's, and the host's after it."""
+def count_parts(network: Network, totals: Totals, pipelined: bool = False) -> list[Part]:
+    """The host's work before the network, each layer's, and the host's after it.
+
+    Neurons wait for the rest of a lone sample's latency or, if `pipelined`, for the next sample.
+    """
     samples = totals["samples"]
     steps = float(totals["steps"] / samples)
-    latency = network.latency_at(round(steps)) + steps - round(steps)
+    latency = (
+        (network.period_at if pipelined else network.latency_at)(round(steps))
+        + steps
+        - round(steps)
+    )
     timed = {each.name: flag for each, flag in zip(network.inputs, totals["timed"], strict=True)}
     layers = {
-        layer.name: _neurons(network, layer, steps, latency, spikes)
+        layer.name: _frame_neurons(network, layer, latency, spikes)
+        if network.is_framed
+        else _neurons(network, layer, steps, latency, spikes)
         for layer, spikes in zip(network.layers, (totals["fired"] / samples).tolist(), strict=True)
     }
     first: dict[str, Part] = {}
@@ -111,7 +139,8 @@ def count_parts(network: Network, totals: Totals) -> list[Part]:
             part = first.setdefault(layer.name, Part(f"first layer ({layer.name})", True, {}, {}))
             group, event = part.running if timed[connection.source] else part.once, "host_mac"
         else:
-            group, event = layers[layer.name].running, synapse_event(network, connection)
+            part, event = layers[layer.name], synapse_event(network, connection)
+            group = part.once if network.is_framed else part.running
         group[event] = group.get(event, 0) + count
     # Turning a value into spikes takes an addition in every step.
     encoded = sum(prod(each.shape) for each in network.inputs if each.encoding != "direct")

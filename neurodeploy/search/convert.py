@@ -59,7 +59,7 @@ def carry_out(job: Job, strategy: Strategy, device: str | torch.device, stated: 
         held_out.announce(stated, lambda: converter.explain(network))
         return network
 
-    return run_on_best(device, job.lowered.macs, job.settings.method, work)
+    return run_on_best(device, job.macs, job.settings.method, work)
 
 
 def convert(

@@ -8,11 +8,11 @@ from typing import get_args
 import numpy as np
 
 from neurodeploy_sim.core.errors import NeuroDeployError
-from neurodeploy_sim.core.graph import Graph, Reshape
+from neurodeploy_sim.core.graph import Graph, Reshape, Tensor
 from neurodeploy_sim.core.network import Network
 
 from . import TaskName
-from .task import Outputs, Task
+from .task import Outputs, Signs, Task
 
 RIVALS = 8
 TASKS = get_args(TaskName)
@@ -28,13 +28,17 @@ def is_near_chance(accuracy: float, tally: np.ndarray) -> bool:
     return accuracy < min(chance + 0.2 * (1 - chance), 0.75)
 
 
+def _are_probabilities(scores: np.ndarray) -> bool:
+    return bool(scores.min() >= 0 and scores.max() <= 1)
+
+
 def expected_agreement(actual: np.ndarray, wanted: np.ndarray) -> float:
     """The agreement if every sample's errors met every sample's scores, rank by rank.
 
     Few samples hold few close calls, so this varies far less between draws than their agreement.
     """
     ours, theirs = (each.reshape(len(each), -1).astype(float) for each in (actual, wanted))
-    if theirs.min() >= 0 and theirs.max() <= 1:  # Errors add to logits, not to probabilities.
+    if _are_probabilities(theirs):  # Errors add to logits, not to probabilities.
         ours, theirs = (np.c_[x, 1 - x] if x.shape[1] == 1 else x for x in (ours, theirs))
         ours, theirs = (np.log(each.clip(1e-30)) for each in (ours, theirs))
     ranks = np.argsort(-theirs, axis=1, kind="stable")[:, :RIVALS]
@@ -68,6 +72,20 @@ class Classifier(Task):
         return (
             expected_agreement(*actual, *wanted) if self.is_certain and len(wanted) == 1 else None
         )
+
+    def projection(self, outputs: Sequence[Tensor], signs: Signs, usual: Outputs) -> Tensor:
+        """What counts is the winner's lead over its nearest rivals, against the usual lead."""
+        if self.outputs == 1:
+            return super().projection(outputs, signs, usual)
+        scores, known = outputs[0].flatten(1), usual[0].reshape(len(usual[0]), -1)
+        if _are_probabilities(known):
+            scores, known = scores.clamp(min=1e-30).log(), np.log(known.clip(1e-30))
+        lead = float(np.diff(np.sort(known)[:, -2:]).mean()) or 1
+        ranked = scores.topk(min(self.outputs, RIVALS)).values
+        leads = (ranked[:, :1] - ranked[:, 1:]) / lead
+        shares = (-4 * leads.detach()).softmax(dim=1).sqrt()
+        rest = super().projection(outputs[1:], signs, usual[1:])
+        return (leads * shares * signs(leads)).sum() + rest
 
     def distance(self, actual: Outputs, wanted: Outputs) -> np.ndarray:
         differ = self.decide(actual[0]) != self.decide(wanted[0])

@@ -1,6 +1,6 @@
 """The interface of a task, with what suits plain numbers: a regression."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,6 +13,8 @@ from neurodeploy_sim.core.network import Network
 from .augmentation import blend, mix_images
 
 Outputs = Sequence[np.ndarray]
+Signs = Callable[[Tensor], Tensor]
+"""Draws +1 or -1 for each of a tensor's values."""
 
 
 class Score(Protocol):
@@ -56,6 +58,15 @@ class Task:
         """Each output's squared error over its variance, from torch tensors."""
         pairs = zip(actual, wanted, strict=True)
         return [(a - w).square().mean() / (w.var(correction=0) + 1e-20) for a, w in pairs]
+
+    def projection(self, outputs: Sequence[Tensor], signs: Signs, usual: Outputs) -> Tensor:
+        """A random sum of torch outputs, which errors move by about the harm that they do.
+
+        A move of 1 in each sample is useless. `usual` has the outputs for many samples.
+        """
+        spreads = (each.var(axis=0, dtype=float).sum() or 1 for each in usual)
+        moved = ((x * signs(x)).sum() / s**0.5 for x, s in zip(outputs, spreads, strict=True))
+        return sum(moved)
 
     def augment(
         self, rng: np.random.Generator, first: np.ndarray, second: np.ndarray, is_image: bool

@@ -1,19 +1,21 @@
 """All that a conversion learns from the source model and its samples, before any spike."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import ceil, prod
 
 import numpy as np
 import torch
 
 from neurodeploy.results.progress import track
+from neurodeploy.tasks.task import Task
 from neurodeploy_sim.core.synapses import Connection
 
 from ..codes import Code
 from ..lowering.model import LoweredModel, Population
 from ..lowering.rates import RateModel, activate
 from ..rounding import KernelInputs, kernel_inputs
-from .centres import centred, choose_centres
+from .centres import centred, choose_centres, find_modes
 from .samples import Samples
 from .statistics import (
     FLOAT_NOISE,
@@ -50,6 +52,15 @@ class Calibration:
     def lowered(self) -> LoweredModel:
         return self.model.lowered
 
+    @cached_property
+    def reach(self) -> dict[str, torch.Tensor]:
+        """The events that follow if each of a channel's neurons fires once."""
+        shapes, found = self.lowered.shapes, {}
+        for name, readers in self.lowered.readers.items():
+            fan_out = sum((x.fan_out(shapes[name]) for _, x in readers), np.zeros(shapes[name]))
+            found[name] = self.model.tensor(fan_out.sum((1, 2)))
+        return found
+
 
 def batch_size(lowered: LoweredModel) -> int:
     return max(BATCH_VALUES // sum(map(prod, lowered.shapes.values())), 1)
@@ -73,13 +84,19 @@ def _size(population: Population, found: Survey) -> torch.Tensor:
 
 
 def calibrate(
-    lowered: LoweredModel, samples: Samples, codes: dict[str, Code], device: torch.device
+    lowered: LoweredModel,
+    samples: Samples,
+    codes: dict[str, Code],
+    task: Task,
+    device: torch.device,
 ) -> Calibration:
     """Of the `codes`, only their signs and centring matter."""
     size = batch_size(lowered)
     few, count = samples[:: ceil(len(samples) / max(FEW_SAMPLES, size))], ceil(len(samples) / size)
-    surveys = survey(RateModel(lowered, device), track(samples.batches(size), "Surveying", count))
-    origins, centres = choose_centres(lowered, surveys, codes)
+    source, framed = RateModel(lowered, device), any(code.form for code in codes.values())
+    surveys, usual = survey(source, track(samples.batches(size), "Surveying", count))
+    modes = find_modes(source, few.batches(size)) if framed else {}
+    origins, centres = choose_centres(lowered, surveys, codes, modes)
     model = RateModel(centred(lowered, origins, centres), device)
     for name, origin in origins.items():
         current = surveys[name].currents[0].less(model.tensor(origin.ravel()))
@@ -89,13 +106,13 @@ def calibrate(
         surveys[name] = replace(surveys[name], value=value)
     sizes = {each.name: _size(each, surveys[each.name]) for each in model.lowered.populations}
     counts = histograms(model, track(samples.batches(size), "Calibrating", count), sizes)
-    sensitivity = sensitivities(model, few.batches(size), surveys)
-    statistics = {
-        name: LayerStatistics(
-            x.currents, x.value, len(samples), sizes[name], counts[name], sensitivity[name]
-        )
-        for name, x in surveys.items()
-        if name in sizes
-    }
+    sensitivity = sensitivities(model, few.batches(size), surveys, task, usual)
+    statistics = {}
+    for name, counted in counts.items():
+        spreads = surveys[name].currents, surveys[name].value, len(samples), sizes[name]
+        effects = sensitivity[name][0], sensitivity[name][1:]
+        statistics[name] = LayerStatistics(*spreads, counted.sum(0), counted[1], *effects)
     values = {name: each.value for name, each in surveys.items()}
-    return Calibration(model, values, statistics, kernel_inputs(model, few.batches(size)))
+    # A framed network is rounded once, and a rate-coded one in each round of tuning.
+    kernels = kernel_inputs(model, (samples if framed else few).batches(size), thorough=framed)
+    return Calibration(model, values, statistics, kernels)

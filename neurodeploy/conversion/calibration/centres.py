@@ -4,25 +4,32 @@ A channel whose values lie far off zero would spend its spikes, and its potentia
 constant. And a leaky ReLU hardly uses the negative half of a signed code, so that its many small
 values are rounded to no spike at all. Counting from the middle halves the step, and keeps such
 neurons firing, so that their rounding errors average out over time. That costs spikes.
+Where a
+neuron sends one number, it counts from where most values lie, since a zero takes no spike.
 Readers get the centre as bias.
 """
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from math import inf
 
 import numpy as np
 import torch
 
+from neurodeploy_sim.core.samples import Batch
+
 from ..codes import Code
 from ..lowering.linear import per_channel
 from ..lowering.model import LoweredModel, Population
-from ..lowering.rates import deliver
+from ..lowering.rates import RateModel, Values, deliver
 from .statistics import Extent, Survey
 
 Shifts = dict[str, np.ndarray]
 """For some populations, one value a channel."""
 
+MODE_VALUES = 16
+"""So many places of each sample are looked at."""
 REACH = 8
 """Values beyond this many deviations from the mean do not move the middle."""
 
@@ -34,6 +41,29 @@ def _middle(extent: Extent) -> torch.Tensor:
 
 def _if_far(extent: Extent) -> torch.Tensor:
     return _middle(extent) * (extent.clearance != 0)
+
+
+@torch.no_grad()
+def find_modes(model: RateModel, batches: Iterable[Batch]) -> Values:
+    """For each channel, the one of its quantiles from which its values take the fewest digits."""
+    rng, parts = np.random.default_rng(0), defaultdict(list)
+    for batch in batches:
+        for name, value in model(batch).items():
+            rows = value.movedim(1, -1).flatten(0, 2)
+            chosen = rng.permutation(len(rows))[: MODE_VALUES * len(value)]
+            parts[name].append(rows[torch.tensor(chosen, device=rows.device)])
+    modes = {}
+    for name, each in parts.items():
+        values = torch.cat(each)[: 128 * MODE_VALUES]
+        places = np.linspace(0, len(values) - 1, 17)[1:-1].astype(int).tolist()
+        candidates = torch.cat([0 * values[:1], values.sort(dim=0).values[places]])
+        unit = 0.1 * values.std(dim=0, correction=0) + 1e-30
+        digits = torch.stack([((values - x).abs() + unit).log2().mean(0) for x in candidates])
+        digits[0] -= 0.1  # Zero spares the neuron an offset.
+        modes[name] = candidates.gather(0, digits.argmin(dim=0, keepdim=True))[0]
+    for name, pools in reversed(model.lowered.only_pooled.items()):
+        modes[name] = modes[pools[0]]
+    return modes
 
 
 def _shifts(population: Population, found: Survey, code: Code) -> tuple[torch.Tensor, torch.Tensor]:
@@ -50,15 +80,23 @@ def _shifts(population: Population, found: Survey, code: Code) -> tuple[torch.Te
 
 
 def choose_centres(
-    lowered: LoweredModel, surveys: Mapping[str, Survey], codes: Mapping[str, Code]
+    lowered: LoweredModel, surveys: Mapping[str, Survey], codes: Mapping[str, Code], modes: Values
 ) -> tuple[Shifts, Shifts]:
     """The populations' origins and centres, where they are not zero."""
     origins, centres = {}, {}
     for population in lowered.populations:
         name = population.name
-        if codes[name].rule in ("if", "curve"):
-            shifts = _shifts(population, surveys[name], codes[name])
-            origins[name], centres[name] = (each.view(-1, 1, 1).cpu().numpy() for each in shifts)
+        code, found = codes[name], surveys[name]
+        if code.rule in ("if", "curve") or (code.form and code.rule == "product"):
+            origin, centre = _shifts(population, found, code)
+            if code.form:
+                centre = modes[name] if code.centred else _if_far(found.value)
+                origin = {"relay": centre, "product": 0 * centre}.get(
+                    population.kind, _if_far(found.currents[0])
+                )
+            origins[name], centres[name] = (
+                x.view(-1, 1, 1).cpu().numpy() for x in (origin, centre)
+            )
         elif population.window and population.connections[0].source in centres:
             centres[name] = centres[population.connections[0].source]
     return (

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 
+from neurodeploy.tasks.task import Outputs, Task
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.samples import Batch
 
@@ -18,6 +20,10 @@ BINS = BINS_PER_OCTAVE * (OCTAVES_BELOW + OCTAVES_ABOVE)
 FLOAT_NOISE = 2e-6
 """What float32 may leave of a value that is taken off itself."""
 SAMPLE_AXES = (0, 2, 3)
+WHOLE_READ_OUT, USUAL_SHARE = 0.3, 0.03
+RARE = 0.02
+"""How often a channel that came close to firing is taken to fire on other data."""
+KEPT_OUTPUTS = 1 << 22
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,13 +105,30 @@ class Survey:
 class LayerStatistics(Survey):
     """`histogram` counts each channel's magnitudes, on `bin_centres` times that channel's `size`.
 
-    Noise of variance v in a channel's neurons adds `sensitivity` v to the outputs' squared error.
+    `negatives` counts those among them that are below zero. Noise of variance v in a channel's
+    values adds `sensitivity` v to the task's squared error, and in a port's current
+    `current_sensitivity` v.
     """
 
     samples: int
     size: torch.Tensor
     histogram: torch.Tensor
+    negatives: torch.Tensor
     sensitivity: torch.Tensor
+    current_sensitivity: torch.Tensor
+
+    @property
+    def steady_sensitivity(self) -> torch.Tensor:
+        """With a little of the layer's usual: few samples can miss what a channel is good for."""
+        usual = (self.sensitivity * self.size**2).mean() + 1e-20
+        return self.sensitivity + USUAL_SHARE * usual / self.size**2
+
+    def harm(self, port: int) -> torch.Tensor:
+        """A port's sensitivity. The gradient alone is blind to a channel that it saw silent."""
+        current = self.currents[port]
+        passed = (self.value.spread / current.spread.clamp(min=1e-15)).square()
+        near = RARE * (current.highest + 2 * current.spread > 0)
+        return (self.current_sensitivity[port] + self.steady_sensitivity * (passed + near)) / 2
 
 
 def bin_centres(device: torch.device) -> torch.Tensor:
@@ -115,8 +138,10 @@ def bin_centres(device: torch.device) -> torch.Tensor:
 
 
 @torch.no_grad()
-def survey(model: RateModel, batches: Iterable[Batch]) -> dict[str, Survey]:
+def survey(model: RateModel, batches: Iterable[Batch]) -> tuple[dict[str, Survey], Outputs]:
+    """Of each input and population; and the outputs for the first samples."""
     found: dict[str, Survey] = {}
+    outputs: list[list[torch.Tensor]] = []
 
     def add(name: str, currents: list[torch.Tensor], value: torch.Tensor) -> None:
         part = Survey(tuple(map(Extent.of, currents)), Extent.of(value))
@@ -137,23 +162,30 @@ def survey(model: RateModel, batches: Iterable[Batch]) -> dict[str, Survey]:
         inputs = model.arranged(batch)
         for name, value in inputs.items():
             add(name, [], value)
-        model.forward(inputs, observe)
-    return found
+        values = model.forward(inputs, observe)
+        if (
+            sum(each.numel() for kept in outputs for each in kept) < KEPT_OUTPUTS
+            or len(outputs) < 4
+        ):
+            outputs.append(model.outputs(values))
+    return found, [torch.cat(each).cpu().numpy() for each in zip(*outputs, strict=True)]
 
 
 @torch.no_grad()
 def histograms(
     model: RateModel, batches: Iterable[Batch], sizes: dict[str, torch.Tensor]
 ) -> dict[str, torch.Tensor]:
-    found = {name: size.new_zeros((len(size), BINS)) for name, size in sizes.items()}
+    """Of the values that are not negative, and of those that are."""
+    found = {name: size.new_zeros((2, len(size), BINS)) for name, size in sizes.items()}
 
     def observe(each: Population, _: list[torch.Tensor], value: torch.Tensor) -> torch.Tensor:
         origins = sizes[each.name].log2().view(-1, 1, 1) - OCTAVES_BELOW
         octaves = value.abs().clamp_(min=1e-37).log2_().sub_(origins)
         bins = octaves.mul_(BINS_PER_OCTAVE).clamp_(0, BINS - 1).int()
         bins += BINS * torch.arange(value.shape[1], device=value.device).view(-1, 1, 1)
+        bins.add_(value < 0, alpha=BINS * value.shape[1])
         counts = torch.bincount(bins.movedim(1, -1).flatten(), minlength=found[each.name].numel())
-        found[each.name] += counts.view(-1, BINS)
+        found[each.name] += counts.view(2, -1, BINS)
         return value
 
     for batch in batches:
@@ -162,22 +194,43 @@ def histograms(
 
 
 def sensitivities(
-    model: RateModel, batches: Iterable[Batch], surveys: dict[str, Survey]
+    model: RateModel,
+    batches: Iterable[Batch],
+    surveys: dict[str, Survey],
+    task: Task,
+    usual: Outputs,
 ) -> dict[str, torch.Tensor]:
-    """The squared gradient of a random projection of the read-out, summed over a channel."""
+    """For a population's value and each port's current: a squared gradient, summed over a channel.
+
+    It is that of the task's random projection and, since the task may pass over much, of a little
+    of the whole read-out's.
+    """
     rng, samples = np.random.default_rng(0), 0
     found: dict[str, torch.Tensor] = {}
+
+    def signs(like: torch.Tensor) -> torch.Tensor:
+        return model.tensor(rng.choice([-1, 1], tuple(like.shape)))
+
+    def note(name: str, row: int, gradient: torch.Tensor) -> None:
+        found[name][row] += gradient.nan_to_num().square().sum(SAMPLE_AXES)
+
+    def watch(each: Population, currents: list[torch.Tensor], value: torch.Tensor) -> torch.Tensor:
+        found.setdefault(each.name, value.new_zeros(1 + len(currents), value.shape[1]))
+        value = value.view_as(value)  # A relay's value is its current.
+        for row, tensor in enumerate([value, *currents]):
+            if tensor.requires_grad:
+                tensor.register_hook(partial(note, each.name, row))
+        return value
+
     for batch in batches:
         inputs = {name: x.requires_grad_() for name, x in model.arranged(batch).items()}
-        values = model.forward(inputs)
-        projection = []
+        values = model.forward(inputs, watch)
+        total = task.projection(model.outputs(values), signs, usual)
         for name in model.lowered.tail.inputs:
             read, variance = values[name], surveys[name].value.spread.square().mean()
-            signs = model.tensor(rng.choice([-1, 1], tuple(read.shape)))
-            projection.append((read * signs).sum() / (variance * read[0].numel() + 1e-30).sqrt())
-        total = torch.stack(projection).sum()
-        gradients = torch.autograd.grad(total, list(values.values()), materialize_grads=True)
-        for name, gradient in zip(values, gradients, strict=True):
-            found[name] = gradient.nan_to_num().square().sum(SAMPLE_AXES) + found.get(name, 0)
+            size = (variance * read[0].numel() + 1e-30).sqrt()
+            total = total + WHOLE_READ_OUT * (read * signs(read)).sum() / size
+        del values
+        total.backward()
         samples += len(batch[0])
     return {name: total / samples for name, total in found.items()}

@@ -33,8 +33,13 @@ from .passes import Pointwise, is_nonnegative, must_spike, simplify
 from .taps import channel_gains
 
 Value = Signal | Current
-Pools = Literal["folded", "in-range"]
-"""Whether every average pool shares the next weights, or large ones get summing neurons."""
+Relays = Literal["fewest", "in-range", "cheapest"]
+"""Where a relay stands before weights. With the "fewest", every average pool shares the next
+weights. "in-range" gives large pools summing neurons. "cheapest" gives them to any pool, and to the
+input too, wherever that saves events."""
+
+RELAYED_FAN_OUT = {"pool": 4, "input": 24}
+"""The weights that a value must meet to pay for a relay. An input's spikes replace MACs."""
 
 FOLDED_POOL, SUMMED_POOL = 16, 1024
 """A pool multiplies the current that each weight delivers. With more places than these, the
@@ -66,18 +71,18 @@ def _has_pole(op: Function) -> bool:
 
 
 @plain_torch()
-def lower(graph: Graph, pools: Pools = "in-range") -> LoweredModel:
+def lower(graph: Graph, relays: Relays = "in-range") -> LoweredModel:
     graph = simplify(graph)
     if found := blockers(graph):
         raise UnsupportedError(found)
     if not must_spike(graph):
         raise NeuroDeployError("The model has no convolution, dense layer or pool to convert.")
-    return _absorb_input_layouts(_Lowering(graph, pools).lowered())
+    return _absorb_input_layouts(_Lowering(graph, relays).lowered())
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, pools: Pools) -> None:
-        self.graph, self.pools = graph, pools
+    def __init__(self, graph: Graph, relays: Relays) -> None:
+        self.graph, self.relays = graph, relays
         self.spiking = must_spike(graph)
         self.feeding = {name for n in graph.nodes if n.name in self.spiking for name in n.inputs}
         """The tensors that a spiking node reads."""
@@ -203,15 +208,24 @@ class _Lowering:
 
     def _convolve(self, node: Node) -> Current:
         signal = self._signal(node.inputs[0], weighted=True)
+        name, fan_out = node.inputs[0], node.op.macs / prod(signal.shape)
+        cheapest = self.relays == "cheapest"
+        if cheapest and fan_out > RELAYED_FAN_OUT["input"] and self._is_input(signal):
+            in_order = positions(signal.shape)
+            signal = self._relay(name, signal.as_current(as_three_axes(signal.shape), in_order))
         # A read-out holds one step's current only, so it has the range for a folded pool.
-        if self.pools != "folded" and node.name in self.feeding and signal.pooled > FOLDED_POOL:
-            signal = self._relay(node.inputs[0])
+        wide = self.relays != "fewest" and node.name in self.feeding and signal.pooled > FOLDED_POOL
+        if wide or (cheapest and signal.pooled > 1 and fan_out > RELAYED_FAN_OUT["pool"]):
+            signal = self._relay(name)
         return signal.convolve(node.op, as_three_axes(node.shape))
+
+    def _is_input(self, signal: Signal) -> bool:
+        return any(tap.source not in self.populations for tap in signal.taps)
 
     def _sum_pool(self, node: Node) -> Signal:
         signal, shape = self._signal(node.inputs[0], weighted=True), as_three_axes(node.shape)
         window: Window = node.op.window
-        if self.pools == "folded" or prod(window.kernel) * signal.pooled <= SUMMED_POOL:
+        if self.relays == "fewest" or prod(window.kernel) * signal.pooled <= SUMMED_POOL:
             return signal.pool(node.op, shape)
         if min(window.kernel) == 1:
             return (self._relay(node.inputs[0]) if signal.pooled > 1 else signal).pool(

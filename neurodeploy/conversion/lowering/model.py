@@ -74,6 +74,20 @@ class LoweredModel:
         pairs = ((p, each) for p in self.populations for each in p.connections)
         return sum(each.weights.weight.size * prod(p.shape[1:]) for p, each in pairs)
 
+    @property
+    def readers(self) -> dict[str, list[tuple[Population, Connection]]]:
+        found: dict[str, list[tuple[Population, Connection]]] = {name: [] for name in self.shapes}
+        for population in self.populations:
+            for each in population.connections:
+                found[each.source].append((population, each))
+        return found
+
+    @property
+    def only_pooled(self) -> dict[str, list[str]]:
+        """The populations that max-pools alone read, with those pools."""
+        readers = {name: [x for x, _ in each] for name, each in self.readers.items() if each}
+        return {n: [x.name for x in xs] for n, xs in readers.items() if all(x.window for x in xs)}
+
     def with_input(
         self, source: Input, change: Callable[[Connection], Connection]
     ) -> "LoweredModel":

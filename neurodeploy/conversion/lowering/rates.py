@@ -28,9 +28,7 @@ def rewire(x: torch.Tensor, wiring: Wiring) -> torch.Tensor:
 def activate(population: Population, currents: Sequence[torch.Tensor]) -> torch.Tensor:
     if population.window:
         return MaxPooling(population.window).apply(torch, currents[0])
-    if population.kind == "product":
-        return currents[0] * currents[1]
-    value = currents[0]
+    value = currents[0] * currents[1] if population.kind == "product" else currents[0]
     if population.origin is not None:
         value = value + torch.tensor(population.origin, device=value.device)
     value = population.activation.apply(torch, value) if population.activation else value

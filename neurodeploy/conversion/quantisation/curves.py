@@ -24,6 +24,16 @@ class Pieces:
     knots: np.ndarray
     bends: np.ndarray
 
+    @property
+    def slopes(self) -> np.ndarray:
+        """Each piece's own."""
+        return np.cumsum([self.slope, *self.bends], axis=0)
+
+    @property
+    def levels(self) -> np.ndarray:
+        """Where each piece's line meets z = 0."""
+        return np.cumsum([self.level, *(-self.bends * self.knots)], axis=0)
+
 
 def _evaluate(population: Population, points: np.ndarray) -> np.ndarray:
     return activate(population, [torch.from_numpy(points)[..., None, None]])[..., 0, 0].numpy()

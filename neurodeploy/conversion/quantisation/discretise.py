@@ -1,237 +1,24 @@
-"""From a calibration and parameters to a network in the chip's integers. It changes neither.
+"""From a calibration and parameters to a network in the chip's integers. It changes neither."""
 
-With source scales s, a unit u and a connection's exponent e, a weight w becomes the mantissa
-round(w s / (u 2 ** e)), and a bias b becomes round(b / u).
-"""
+from functools import partial
 
-from dataclasses import replace
-from math import floor, log2
-
-import numpy as np
 import torch
 
-from neurodeploy_sim.core.layers import Input, Layer
 from neurodeploy_sim.core.network import Network
-from neurodeploy_sim.core.neurons import (
-    Curve,
-    ImbalancedIF,
-    IntegrateAndFire,
-    MaxPool,
-    Neuron,
-    Product,
-    Readout,
-)
-from neurodeploy_sim.core.synapses import Connection
 
 from ..calibration.calibrate import Calibration
-from ..codes import negative_slope
-from ..lowering.model import Population
-from ..rounding import round_weights
+from .frame_layers import FrameLayerBuilder
+from .layers import LayerBuilder
 from .parameters import Parameters
-from .units import Load, Units
-
-QUIET_RATE = 0.002
-"""The weights of a source that fires less than this are clipped, rather than set a row's unit."""
-COARSE_BIAS = 30
-"""Where a current's deviation is under this many units, rounding the bias matters."""
-CURVE_RANGE, GAIN_RANGE = 32, 256
-
-
-def _column(values: torch.Tensor | np.ndarray) -> np.ndarray:
-    array = values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else values
-    return array[..., None, None]
-
-
-def by_source(connection: Connection, weight: torch.Tensor, gains: torch.Tensor) -> torch.Tensor:
-    """The weights, times one gain for each channel that they see."""
-    groups = connection.weights.groups
-    grouped = weight.reshape(groups, -1, *weight.shape[1:])
-    return (grouped * gains.view(groups, 1, -1, 1, 1)).reshape(weight.shape)
 
 
 @torch.no_grad()
 def discretise(calibration: Calibration, parameters: Parameters) -> Network:
     lowered, settings = calibration.lowered, parameters.settings
-    layers = tuple(map(_Builder(calibration, parameters).layer, lowered.populations))
-    timing = settings.steps, settings.longest_run, settings.schedule, parameters.readout
-    return Network(lowered.inputs, layers, lowered.tail, *timing, formats=settings.formats)
-
-
-class _Builder:
-    """Makes layers in order, since each needs the scales that its sources ended up with."""
-
-    def __init__(self, calibration: Calibration, parameters: Parameters) -> None:
-        self.calibration, self.parameters = calibration, parameters
-        self.model, self.settings = parameters.model, parameters.settings
-        self.integer = self.settings.weight_bits is not None
-        self.sources: dict[str, Input | Layer] = {x.name: x for x in calibration.lowered.inputs}
-        self.scales = dict(parameters.scales.inputs)
-
-    def layer(self, population: Population) -> Layer:
-        layer = self._pool(population) if population.window else self._weighted(population)
-        layer = layer if population.centre is None else replace(layer, centre=population.centre)
-        self.sources[population.name] = layer = replace(layer, tensor=population.tensor)
-        return layer
-
-    def _pool(self, population: Population) -> Layer:
-        assert population.window
-        name, (pool,) = population.name, population.connections
-        code, self.scales[name] = self.parameters.codes[name], self.scales[pool.source]
-        return Layer(
-            name,
-            population.shape,
-            MaxPool(code.low, code.high, population.window),
-            (self._connection(pool, self.model.weights[pool], 0),),
-            self._whole(self.model.biases[name]),
-            _column(self.scales[name]),
-        )
-
-    def _weighted(self, population: Population) -> Layer:
-        name, parameters = population.name, self.parameters
-        code, bias = parameters.codes[name], self.model.biases[name]
-        weights = {
-            each: by_source(
-                each, self.model.weights[each], self._seen(each, self.scales[each.source])
-            )
-            for each in population.connections
-        }
-        found, headroom = self.calibration.statistics[name], parameters.headroom[name]
-        loads = [self._load(*each, found.size) for each in weights.items()]
-        choices, threshold = Units(population, loads, found, code, self.settings, headroom), 0
-        if code.rule in ("if", "imbalanced"):
-            threshold, scale = choices.threshold(parameters.scales[name])
-            scale = parameters.scales.tied(name, scale)
-            units = (scale / (threshold * code.gain))[None]
-        elif code.rule == "read-out":
-            units = (scale := choices.free(0))[None]
-        else:
-            units = torch.stack([choices.free(port) for port in range(len(bias))])
-            scale = parameters.scales[name].maximum(self._least_scale(population, units))
-            scale = parameters.scales.tied(name, scale)
-        self.scales[name] = scale
-        connections, currents = [], bias / units[..., None, None] + code.lift * threshold
-        for load, (each, weight) in zip(loads, weights.items(), strict=True):
-            exponent = choices.exponent(load, units[each.port])
-            mantissas = weight.div_((units[each.port] * 2.0**exponent).view(-1, 1, 1, 1))
-            current, wanted = currents[each.port], mantissas
-            current += 0.5 * (exponent < 0)  # The host rounds its current down.
-            coarse = (found.currents[each.port].spread / units[each.port]).median() < COARSE_BIAS
-            if self.integer and coarse:
-                rest = (current - current.round()).mean((1, 2)) / 2.0**exponent
-                wanted = mantissas + self._spread_over(each, mantissas, rest)
-            rounded = self._round(each, wanted, choices.top)
-            connections.append(self._connection(each, rounded, exponent))
-            current += self._mean_current(each, mantissas - rounded).view(-1, 1, 1) * 2.0**exponent
-        neuron = self._neuron(population, threshold, units.double().cpu().numpy())
-        whole = self._whole(currents)
-        return Layer(name, population.shape, neuron, tuple(connections), whole, _column(scale))
-
-    def _least_scale(self, population: Population, units: torch.Tensor) -> torch.Tensor:
-        """A layer has one shift, so a channel with far greater coefficients would take its bits."""
-        name, parameters = population.name, self.parameters
-        if population.kind == "product":
-            gains = units.prod(dim=0)
-            return gains / (GAIN_RANGE * (gains / parameters.scales[name]).median())
-        pieces = parameters.pieces[name]
-        slopes = np.abs([pieces.slope, *pieces.bends]).max(axis=0)
-        largest = self.model.tensor(np.abs(pieces.level)).maximum(
-            self.model.tensor(slopes) * units[0]
-        )
-        return largest / (CURVE_RANGE * parameters.codes[name].high)
-
-    def _seen(self, connection: Connection, values: torch.Tensor) -> torch.Tensor:
-        """From one value for each of the source's channels to one for each that the weights see."""
-        return values[self.parameters.scales.channels[connection]]
-
-    def _rates(self, connection: Connection, values: torch.Tensor) -> torch.Tensor:
-        return self._seen(connection, values / self.scales[connection.source])
-
-    def _load(self, connection: Connection, weight: torch.Tensor, size: torch.Tensor) -> Load:
-        source, extent = self.sources[connection.source], self.calibration.values[connection.source]
-        on_host = isinstance(source, Input) and source.on_host
-        spike, groups = source.spike_range[1], connection.weights.groups
-        sizes = weight.abs().amax((2, 3), keepdim=True)
-        largest = sizes.flatten(1).amax(dim=1)
-        if isinstance(source, Layer):
-            loudness = (self._rates(connection, extent.rms) / (QUIET_RATE * spike)).clamp(max=1)
-            loud = by_source(connection, sizes, loudness).flatten(1).amax(dim=1)
-            # What reads silent channels alone may have any weights, since training never met them.
-            largest = torch.where(loud > 0, loud, largest.minimum(4 * size / spike))
-        variances = self._rates(connection, extent.spread).square().view(groups, -1).sum(dim=1)
-        variance = variances.repeat_interleave(len(weight) // groups) * weight[0, 0].numel()
-        return Load(connection, largest, variance * connection.pooled**2, spike, on_host)
-
-    def _round(self, connection: Connection, mantissas: torch.Tensor, top: int) -> torch.Tensor:
-        if not self.integer:
-            return mantissas
-        scales = self._seen(connection, self.scales[connection.source])
-        feedback = self.calibration.kernels[connection].feedback
-        return round_weights(mantissas.clamp(-top, top), top, feedback, scales)
-
-    def _mean_rates(self, connection: Connection) -> torch.Tensor:
-        """The mean input that each weight meets."""
-        mean, shape = self.calibration.kernels[connection].mean, connection.weights.weight.shape
-        mean = mean.repeat_interleave(shape[0] // len(mean), 0).view(shape)
-        scales = self._seen(connection, self.scales[connection.source])
-        return by_source(connection, mean, 1 / scales)
-
-    def _mean_current(self, connection: Connection, weight: torch.Tensor) -> torch.Tensor:
-        """What weights deliver on average. Rounding errors add up there, and a bias can undo it."""
-        return (weight * self._mean_rates(connection)).sum((1, 2, 3))
-
-    def _spread_over(
-        self, connection: Connection, weight: torch.Tensor, current: torch.Tensor
-    ) -> torch.Tensor:
-        """The small changes to the weights that deliver this current on average.
-
-        They fall short where few inputs, or ones that vary widely, would make that noisy.
-        """
-        extent = self.calibration.values[connection.source]
-        pull = (weight != 0) * self._mean_rates(connection) / connection.pooled
-        noise = 4 * connection.pooled * self._rates(connection, extent.spread).square().mean()
-        total = self._mean_current(connection, pull) + noise + 1e-30
-        return pull * (current / total).view(-1, 1, 1, 1)
-
-    def _connection(
-        self, connection: Connection, weight: torch.Tensor, exponent: int
-    ) -> Connection:
-        array = (weight.to(torch.int8) if self.integer else weight).contiguous().cpu().numpy()
-        return replace(
-            connection, weights=replace(connection.weights, weight=array, exponent=exponent)
-        )
-
-    def _whole(self, values: torch.Tensor | np.ndarray) -> np.ndarray:
-        array = values.detach().cpu().numpy() if isinstance(values, torch.Tensor) else values
-        if self.integer:
-            return np.rint(array).clip(-(1 << 30), 1 << 30).astype(np.int32)
-        return array.astype(np.float32)
-
-    def _neuron(self, population: Population, threshold: int, units: np.ndarray) -> Neuron:
-        name, settings = population.name, self.settings
-        code = self.parameters.codes[name]
-        if code.rule == "read-out":
-            return Readout()
-        if code.rule == "imbalanced":
-            return ImbalancedIF(threshold, round(threshold / (negative_slope(population) or 1)))
-        start = self.parameters.initial[name].double().cpu().numpy()
-        if code.rule == "if":
-            initial = self._whole(_column(start * threshold))
-            return IntegrateAndFire(
-                threshold, settings.reset, initial, settings.decay, settings.refractory
-            )
-        scale = self.scales[name].double().cpu().numpy()
-        if code.rule == "product":
-            # Two 23-bit totals, less the preshift, times a 23-bit gain stay within 63 bits.
-            preshift, gain = 7, units[0] * units[1] / scale
-            shift = min(max(floor(23 - log2(gain.max()) - preshift), 0), 62)
-            whole = np.rint(gain * 2.0 ** (shift + preshift)).astype(np.int32)
-            return Product(code.low, code.high, preshift, shift, _column(whole))
-        pieces, unit = self.parameters.pieces[name], units[0]
-        terms = [pieces.level / scale, pieces.slope * unit / scale, pieces.bends * unit / scale]
-        largest = max(np.abs(term).max(initial=1) for term in (*terms, start))
-        shift = floor(30 - log2(largest))
-        offset, level, slope, bends = (
-            self._whole(_column(t * 2.0**shift)) for t in (start, *terms)
-        )
-        knots = self._whole(_column(pieces.knots / unit))
-        return Curve(code.low, code.high, shift, offset, level, slope, knots, bends)
+    builder = (FrameLayerBuilder if settings.framed else LayerBuilder)(calibration, parameters)
+    layers = tuple(map(builder.layer, lowered.populations))
+    network = partial(Network, lowered.inputs, layers, lowered.tail, formats=settings.formats)
+    if settings.framed:
+        steps = max(getattr(layer.neuron, "steps", 1) for layer in layers)
+        return network(steps, steps, "framed")
+    return network(settings.steps, settings.longest_run, settings.schedule, parameters.readout)

@@ -10,13 +10,16 @@ from ..codes import Code
 from ..lowering.rates import RateModel
 from ..settings import Settings
 from .curves import fit_pieces
+from .precision import choose_units
+from .ranges import choose_ranges
 from .scales import Scales
 
 
 class Parameters:
     """`model` has the weights and biases, and `initial` each channel's first potential, in spikes.
 
-    `headroom` multiplies the range that a layer keeps free for its potentials.
+    `headroom` multiplies the range that a layer keeps free for its potentials. `prices` has the
+    squared error that each layer accepts to save an event, and `greatest` a framed one's limit.
     """
 
     def __init__(
@@ -25,18 +28,23 @@ class Parameters:
         lowered, device = calibration.lowered, calibration.model.device
         self.codes, self.settings = codes, settings
         self.model = RateModel(lowered, device)
-        self.scales = Scales(lowered, calibration.statistics, codes, settings)
+        self.scales, self.greatest = Scales(lowered, device), dict[str, int]()
+        if settings.framed:
+            self.prices, self.greatest = choose_units(calibration, self.scales, codes, settings)
+        else:
+            self.prices = choose_ranges(calibration, self.scales, codes, settings)
         rounds = settings.reset == "subtract" and not settings.recipe.spiking_yolo
         self.initial = {
             name: 0.5 * rounds + torch.zeros(lowered.shapes[name][0], device=device)
             for name in self.scales.logarithms
         }
         # A quarter of what one spike in the whole run stands for.
+        finest = 1 / (4 if settings.framed else 4 * settings.steps)
         self.pieces = {
             each.name: fit_pieces(
                 each,
                 calibration.statistics[each.name],
-                self.scales[each.name].cpu().numpy() / settings.steps / 4,
+                self.scales[each.name].cpu().numpy() * finest,
             )
             for each in lowered.populations
             if codes[each.name].rule == "curve"

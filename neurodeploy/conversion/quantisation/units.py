@@ -8,12 +8,14 @@ An IF layer's units are its scales over its one threshold. Other neurons rescale
 from dataclasses import dataclass
 from math import ceil, inf, log2
 
+import numpy as np
 import torch
 
 from neurodeploy_sim.core.formats import DECAY_UNIT, INPUT_GAIN
 from neurodeploy_sim.core.synapses import Connection
+from neurodeploy_sim.core.validation import CURRENT_LIMIT
 
-from ..calibration.statistics import LayerStatistics, bin_centres
+from ..calibration.statistics import RARE, LayerStatistics, bin_centres
 from ..codes import Code
 from ..lowering.model import Population
 from ..settings import Settings
@@ -22,12 +24,11 @@ HEADROOM, TRACKER_HEADROOM = 1.25, 4
 """Room above the calibration's greatest current, at `max_steps`. An IF has few bits to spare."""
 OUTLIER_HEADROOM, OUTLIER_COST = 4, 1.1
 """An IF keeps that much room at `steps` too, if its squared error grows by no more than this."""
+FRAME_HEADROOM = 4
 READOUT_HEADROOM = 16
 """A read-out takes single steps' currents, and a burst is far above the mean."""
 OUTLIER_SHARE = 0.05
 """The share of channels whose unit is raised, rather than let them set everyone's precision."""
-RARE = 0.02
-"""How often a channel that came close to firing is taken to fire on other data."""
 FLOAT_THRESHOLD = 1024
 THRESHOLDS = tuple(mantissa << exponent for exponent in range(12) for mantissa in (4, 5, 6, 7))
 """The reset is a weight too, so a threshold is a short mantissa and an exponent."""
@@ -38,7 +39,8 @@ class Load:
     """What one connection brings to each channel.
 
     `largest` is the greatest weight for one spike, and `variance` the sum of the variances of the
-    rates that meet the weights. No spike exceeds `spike`.
+    rates that meet the weights. No spike exceeds `spike`, and no current `worst`. A current that is
+    `rounded_once` may have a negative exponent.
     """
 
     connection: Connection
@@ -46,6 +48,8 @@ class Load:
     variance: torch.Tensor
     spike: int
     on_host: bool
+    rounded_once: bool
+    worst: torch.Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,17 +81,39 @@ class Units:
     def _beside(self, main: Load, unit: torch.Tensor) -> torch.Tensor:
         """A shortcut has one exponent for all channels, so none may be far finer than the rest."""
         for each in self.loads:
-            if each is not main and each.connection.port == main.connection.port:
+            if each is main or each.connection.port != main.connection.port:
+                continue
+            if self.code.form:
+                unit = self._balanced(main, each, unit)
+            else:
                 usual = (each.largest / unit).quantile(1 - OUTLIER_SHARE)
                 unit = unit.maximum(each.largest / usual.clamp(min=self.top))
         return unit
+
+    def _balanced(self, main: Load, side: Load, unit: torch.Tensor) -> torch.Tensor:
+        """The units, for the exponent of `side` at which both connections round least harmfully."""
+        powers = 2.0 ** torch.arange(16, device=unit.device)[:, None]
+        units = unit.maximum(side.largest / (self.top * powers))
+        mantissas = (side.largest / (units * powers) + 1e-3).floor()
+        lone = np.count_nonzero(side.connection.weights.weight, axis=(1, 2, 3)).max() <= 1
+        exact = (mantissas > 0) & bool(lone)
+        units = torch.where(exact, side.largest / (mantissas * powers), units)
+        coarse = (units * powers).minimum(3 * side.largest).square() * side.variance * ~exact
+        errors = units.square() * (1 + main.variance) + coarse
+        return units[(errors @ self.found.harm(main.connection.port)).argmin()]
 
     def free(self, port: int) -> torch.Tensor:
         """Each channel's unit, for a neuron that rescales by channel."""
         main, current = self._main(port), self.found.currents[port]
         # However quiet a channel is in the source model, single spikes reach it.
         burst = main.largest * main.spike * (not main.on_host)
-        if self.code.rule == "read-out":
+        if self.code.form:
+            least = self._in_range(
+                FRAME_HEADROOM * current.peak.maximum(self.found.size * (self.code.rule == "curve"))
+            )
+            worst = (each.worst for each in self.loads if not each.rounded_once)
+            least = least.maximum(sum(worst, 0 * least) / (CURRENT_LIMIT / 2))
+        elif self.code.rule == "read-out":
             swing = current.less(current.mean).peak
             least = self._in_range(2 * current.mean.abs() + READOUT_HEADROOM * swing + burst)
         else:
@@ -99,12 +125,16 @@ class Units:
         # allows, for the sake of the bias. Only the host's exponent can make the unit coarser.
         live = (unit > 0) & (current.spread > 0) & (self.found.value.spread > 0)
         needed = float((least / unit)[live].quantile(1 - 2 * OUTLIER_SHARE)) if live.any() else 1
-        exponent = min(max(ceil(log2(needed)), self._finest_exponent(main)), 23 * main.on_host)
+        exponent = min(max(ceil(log2(needed)), self._finest_exponent(main)), 23 * main.rounded_once)
         return self._exact(main, self._beside(main, least.maximum(unit * 2.0**exponent)))
 
     def _exact(self, load: Load, unit: torch.Tensor) -> torch.Tensor:
         """A channel's only weight can be exact, however few bits the range leaves it."""
-        if load.on_host or load.connection.weights.weight[0].size > 1 or not self.code.weight_bits:
+        if (
+            load.rounded_once
+            or load.connection.weights.weight[0].size > 1
+            or not self.code.weight_bits
+        ):
             return unit
         step = 2.0 ** self.exponent(load, unit)
         mantissas = (load.largest / (unit * step) + 1e-3).floor()
@@ -113,7 +143,7 @@ class Units:
     def _finest_exponent(self, load: Load) -> int:
         """Less by as many bits as one step's worst current leaves of 32, and at most six."""
         # A read-out's bias is precise enough as it is, and NetX has no exponent to give it.
-        if load.on_host or self.code.rule == "read-out":
+        if load.on_host or self.code.form or self.code.rule == "read-out":
             return 0
         connection = load.connection
         worst = connection.weights.weight[0].size * connection.pooled * load.spike * self.top
@@ -187,4 +217,4 @@ class Units:
         if self.code.weight_bits is None:
             return 0
         exponent = ceil(log2(max(float((load.largest / unit).max()) / (self.top + 0.5), 2.0**-24)))
-        return exponent if load.on_host else max(exponent, 0)
+        return exponent if load.rounded_once else max(exponent, 0)

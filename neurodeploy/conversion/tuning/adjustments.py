@@ -7,7 +7,7 @@ import torch
 from neurodeploy_sim.core.synapses import Connection
 
 from ..calibration.calibrate import Calibration
-from ..quantisation.discretise import by_source
+from ..quantisation.layers import by_source
 from ..quantisation.parameters import Parameters
 from .budget import MAX_BATCH, Budget
 

@@ -39,7 +39,7 @@ def tuning_budget(lowered: LoweredModel, settings: Settings, unipolar: bool) -> 
     allowed = 1e9 * min(usual * (macs / 4e7) ** (1 / 3), most)
     useful = max(sqrt(macs) / settings.recipe.haste, MIN_ROUNDS)
     rounds = int(min(allowed / (simulation + gradient + overhead), useful))
-    if rounds < MIN_ROUNDS:
+    if rounds < MIN_ROUNDS or settings.framed:
         rounds = 0
     checks = min(max(int(allowed / 8 / simulation), MIN_CHECKS), MAX_CHECKS)
     return Budget(rounds, batch, timing, checks)

@@ -56,8 +56,8 @@ class Tuner:
             name for name, code in codes.items() if code.low == 0 and code.rule in ("if", "curve")
         }
         self.budget = tuning_budget(self.student.lowered, self.settings, bool(self.unipolar))
-        self.shapes_readout = (
-            self.settings.schedule == "streaming" and not self.settings.recipe.spiking_yolo
+        self.shapes_readout = self.settings.schedule == "streaming" and not (
+            self.settings.recipe.spiking_yolo or self.settings.framed
         )
         self.sparsity = max(code.sparsity for code in codes.values())
         self.skipped = 0

@@ -13,7 +13,7 @@ from neurodeploy_sim.core.graph import Graph, Tensor
 from neurodeploy_sim.core.network import Network
 
 from ..classification import output_shapes
-from ..task import Outputs, Task
+from ..task import Outputs, Signs, Task
 from .boxes import (
     CONFIDENCE,
     OVERLAP,
@@ -64,6 +64,16 @@ class Detection(Task):
         (boxes, scores), (true_boxes, true_scores) = boxes_first(actual), boxes_first(wanted)
         weights = (true_scores.amax(dim=-1, keepdim=True).clamp(0, 1) + 1e-3).sqrt()
         return super().losses([boxes * weights, scores], [true_boxes * weights, true_scores])
+
+    def projection(self, outputs: Sequence[Tensor], signs: Signs, usual: Outputs) -> Tensor:
+        """The log-odds of likely boxes, and their corners against their size."""
+        boxes, scores = boxes_first(outputs)
+        scores = scores.clamp(1e-6, 1 - 1e-6)
+        belief = scores.detach() * (scores.detach() / 0.1).clamp(max=1)
+        size = (boxes[..., 2:] - boxes[..., :2]).detach().abs().repeat(1, 1, 2) + 0.01
+        parts = (scores.logit(), belief), (boxes / size, belief.amax(-1, keepdim=True))
+        moved = ((x * signs(x) * (w * len(x) / w.sum()).sqrt()).sum() for x, w in parts)
+        return sum(moved)
 
     def augment(
         self, rng: np.random.Generator, first: np.ndarray, second: np.ndarray, is_image: bool

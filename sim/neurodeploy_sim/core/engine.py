@@ -28,10 +28,11 @@ class Trace:
     """One batch's results. The first axis is the sample; arrays may have any memory layout.
 
     `weighted` is the sum over steps of what a layer emits times the read-out weight, and `counts`
-    is the plain sum; both are integers in an integer network. `spikes` has the step as second axis,
-    and is int8 for spiking layers. `fired` has a column for each layer: its non-zero spikes.
-    `events` has a column for each of `Network.connections`: the pairs of a non-zero spike and a
-    non-zero weight. A still input counts once, not in every step.
+    is the plain sum; both are integers in an integer network. In a framed one, both are the number
+    that a layer's spikes have added up to. `spikes` has the step as second axis, and is int8 for
+    spiking layers, or int16 for single messages. `fired` has a column for each layer: its non-zero
+    spikes. `events` has a column for each of `Network.connections`: the pairs of a non-zero spike
+    and a non-zero weight. A still input counts once, not in every step.
     """
 
     fired: np.ndarray
@@ -47,6 +48,9 @@ class Running(Protocol):
     def advance(self, steps: int) -> Trace:
         """Its sums cover all steps so far, and its `spikes` these alone."""
 
+    def next_frame(self, drives: Sequence[Drive]) -> None:
+        """Let a framed network run its steps again. Its state stays, and its counts restart."""
+
     def keep(self, samples: np.ndarray) -> None:
         """Go on with only these of the present samples."""
 
@@ -58,7 +62,7 @@ class Engine(Protocol):
     """The most samples that it wants at once."""
 
     def start(self, drives: Sequence[Drive], request: Request) -> Running:
-        """A phased network must then advance by all its steps at once."""
+        """A phased or framed network must then advance by all its steps at once."""
 
     def run(self, drives: Sequence[Drive], request: Request) -> Trace:
         return self.start(drives, request).advance(request.steps)

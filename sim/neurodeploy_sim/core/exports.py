@@ -5,6 +5,7 @@ from .encoding import *
 from .errors import *
 from .files import *
 from .formats import *
+from .frame_neurons import *
 from .geometry import *
 from .imported_neurons import *
 from .layers import *

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .formats import Encoding
+from .frame_neurons import FrameNeuron
 from .neurons import Neuron
 from .synapses import Connection
 from .window import Shape
@@ -42,6 +43,10 @@ class Input:
         return -int(self.signed), 1
 
     @property
+    def greatest(self) -> int:
+        return self.spike_range[1]
+
+    @property
     def on_host(self) -> bool:
         """Whether the host computes the current that this input causes."""
         return self.encoding == "direct" and self.limit > 1
@@ -69,10 +74,21 @@ class Layer:
     channels: np.ndarray | None = None
 
     def values(self, counts: np.ndarray, steps: int) -> np.ndarray:
-        """The source model's values that net spike counts stand for, a sample on the first axis."""
-        return (
-            counts.reshape(-1, *self.shape) * (self.scale.astype(np.float64) / steps) + self.centre
-        )
+        """The source model's values that net spike counts stand for, a sample on the first axis.
+
+        Weighted spikes are counted with their weights, and `scale` is then the value of a 1.
+        """
+        unit = self.scale.astype(np.float64) / (1 if self.is_framed else steps)
+        return counts.reshape(-1, *self.shape) * unit + self.centre
+
+    @property
+    def is_framed(self) -> bool:
+        return isinstance(self.neuron, FrameNeuron)
+
+    @property
+    def greatest(self) -> int:
+        """The greatest magnitude that it sends in a step or, if framed, in a frame."""
+        return getattr(self.neuron, "greatest", None) or max(map(abs, self.spike_range))
 
     @property
     def spike_range(self) -> tuple[int, int]:

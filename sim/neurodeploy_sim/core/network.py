@@ -2,12 +2,14 @@
 
 Every layer counts `steps` steps on its own clock. A connection without delay delivers a spike in
 the step of the same number, whatever a back end needs to keep the clocks aligned. In a phased
-network a layer first takes in all its steps of input, and then fires for as many.
+network a layer first takes in all its steps of input, and then fires for as many. A framed network
+is phased too, but each layer fires only in as many of the last steps as it needs, its bias and the
+host's current count once, and delays are in frames: see `frame_neurons`.
 """
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -38,7 +40,7 @@ class Network:
     tail: Graph
     steps: int
     max_steps: int
-    schedule: Schedule = "streaming"
+    schedule: Schedule | Literal["framed"] = "streaming"
     readout: tuple[int, ...] = ()
     metadata: dict[str, Any] = field(default_factory=dict)
     formats: Formats = field(default_factory=Formats)
@@ -75,6 +77,15 @@ class Network:
         return IMPORTED in self.metadata
 
     @property
+    def is_framed(self) -> bool:
+        return self.schedule == "framed"
+
+    @property
+    def remembers(self) -> bool:
+        """Whether it is a sigma-delta network, whose inputs and layers send only their changes."""
+        return getattr(self.layers[0].neuron, "remembers", False)
+
+    @property
     def state_limit(self) -> int:
         return self.formats.state_limit(self.schedule == "phased")
 
@@ -94,6 +105,8 @@ class Network:
 
     def readout_weights(self, steps: int) -> np.ndarray:
         """`readout`, stretched over `steps` steps."""
+        if self.is_framed:
+            return (np.arange(steps) == steps - 1).astype(np.int64)
         if not self.readout:
             return np.ones(steps, np.int64)
         places = (np.arange(steps) + 0.5) * len(self.readout) / steps - 0.5
@@ -101,20 +114,29 @@ class Network:
         weights = np.rint(stretched).astype(np.int64)
         return weights if weights.any() else np.ones(steps, np.int64)
 
-    def start_steps(self, steps: int) -> dict[str, int]:
-        """When each layer's first input arrives, where every connection takes one step."""
-        wait = steps if self.schedule == "phased" else 0
-        sends = {source.name: 0 for source in self.inputs}
-        starts = {}
+    def windows(self, steps: int) -> dict[str, tuple[range, range]]:
+        """The steps in which each layer takes its input in, and those in which it sends.
+
+        Every connection takes one step, but those that the host runs.
+        """
+        sends = {each.name: range(1 if self.is_framed else steps) for each in self.inputs}
+        windows = {}
         for layer in self.layers:
-            arrivals = [
-                0 if self.on_host(each) else sends[each.source] + 1
-                for each in layer.connections
-                if each.source in sends
-            ]
-            starts[layer.name] = max(arrivals, default=0)
-            sends[layer.name] = starts[layer.name] + wait
-        return starts
+            known = [x for x in layer.connections if x.source in sends]
+            stop = max((sends[x.source].stop + (not self.on_host(x)) for x in known), default=steps)
+            intake = sending = range(stop - steps, stop)
+            if self.is_framed:
+                lengths = (self.sending_steps(each.source) for each in layer.connections)
+                intake = range(stop - max(lengths), stop)
+                sending = range(stop - 1, stop - 1 + self.sending_steps(layer.name))
+            elif self.schedule == "phased" and layer.spiking:
+                sending = range(stop, stop + steps)
+            windows[layer.name], sends[layer.name] = (intake, sending), sending
+        return windows
+
+    def sending_steps(self, name: str) -> int:
+        """In how many of a frame's steps an input or a layer may send."""
+        return getattr(getattr(self[name], "neuron", None), "steps", 1)
 
     @property
     def latency_steps(self) -> int:
@@ -122,10 +144,14 @@ class Network:
         return self.latency_at(self.steps)
 
     def latency_at(self, steps: int) -> int:
-        starts = self.start_steps(steps)
-        waits = self.schedule == "phased"
-        return max(
-            starts[layer.name] + steps * (2 if waits and layer.spiking else 1)
-            for layer in self.layers
-            if layer.name in self.tail.inputs
-        )
+        windows = self.windows(steps)
+        return max(windows[name][1].stop for name in self.tail.inputs)
+
+    def period_at(self, steps: int) -> int:
+        """Steps from one sample to the next, if each layer takes it as soon as it is free.
+
+        Where a frame needs an earlier one's result, they cannot overlap.
+        """
+        if self.is_framed and any(each.delay for _, each in self.connections):
+            return self.latency_at(steps)
+        return max(sending.stop - intake.start for intake, sending in self.windows(steps).values())

@@ -82,6 +82,11 @@ def decode(network: Network, weighted: dict[str, np.ndarray], readout: np.ndarra
 def request_for(network: Network, steps: int, record: Record = False) -> Request:
     if record not in (False, True, "spikes"):
         raise NeuroDeployError(f'record must be True, False or "spikes", not {record!r}.')
+    if network.is_framed and steps != network.steps:
+        raise NeuroDeployError(
+            f"This network's layers have their own steps, {network.steps} at most, so it cannot "
+            f"run for {steps!r}. For another precision, convert it with another tolerance."
+        )
     if not isinstance(steps, int | np.integer) or not 1 <= steps <= network.max_steps:
         raise NeuroDeployError(
             f"This network runs for 1 to {network.max_steps} steps, not {steps!r}: longer runs "

@@ -61,7 +61,8 @@ class Conv:
 
     A dense layer is a kernel as large as its input, and a shortcut is a depthwise 1 x 1 kernel.
     Integer weights are int8 mantissas, and their sum is multiplied by 2 ** exponent. Only the host
-    may use a negative exponent, which rounds down. Float weights are float32, with exponent 0.
+    and single messages may use a negative exponent, which rounds down.
+    Float weights are float32, with exponent 0.
     """
 
     weight: np.ndarray

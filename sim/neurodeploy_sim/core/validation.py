@@ -29,7 +29,8 @@ def validate(network: Network) -> None:
     names = [each.name for each in network.inputs] + [each.name for each in network.layers]
     _require(len(set(names)) == len(names), "Inputs and layers need distinct names.")
     _require(network.inputs and network.layers, "A network needs an input and a layer.")
-    _require(network.schedule in ("streaming", "phased"), f"Unknown schedule {network.schedule!r}.")
+    known = network.schedule in ("streaming", "phased", "framed")
+    _require(known, f"Unknown schedule {network.schedule!r}.")
     _require(
         1 <= network.steps <= network.max_steps <= MAX_STEPS,
         f"Steps must lie between 1 and the network's maximum, at most {MAX_STEPS:,}.",
@@ -62,10 +63,28 @@ def validate(network: Network) -> None:
     _require(network.tail.inputs, "A network needs a layer to read out.")
     for name, shape in network.tail.inputs.items():
         _require(shapes.get(name) == shape, f"The read-out names no layer '{name}' of {shape}.")
+    if network.is_framed:
+        _validate_frames(network)
+
+
+def _validate_frames(network: Network) -> None:
+    longest = max(layer.neuron.steps for layer in network.layers)
+    _require(network.steps == network.max_steps == longest, f"A frame must have {longest} steps.")
+    _require(
+        network.is_integer and all(each.on_host for each in network.inputs),
+        "A framed network has integer weights and direct inputs.",
+    )
+    _require(
+        all(layer.neuron.remembers == network.remembers for layer in network.layers),
+        "Either all layers are sigma-delta, or none.",
+    )
+    read = (network[name] for name in network.tail.inputs)
+    _require(not any(each.spiking for each in read), "A framed network reads out totals alone.")
 
 
 def _validate_layer(network: Network, layer: Layer, names: set[str], earlier: set[str]) -> None:
     _require(layer.connections, "nothing feeds it")
+    _require(layer.is_framed == network.is_framed, "its neuron is for another schedule")
     _require(0 < prod(layer.shape) <= MAX_LAYER_NEURONS, f"it has {prod(layer.shape):,} neurons")
     worst = float(np.abs(layer.bias).max())
     for connection in layer.connections:
@@ -103,7 +122,7 @@ def _validate_connection(network: Network, layer: Layer, connection: Connection)
     _require(0 <= connection.port < layer.neuron.ports, f"it has no port {connection.port}")
     _require(0 <= connection.delay <= MAX_STEPS, f"a delay is {connection.delay}")
     _require(network.schedule != "phased" or not connection.delay, "phased layers take no delay")
-    peak = float(max(map(abs, source.spike_range))) * connection.pooled
+    peak = float(source.greatest) * connection.pooled
     _validate_window(conv.window)
     for stage in connection.wiring:
         if isinstance(stage, SumPool):
@@ -130,7 +149,9 @@ def _validate_connection(network: Network, layer: Layer, connection: Connection)
         "its connections deliver different shapes",
     )
     _require(weight.dtype == (np.int8 if network.is_integer else np.float32), "weight types differ")
-    lowest = -31 if network.on_host(connection) else 0
+    # Rounding down must happen once for each number, or its losses would add up.
+    once = network.is_framed and network.sending_steps(connection.source) == 1
+    lowest = -31 if (network.on_host(connection) or once) and not network.remembers else 0
     _require(
         lowest <= conv.exponent <= 24 if network.is_integer else conv.exponent == 0,
         f"a weight exponent is {conv.exponent}",

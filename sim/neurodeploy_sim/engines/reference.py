@@ -8,6 +8,7 @@ import numpy as np
 from neurodeploy_sim.core.encoding import Drive
 from neurodeploy_sim.core.engine import Engine, Request, Running, Trace
 from neurodeploy_sim.core.errors import RangeError
+from neurodeploy_sim.core.frame_neurons import FrameNeuron, take_in
 from neurodeploy_sim.core.layers import Layer
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.neurons import State
@@ -38,8 +39,12 @@ class _Running:
     def advance(self, steps: int) -> Trace:
         span = range(self.elapsed, self.elapsed + steps)
         self.elapsed += steps
-        schedule = self._phased if self.network.schedule == "phased" else self._streaming
+        schedule = getattr(self, f"_{self.network.schedule}")
         return self.tally.add(self.drives, span, schedule(self.drives, span))
+
+    def next_frame(self, drives: Sequence[Drive]) -> None:
+        self.drives, self.elapsed = drives, 0
+        self.tally.next_frame()
 
     def keep(self, samples: np.ndarray) -> None:
         self.drives = [drive[samples] for drive in self.drives]
@@ -53,7 +58,7 @@ class _Running:
             for layer in self.network.layers:
                 state = self.states[layer.name]
                 layer.neuron.charge(state, self._currents(layer, history), step == 0)
-                self._check(layer, state)
+                self._check(layer, [state[name] for name in layer.neuron.variables])
                 history[0][layer.name] = layer.neuron.fire(state, step + 1)
                 yield layer, step, history[0][layer.name]
 
@@ -68,9 +73,31 @@ class _Running:
             for step, sent in enumerate(trains):
                 currents = silence if layer.spiking else self._currents(layer, [sent])
                 layer.neuron.charge(state, currents, False)
-                self._check(layer, state)
+                self._check(layer, [state[name] for name in layer.neuron.variables])
                 sent[layer.name] = layer.neuron.fire(state, len(span))
                 yield layer, step, sent[layer.name]
+
+    def _framed(self, drives: Sequence[Drive], span: range) -> Iterator[Emission]:
+        """`history` has whole trains here, and goes back by frames."""
+        self.history.appendleft({d.source.name: d.values for d in drives})
+        for layer in self.network.layers:
+            neuron, state = layer.neuron, self.states[layer.name]
+            assert isinstance(neuron, FrameNeuron)
+            totals = [np.zeros_like(state["potential"])] * neuron.ports
+            for left in reversed(span):
+                currents = [np.zeros((), np.int64)] * neuron.ports
+                for each in layer.connections:
+                    past = self.history[each.delay] if each.delay < len(self.history) else None
+                    if past and left < past[each.source].shape[1]:
+                        arriving = each.apply(past[each.source][:, -1 - left])
+                        currents[each.port] = currents[each.port] + arriving
+                totals = list(map(take_in, totals, currents))
+            potentials = neuron.potentials(state, totals, list(layer.bias.astype(np.int64)))
+            self._check(layer, potentials)
+            number = neuron.respond(state, potentials)
+            train = [neuron.emit(number, left) for left in reversed(span)]
+            self.history[0][layer.name] = np.stack(train[-neuron.steps :], axis=1)
+            yield from ((layer, step, spikes) for step, spikes in enumerate(train))
 
     def _rest(self, layer: Layer, drives: Sequence[Drive]) -> State:
         return layer.neuron.rest(len(drives[0]), self.network.current_shape(layer), self.dtype)
@@ -84,8 +111,8 @@ class _Running:
                 currents[each.port] = currents[each.port] + arriving
         return currents
 
-    def _check(self, layer: Layer, state: State) -> None:
-        peak = max(np.abs(state[name]).max() for name in layer.neuron.variables)
+    def _check(self, layer: Layer, values: Sequence[np.ndarray]) -> None:
+        peak = max(np.abs(each).max() for each in values)
         if self.network.is_integer and peak >= self.network.state_limit:
             raise RangeError(layer.name)
 
@@ -95,12 +122,19 @@ class Tally:
 
     def __init__(self, network: Network, samples: int, request: Request) -> None:
         self.network, self.request = network, request
+        self.kept = {each.name for each in network.layers if network.remembers and each.spiking}
         dtype = np.int64 if network.is_integer else np.float64
         everything = [part.name for part in network.inputs + network.layers]
         self.sums = [
             {name: np.zeros((samples, *network[name].shape), dtype) for name in names}
             for names in (everything, request.weighted, request.counts)
         ]
+
+    def next_frame(self) -> None:
+        """What sigma-delta layers have sent goes on adding up."""
+        for number, sums in enumerate(self.sums):
+            for name, each in sums.items():
+                each *= number > 0 and name in self.kept
 
     def add(self, drives: Sequence[Drive], span: range, emissions: Iterator[Emission]) -> Trace:
         """Each layer's steps arrive in order."""
@@ -112,10 +146,12 @@ class Tally:
         for layer, step, emitted in emissions:
             if layer.spiking:
                 active[layer.name] += emitted != 0
-            if layer.name in weighted:
-                weighted[layer.name] += np.int64(self.request.readout[step]) * emitted
-            if layer.name in counts:
-                counts[layer.name] += emitted
+            weights = np.int64(self.request.readout[step]), np.int64(1)
+            if network.is_framed:
+                weights = (np.int64(1 << span.stop - 1 - step),) * 2
+            for sums, weight in zip((weighted, counts), weights, strict=True):
+                if layer.name in sums:
+                    sums[layer.name] += weight * emitted
             if layer.name in trains:
                 trains[layer.name].append(emitted)
         fired = [active[layer.name].sum(axis=(1, 2, 3)) for layer in network.layers]

@@ -7,6 +7,7 @@ import numpy as np
 
 from neurodeploy_sim.core.encoding import Drive
 from neurodeploy_sim.core.engine import Engine, Request, Trace
+from neurodeploy_sim.core.errors import NeuroDeployError
 
 
 class Replay:
@@ -20,6 +21,9 @@ class Replay:
         request = replace(self.request, readout=self.request.readout[: self.elapsed])
         trace = self.engine.run(self.drives, request)
         return replace(trace, spikes={name: x[:, start:] for name, x in trace.spikes.items()})
+
+    def next_frame(self, drives: Sequence[Drive]) -> None:
+        raise NeuroDeployError("This back end cannot go on from one frame to the next.")
 
     def keep(self, samples: np.ndarray) -> None:
         self.drives = [drive[samples] for drive in self.drives]

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -67,7 +67,7 @@ class Manifest:
     tail: Graph
     steps: int
     max_steps: int
-    schedule: Schedule
+    schedule: Schedule | Literal["framed"]
     readout: tuple[int, ...]
     formats: Formats = field(default_factory=Formats)
 

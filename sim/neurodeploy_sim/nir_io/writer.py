@@ -15,7 +15,7 @@ from neurodeploy_sim.core.geometry import (
 )
 from neurodeploy_sim.core.layers import Layer
 from neurodeploy_sim.core.network import Network
-from neurodeploy_sim.core.neurons import ImbalancedIF, IntegrateAndFire
+from neurodeploy_sim.core.neurons import ImbalancedIF, IntegrateAndFire, Readout
 from neurodeploy_sim.core.synapses import Connection, Conv, Route, SumPool, wiring_shapes
 from neurodeploy_sim.core.window import Shape, Window
 
@@ -64,7 +64,7 @@ class _Writer:
         entries = tuple(self.add_neurons(layer) for layer in network.layers)
         for layer in network.layers:
             self.add_currents(layer)
-            if layer.spiking and layer.name in network.tail.inputs:
+            if layer.name in network.tail.inputs and not isinstance(layer.neuron, Readout):
                 output = nir.Output(np.array(self.axes(layer.name, layer.shape)))
                 self.add(f"{self.keys[layer.name]}_output", output, self.spikes[layer.name])
         manifest = Manifest(
@@ -100,7 +100,7 @@ class _Writer:
         axes = self.axes(layer.name, layer.shape)
         phased = self.network.schedule == "phased"
         initial = None
-        if not layer.spiking:
+        if isinstance(neuron, Readout):
             self.add(key, nir.Output(np.array(axes)))
         elif not phased and isinstance(neuron, IntegrateAndFire) and _is_standard(neuron):
             self.spikes[layer.name] = self.add_if(key, neuron, axes)

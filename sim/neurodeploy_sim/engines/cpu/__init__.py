@@ -12,6 +12,7 @@ from neurodeploy_sim.core.network import Network
 from ..reference import ReferenceEngine
 from .batch import Batch, Workspace
 from .compiler import CompiledNetwork, Purpose
+from .frame_batch import FrameBatch
 from .native import NoKernel
 
 
@@ -45,4 +46,6 @@ class CpuEngine(Engine):
         compiled = self._compiled_for(drives, request)
         if compiled is None:
             return ReferenceEngine(self.network).start(drives, request)
-        return Batch(compiled, drives, request, self._workspaces)
+        return (FrameBatch if self.network.is_framed else Batch)(
+            compiled, drives, request, self._workspaces
+        )

@@ -84,7 +84,15 @@ class Batch:
             for name in self.request.spikes
         }
         self._share_out(samples)
-        return self.trace()
+        weighted, counts = (
+            {name: channels_first(rows, network[name].shape) for name, rows in sums.items()}
+            for sums in (self.weighted, self.counts)
+        )
+        fired, events = self._tallies()
+        return Trace(fired, events, weighted, counts, self.spikes)
+
+    def next_frame(self, drives: Sequence[Drive]) -> None:
+        raise ValueError("Only a framed network has frames.")
 
     def keep(self, samples: np.ndarray) -> None:
         def kept(old: np.ndarray) -> np.ndarray:
@@ -200,11 +208,7 @@ class Batch:
             for counter, reach in self.compiled.input_reach[name].items():
                 self.counters[rows, 0, counter] += active.reshape(len(arenas), -1) @ reach
 
-    def trace(self) -> Trace:
-        network, counters = self.compiled.network, self.counters.sum(axis=1)
-        weighted, counts = (
-            {name: channels_first(rows, network[name].shape) for name, rows in sums.items()}
-            for sums in (self.weighted, self.counts)
-        )
-        fired, events = np.split(counters[:, : self.compiled.alarms], [len(network.layers)], axis=1)
-        return Trace(fired, events, weighted, counts, self.spikes)
+    def _tallies(self) -> list[np.ndarray]:
+        """Each layer's spikes, and each connection's events."""
+        counters = self.counters.sum(axis=1)[:, : self.compiled.alarms]
+        return np.split(counters, [len(self.compiled.network.layers)], axis=1)

@@ -1,7 +1,8 @@
 """Turns a network and a request into stages.
 
 A phased layer's spikes follow from their count, and that from the counts of its sources. So one
-still stage works out the count, and a second one plays it out step by step.
+still stage works out the count, and a second one plays it out step by step. A framed layer's follow
+from its number, so a frame is one pass.
 """
 
 from dataclasses import replace
@@ -13,9 +14,11 @@ import numpy as np
 from neurodeploy_sim.core.layers import Input, Layer
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.synapses import Connection, Conv, Route, SumPool
+from neurodeploy_sim.core.validation import MAX_STEPS
 from neurodeploy_sim.core.window import Shape, Window
 
 from .buffers import Buffer, Layout, Margin, row_neurons
+from .frames import frame_rule
 from .native import NoKernel
 from .program import Program
 from .rules import Rule, follower, relay, rule_for
@@ -56,13 +59,14 @@ class CompiledNetwork:
 
     def __init__(self, network: Network, purpose: Purpose) -> None:
         self.network, self.purpose = network, purpose
-        self.program = Program(purpose.steps)
+        self.program = Program(1 if network.is_framed else purpose.steps, network.is_framed)
         self.trains: dict[str, Buffer] = {}
         self.totals: dict[str, Buffer] = {}
         self.weighted: dict[str, Record] = {}
         self.counts: dict[str, Record] = {}
         self.input_reach: dict[str, dict[int, np.ndarray]] = {}
         self._phased = network.schedule == "phased"
+        self._longest_delay = MAX_STEPS if network.is_framed else purpose.steps
         self._order = {layer.name: number for number, layer in enumerate(network.layers)}
         self._readers: dict[str, dict[int, Connection]] = {
             name: {} for name in (*(each.name for each in network.inputs), *self._order)
@@ -81,10 +85,13 @@ class CompiledNetwork:
         for layer in network.layers:
             if any(each.delay for each in self._readers[layer.name].values()):
                 self.trains[layer.name] = self._output(layer, still=False)
+        recorded = purpose.spikes | (
+            purpose.weighted | purpose.counts if network.is_framed else set()
+        )
         for number, layer in enumerate(network.layers):
-            self._add_layer(layer)
+            (self._add_frame_layer if network.is_framed else self._add_layer)(layer)
             for name in {layer.name, *(each.source for each in layer.connections)}:
-                if last_use.get(name) == number and name in self.trains.keys() - purpose.spikes:
+                if last_use.get(name) == number and name in self.trains.keys() - recorded:
                     self.program.release(self.trains[name])
         self.tasks = np.concatenate(self.program.stages)
 
@@ -95,17 +102,19 @@ class CompiledNetwork:
         self, shape: Shape, dtype: Any, planes: int, margin: Margin, still: bool, history: int = 0
     ) -> Layout:
         steps = 1 if still else self.program.block
-        return Layout(shape, dtype, planes, margin, steps, history, still)
+        return Layout(shape, dtype, planes, margin, steps, history, still or self.program.framed)
 
     def _output(self, part: Input | Layer, still: bool, repeats: int = 1) -> Buffer:
         readers = self._readers[part.name].values()
         paddings = [(0, 0, 0, 0), *(_windows(each)[0].padding for each in readers)]
         top, bottom, left, right = map(max, zip(*paddings, strict=True))
-        history = min(max((each.delay for each in readers), default=0), self.purpose.steps)
-        low, high = part.spike_range
-        peak = max(-low, high) * repeats
+        history = min(max((each.delay for each in readers), default=0), self._longest_delay)
+        low, peak = part.spike_range[0], part.greatest * repeats
         analog = isinstance(part, Input) and part.encoding == "direct"
-        if peak == 1 and not still and (self.network.is_integer or not analog):
+        dtype: Any
+        if self.program.framed:
+            dtype, planes = np.int16 if peak < 1 << 15 else np.int32, 1
+        elif peak == 1 and not still and (self.network.is_integer or not analog):
             dtype, planes = np.bool_, 1 + (low < 0)
         else:
             dtype, planes = self._dtype(peak), 1
@@ -150,7 +159,7 @@ class CompiledNetwork:
         name, conv = connection.source, connection.weights
         summed = counting and name in self.totals
         source = self.totals[name] if summed else self.trains[name]
-        delay = min(connection.delay, self.purpose.steps)
+        delay = min(connection.delay, self._longest_delay)
         for stage, reader in zip(connection.wiring, _windows(connection)[1:], strict=True):
             source, delay = self._wire(stage, source, delay, reader.padding), 0
             passing.append(source)
@@ -202,6 +211,19 @@ class CompiledNetwork:
         tallies = {self._order[name]: int(layer.spiking), **self._reach(layer)}
         stage = stage._replace(target=self.trains.get(name), tallies=tallies)
         add_stage(self.program, self._recording(layer, stage))
+        for buffer in passing:
+            self.program.release(buffer)
+
+    def _add_frame_layer(self, layer: Layer) -> None:
+        name, number, passing = layer.name, self._order[layer.name], list[Buffer]()
+        feeds = [self._feed(each, False, passing) for each in layer.connections]
+        if name not in self.trains:
+            self.trains[name] = self._output(layer, still=True)
+        tallies = {number: 1, **self._reach(layer)} if layer.spiking else {}
+        rule, pool = frame_rule(layer.neuron, self.network.state_limit), self._pool(layer, feeds)
+        bias = [0] if pool else list(layer.bias)
+        parts = rule, feeds, self.trains[name], bias, pool, tallies, self.alarms + number
+        add_stage(self.program, Stage(layer.shape, np.int32, *parts))
         for buffer in passing:
             self.program.release(buffer)
 

@@ -21,11 +21,12 @@ class Program:
     """Scratch memory has `zeros` bytes of zeros before its address, and `scratch` bytes after.
 
     Kernels may read `slack` bytes past the end of the arena. `held` keeps alive the arrays whose
-    addresses the tasks use.
+    addresses the tasks use. In a `framed` program every buffer is still, and every task runs in
+    each frame.
     """
 
-    def __init__(self, steps: int) -> None:
-        self.steps, self.block = steps, min(steps, BLOCK)
+    def __init__(self, steps: int, framed: bool = False) -> None:
+        self.steps, self.block, self.framed = steps, min(steps, BLOCK), framed
         self.arena = self.slack = self.scratch = self.zeros = self.task_count = 0
         self.stages: list[np.ndarray] = []
         self.held: list[Any] = []
@@ -47,7 +48,7 @@ class Program:
         return Buffer(layout, self.reserve(layout.planes * layout.plane), peak, unwritten)
 
     def release(self, buffer: Buffer) -> None:
-        if not buffer.layout.still and not buffer.layout.history:
+        if (self.framed or not buffer.layout.still) and not buffer.layout.history:
             self._free.append(buffer)
 
     def add_tasks(
@@ -72,7 +73,7 @@ class Program:
                 needed = np.clip(rows * window.stride[0] + reach, 0, len(source.written) - 1)
             after = np.maximum(after, source.written[needed])
         stops = np.minimum(starts + span, width)
-        still = target is not None and target.layout.still
+        still = target is not None and target.layout.still and not self.framed
         listed = self._address(np.array(table, np.int64)), len(table)
         weights = max((getattr(c.arguments, "weights", np.empty(0)) for c in calls), key=np.size)
         warm = weights.ctypes.data, weights.nbytes if weights.nbytes <= WARM_BYTES else 0

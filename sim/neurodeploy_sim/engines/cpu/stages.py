@@ -9,6 +9,7 @@ import numpy as np
 from neurodeploy_sim.core.window import Shape, Window
 
 from .buffers import CHUNK, GROUP, Buffer, Currents, row_neurons
+from .frames import FrameRule, frame_call
 from .native import CACHE_LINE, WIDE, Call, round_up
 from .population import UpdateKernel, live_lanes, pack_fields, population_kernel
 from .program import Program
@@ -30,7 +31,7 @@ class Stage(NamedTuple):
 
     shape: Shape
     dtype: Any
-    rule: Rule
+    rule: Rule | FrameRule
     feeds: Sequence[Feed]
     target: Buffer | None
     bias: Sequence[Any] = (0,)
@@ -100,7 +101,14 @@ def add_stage(program: Program, stage: Stage) -> None:
 
     nothing = Currents(-steady, 0, pixels, channels, stage.dtype)
     inputs = [filled.get((port, still), nothing) for port in (0, 1) for still in (True, False)]
-    calls.append(_population_call(program, stage, inputs, arriving, shortcut))
+    if isinstance(stage.rule, FrameRule):
+        assert stage.target
+        counting = stage.tallies or {}, stage.alarm
+        calls.append(
+            frame_call(program, stage.rule, stage.bias, inputs[::2], stage.target, *counting)
+        )
+    else:
+        calls.append(_population_call(program, stage, inputs, arriving, shortcut))
     reads = [(feed.source, stage.pool or feed.conv.window) for feed in stage.feeds]
     program.add_tasks(calls, shape, pixels, reads, stage.target)
 
@@ -109,6 +117,7 @@ def _population_call(
     program: Program, stage: Stage, inputs: list[Currents], arriving: Any, shortcut: Feed | None
 ) -> Call:
     shape, rule, tallies = stage.shape, stage.rule, stage.tallies or {}
+    assert isinstance(rule, Rule)
     weights = [shortcut.conv.weight[..., 0] * np.float64(shortcut.gain)] if shortcut else []
     values = *stage.bias, *weights, *rule.parameters
     fields, arrays = pack_fields(shape, stage.dtype, values, list(tallies.values()))

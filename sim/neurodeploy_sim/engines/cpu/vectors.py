@@ -121,6 +121,7 @@ _operator(operator.sub, _arithmetic("sub"))
 _operator(operator.mul, _arithmetic("mul"))
 _operator(operator.truediv, _arithmetic("div"))
 _operator(operator.and_, _arithmetic("and_"))
+_operator(operator.xor, _arithmetic("xor"))
 _operator(operator.rshift, _shift_right)
 _operator(operator.gt, _comparison(">"), compares=True)
 _operator(operator.ge, _comparison(">="), compares=True)
@@ -308,3 +309,11 @@ def compress(typer: Any, vector: Any, bits: Any) -> Any:
         return _llvm_call(builder, "experimental.vector.compress", vector, vector.llvm, *arguments)
 
     return vector(vector, types.int64), emit
+
+
+@intrinsic
+def bits_set(typer: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _llvm_call(builder, "ctpop", vector, vector.llvm, values[0])
+
+    return vector(vector), emit

@@ -1,0 +1,98 @@
+"""Makes a framed network's layers. A channel's scale is the value of the number 1."""
+
+from math import floor, log2, prod
+
+import numpy as np
+import torch
+
+from neurodeploy_sim.core.frame_neurons import (
+    FRACTION,
+    SLOPE_UNIT,
+    Gate,
+    Maximum,
+    Piecewise,
+    Sender,
+    Total,
+)
+from neurodeploy_sim.core.neurons import Neuron
+from neurodeploy_sim.core.synapses import Connection
+from neurodeploy_sim.core.window import Window
+
+from ..lowering.model import Population
+from .layers import LayerBuilder, by_source, column
+from .precision import band_of, outcome, rounding_offset
+from .ranges import GRADED_COST
+from .units import Units
+
+STEEPEST = 6
+"""The most units that one of current may add. A slope of 8 would not fit its 32 bits."""
+PRUNING_HARM = 2
+"""A missing weight's error is alike in neighbouring places, so it averages out less than noise."""
+
+
+class FrameLayerBuilder(LayerBuilder):
+    def _pooling(self, source: str, window: Window) -> Neuron:
+        sender = getattr(self.sources[source], "neuron", None)
+        assert isinstance(sender, Sender)
+        return Maximum(sender.remembers, sender.weighted, sender.low, sender.high, 0, window)
+
+    def _least_scale(self, population: Population, units: torch.Tensor) -> torch.Tensor:
+        if population.kind == "product":
+            return units.prod(dim=0)
+        pieces = self.parameters.pieces[population.name]
+        return self.model.tensor(np.abs(pieces.slopes).max(axis=0)) * units[0] / STEEPEST
+
+    def _outcome(self, name: str) -> tuple[torch.Tensor, ...]:
+        found, code = self.calibration.statistics[name], self.parameters.codes[name]
+        return outcome(found, code, self.scales[name])
+
+    def _pruning(
+        self, choices: Units, connection: Connection, steps: torch.Tensor
+    ) -> tuple[torch.Tensor, ...]:
+        population, found = choices.population, choices.found
+        if connection.source not in self.parameters.codes:
+            return ()
+        spikes = self._seen(connection, self._outcome(connection.source)[1])
+        events = spikes * prod(population.shape[1:]) * connection.pooled
+        events *= 1 if self.parameters.codes[connection.source].form == "weighted" else GRADED_COST
+        return PRUNING_HARM * found.harm(
+            connection.port
+        ) * steps**2, events * self.parameters.prices[population.name]
+
+    def _shortfall(
+        self, connection: Connection, exact: torch.Tensor, rounded: torch.Tensor
+    ) -> torch.Tensor:
+        """Small values are never sent, so the source's numbers are off on average too."""
+        lost = super()._shortfall(connection, exact, rounded)
+        if connection.source not in self.parameters.codes or self.settings.remembers:
+            return lost
+        errors = self._seen(connection, self._outcome(connection.source)[0])
+        return lost - connection.pooled * by_source(connection, rounded, errors).sum((1, 2, 3))
+
+    def _neuron(self, population: Population, threshold: int, units: np.ndarray) -> Neuron:
+        name, remembers = population.name, self.settings.remembers
+        code = self.parameters.codes[name]
+        if code.rule == "read-out":
+            return Total(remembers)
+        centre = np.zeros(1) if population.centre is None else population.centre.ravel()
+        high, fine = (
+            self.parameters.greatest[name],
+            FRACTION / self.scales[name].double().cpu().numpy(),
+        )
+        low = 0 if population.nonnegative and not centre.any() else -high
+        sending = remembers, code.form == "weighted", low, high, band_of(code)
+        if code.rule == "product":
+            preshift, gain = 4, units[0] * units[1] * fine
+            shift = min(max(floor(19 - log2(gain.max()) - preshift), 0), 62)
+            whole = self._whole(column(gain * 2.0 ** (shift + preshift)))
+            offset = self._whole(column(rounding_offset(code) - centre * fine))
+            return Gate(*sending, preshift, shift, whole, offset)
+        pieces, unit = self.parameters.pieces[name], units[0]
+        knots, slopes, levels = pieces.knots, pieces.slopes, pieces.levels
+        if not low and len(knots) and not slopes[0].any() and not levels[0].round(12).any():
+            knots, slopes, levels = knots[1:], slopes[1:], levels[1:]  # `low` does that piece.
+        offsets = (levels * fine + rounding_offset(code)).clip(-(1 << 29), 1 << 29)
+        steep = np.rint(column(slopes * unit * fine * SLOPE_UNIT)).astype(np.int32)
+        return Piecewise(
+            *sending, self._whole(column(knots / unit)), steep, self._whole(column(offsets))
+        )

@@ -1,0 +1,19 @@
+"""The arithmetic of an operation without weights, whether the ANN does it or the host."""
+
+from math import prod
+
+from neurodeploy_sim.core.graph import Add, Gather, Multiply, Node, Reshape, Softmax
+
+_FUNCTIONS = {"relu": (1, 0), "abs": (1, 0), "clip": (2, 0)}
+
+
+def arithmetic(node: Node) -> tuple[int, int]:
+    """Additions (comparisons too) and multiplications. Any other function counts as one of each."""
+    op, values = node.op, prod(node.shape)
+    if isinstance(op, Reshape | Gather):
+        return 0, 0
+    if hasattr(op, "window"):
+        return values * (prod(op.window.kernel) - 1), 0
+    kinds = {Add: (1, 0), Multiply: (0, 1), Softmax: (3, 2)}
+    adds, multiplies = kinds.get(type(op)) or _FUNCTIONS.get(getattr(op, "name", ""), (1, 1))
+    return values * adds, values * multiplies

@@ -1,0 +1,238 @@
+"""The kernel of framed layers, and their rules on vectors. `frame_neurons` is the specification.
+
+A neuron's weighted spikes add up to its number, and the bits of that say how many they are. So no
+step is played out here.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from neurodeploy_sim.core import frame_neurons
+from neurodeploy_sim.core.frame_neurons import FRACTION, GREATEST_NUMBER
+
+from .buffers import GROUP, Buffer, Currents, row_neurons
+from .native import Address, Call, NoKernel, Tile, aligned, entry, inline, kernel, peek, poke, read
+from .population import pack_fields
+from .program import Program
+from .vectors import (
+    Vec,
+    bits_set,
+    cast,
+    load,
+    load_constant,
+    magnitude,
+    maximum,
+    minimum,
+    select,
+    size,
+    store,
+    total,
+    widen,
+    zeros,
+)
+
+
+@inline
+def _own(like: Vec, parameters: int, number: int) -> Vec:
+    return load_constant(like, parameters + number * size(like))
+
+
+@inline
+def piecewise(potential: Vec, factor: Vec, parameters: int, count: int) -> Vec:
+    slope, offset = _own(potential, parameters, 0), _own(potential, parameters, 1)
+    for number in range(2, count, 3):
+        below = potential < _own(potential, parameters, number)
+        slope = select(below, slope, _own(potential, parameters, number + 1))
+        offset = select(below, offset, _own(potential, parameters, number + 2))
+    # The high half of a 32-bit product is what CPUs have an instruction for.
+    return cast(widen(potential * 256) * widen(slope) >> 32, potential) + offset
+
+
+@inline
+def gate(potential: Vec, factor: Vec, parameters: int, count: int) -> Vec:
+    value = widen(potential) * widen(factor) >> widen(_own(factor, parameters, 0))
+    value = value * widen(_own(factor, parameters, 2)) >> widen(_own(factor, parameters, 1))
+    value = value + widen(_own(factor, parameters, 3))
+    bound = FRACTION * GREATEST_NUMBER
+    return cast(minimum(maximum(value, -bound), bound), potential)
+
+
+@inline
+def whole_units(potential: Vec, factor: Vec, parameters: int, count: int) -> Vec:
+    return potential * FRACTION
+
+
+class FrameRule(NamedTuple):
+    """`value` is None for a total. The `parameters` have one value a channel."""
+
+    neuron: Any
+    limit: int
+    value: Any
+    parameters: Sequence[Any]
+
+
+def _pieces(neuron: frame_neurons.Piecewise) -> list[np.ndarray]:
+    later = zip(neuron.knots, neuron.slopes[1:], neuron.offsets[1:], strict=True)
+    return [neuron.slopes[0], neuron.offsets[0], *(each for piece in later for each in piece)]
+
+
+RULES: dict[type, tuple[Any, Callable[[Any], Sequence[Any]]]] = {
+    frame_neurons.Total: (None, lambda neuron: ()),
+    frame_neurons.Piecewise: (piecewise, _pieces),
+    frame_neurons.Gate: (gate, lambda x: (x.preshift, x.shift, x.gain, x.offset)),
+    frame_neurons.Maximum: (whole_units, lambda neuron: ()),
+}
+"""By exact type, since a subclass may change the rule."""
+
+
+def frame_rule(neuron: Any, limit: int) -> FrameRule:
+    if type(neuron) not in RULES:
+        raise NoKernel(f"The CPU engine has no kernel for {type(neuron).__name__}")
+    value, parameters = RULES[type(neuron)]
+    return FrameRule(neuron, limit, value, parameters(neuron))
+
+
+class Frame(NamedTuple):
+    """`fields` has, for each row, the addresses of each port's bias and then of the tallies.
+
+    `parameters` is (vector of channels, parameter, lane). `state` lies in the arena, and has each
+    port's potential and the value sent, for each vector of neurons.
+    """
+
+    currents: int
+    factors: int
+    vectors: int
+    fields: Address
+    tallies: int
+    counters: Address
+    parameters: Address
+    parameter_count: int
+    low: int
+    high: int
+    band: int
+    limit: int
+    alarm: int
+    state: int
+    state_row: int
+    target: int
+    target_row: int
+
+
+@kernel
+def frame_kernel(
+    value: Any, ports: int, weighted: bool, banded: bool, remembers: bool, sums: bool
+) -> Any:
+    """`sums` is whether the potentials run on from frame to frame. A pool keeps its own."""
+    sends, two_ports = value is not None, ports == 2
+    value, sent = value or whole_units, np.int16 if sends else np.int32
+
+    def frame(arguments: int, place: int) -> None:
+        op, tile = read(Frame, arguments), read(Tile, place)
+        zero = zeros(np.int32, GROUP)
+        width, narrow, peak = size(zero), size(zeros(sent, GROUP)), magnitude(zero)
+        fields = op.fields + 8 * tile.row * (ports + op.tallies)
+        first, count = tile.start * op.vectors, (tile.stop - tile.start) * op.vectors
+        bias, factor_bias = entry(fields, 0), entry(fields, ports - 1)
+        target = tile.arena + op.target + tile.row * op.target_row + first * narrow
+        states = tile.arena + op.state + tile.row * op.state_row
+        for vector in range(op.vectors):
+            parameters = op.parameters + vector * op.parameter_count * width
+            for index in range(vector, count, op.vectors):
+                local, at = tile.scratch + index * width, (first + index) * width
+                state = states + at * (ports + 1)
+                potential = factor = load(zero, local + op.currents)
+                if two_ports:
+                    factor = load(zero, local + op.factors)
+                if sums:
+                    potential = potential + load(zero, state + width)
+                    store(state + width, potential)
+                    if two_ports:
+                        factor = factor + load(zero, state + 2 * width)
+                        store(state + 2 * width, factor)
+                potential = potential + load_constant(zero, bias + at)
+                peak = maximum(peak, magnitude(potential))
+                if two_ports:
+                    factor = factor + load_constant(zero, factor_bias + at)
+                    peak = maximum(peak, magnitude(factor))
+                if not sends:
+                    store(target + index * narrow, cast(potential, sent))
+                    continue
+                due = value(potential, factor, parameters, op.parameter_count)
+                due = minimum(maximum(due, op.low), op.high)
+                if remembers:
+                    due = due - load(zero, state) * FRACTION
+                if banded:
+                    due = select(magnitude(due) >= op.band, due, 0)
+                if weighted:
+                    above, below = due * 3 >> 5, due >> 5
+                    number = above - below
+                    spikes = cast(bits_set(cast(above ^ below, np.uint16)), zero)
+                else:
+                    number = due >> 4
+                    spikes = cast(number != 0, zero)
+                if remembers:
+                    store(state, load(zero, state) + number)
+                store(target + index * narrow, cast(number, sent))
+                store(tile.scratch + index * width, spikes)
+        if total(cast(peak >= op.limit, np.int32)):
+            poke(tile.totals + 8 * op.alarm, 1)
+        for each in range(op.tallies):
+            reach, events = entry(fields, ports + each) + first * width, zero
+            for at in range(0, count * width, width):
+                events = events + load(zero, tile.scratch + at) * load_constant(zero, reach + at)
+            counter = tile.totals + 8 * entry(op.counters, each)
+            poke(counter, peek(np.int64, counter) + total(widen(events)))
+
+    return frame
+
+
+def frame_call(
+    program: Program,
+    rule: FrameRule,
+    bias: Sequence[Any],
+    inputs: Sequence[Currents],
+    target: Buffer,
+    tallies: dict[int, Any],
+    alarm: int,
+) -> Call:
+    neuron, layout = rule.neuron, target.layout
+    shape, vectors = layout.shape, layout.channels // GROUP
+    weighted = getattr(neuron, "weighted", False)
+    most = max((int(np.max(x)) for x in tallies.values()), default=0) * (neuron.steps + 1)
+    if most * vectors * inputs[0].pixels >= 1 << 32:
+        raise NoKernel
+    fields, arrays = pack_fields(shape, np.int32, bias, list(tallies.values()))
+    program.held.append(arrays)
+    parameters = aligned((vectors, len(rule.parameters), GROUP), np.int32)
+    for number, values in enumerate(rule.parameters):
+        if np.ndim(values) and np.shape(values)[1:] != (1, 1):
+            raise NoKernel
+        padded = np.zeros(layout.channels, np.int32)
+        padded[: shape[0]] = np.ravel(values)
+        parameters[:, number] = padded.reshape(vectors, GROUP)
+    state_row = row_neurons(shape) * 4 * (len(bias) + 1) * neuron.remembers
+    op = Frame(
+        currents=inputs[0].start,
+        factors=inputs[1].start,
+        vectors=vectors,
+        fields=fields,
+        tallies=len(tallies),
+        counters=np.array(list(tallies), np.int64),
+        parameters=parameters,
+        parameter_count=len(rule.parameters),
+        low=FRACTION * getattr(neuron, "low", 0),
+        high=FRACTION * getattr(neuron, "high", 0),
+        band=getattr(neuron, "band", 0),
+        limit=rule.limit,
+        alarm=alarm,
+        state=program.reserve(shape[1] * state_row),
+        state_row=state_row,
+        target=target.origin(),
+        target_row=layout.row,
+    )
+    sums = neuron.remembers and not neuron.pool
+    return Call(
+        frame_kernel(rule.value, len(bias), weighted, op.band > 0, neuron.remembers, sums), op
+    )
