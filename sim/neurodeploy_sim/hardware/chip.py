@@ -15,19 +15,26 @@ Count = Annotated[int, Meta(gt=0, lt=1 << 40)]
 
 FOLDER = Path(__file__).with_name("chips")
 
+WORD_BYTES = 8
+
 RESOURCES = {
     "compartments": "compartments",
     "input_axons": "input axons",
     "synapse_bytes": "synapse bytes",
     "output_axons": "output axons",
     "places": "places",
+    "memory_bytes": "memory bytes",
 }
 """What a core can run out of: the key in a chip's file, and the words for it."""
 
 
 @dataclass(frozen=True)
 class Chip:
-    """A limit of None is not enforced. `places` limits the pixels of a core that shares weights."""
+    """A limit of None is not enforced. `places` limits the pixels of a core that shares weights.
+
+    `memory_bytes` holds the synapses, and a word for each compartment and axon. Lava's `compiler`
+    has rules of its own, in place of `places`, `convolution` and `shared_axon_slots`.
+    """
 
     description: str
     source: str
@@ -44,6 +51,8 @@ class Chip:
     programmable: bool = True
     unconfirmed: str = ""
     formats: Formats = field(default_factory=Formats)
+    memory_bytes: Count | None = None
+    compiler: Literal["generic", "lava"] = "generic"
 
     @property
     def limits(self) -> dict[str, int]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from math import inf, prod
 
@@ -13,10 +13,11 @@ from neurodeploy_sim.core.layers import Layer
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.window import Shape
 
+from . import lava_rules, resources
 from .axes import Cut
-from .chip import RESOURCES, Chip
+from .chip import RESOURCES, WORD_BYTES, Chip
 from .projections import Projection, projections
-from .resources import Grid, Usage, cores, fan_out_axons, neurons, output_axons, poolings, receiving
+from .resources import Grid, Usage, cores, neurons, poolings
 
 _SMALLER_FAN_IN = (
     "Give it fewer inputs: pool or stride before it, or narrow the layer that feeds it"
@@ -27,6 +28,7 @@ _REMEDIES = {
     "places": _SMALLER_WINDOW,
     "input_axons": _SMALLER_FAN_IN,
     "synapse_bytes": _SMALLER_FAN_IN,
+    "memory_bytes": _SMALLER_FAN_IN,
     "output_axons": "Its spikes go to too many cores: narrow the layers that it feeds",
 }
 
@@ -84,6 +86,11 @@ class Placement:
             f"chip{'s' * (chips > 1)} ({self.chip.cores:,} cores a chip)"
         )
 
+    @property
+    def overpooled(self) -> list[str]:
+        """The layers that fit only if a pool's inputs share weights, which Lava cannot do."""
+        return list(dict.fromkeys(each.target for each in self.projections if each.overpooled))
+
     def by_core(self, key: str) -> np.ndarray:
         """The "neurons" or one of `RESOURCES`, for every core in order."""
         values = np.zeros(self.cores, np.int64)
@@ -97,15 +104,11 @@ def feeds_host(network: Network, layer: Layer) -> bool:
     return layer.spiking and layer.name in network.tail.inputs
 
 
-def _sizes(length: int) -> list[int]:
-    """For each number of blocks the least size that covers the length, largest first."""
-    return np.unique(-(-length // np.arange(1, length + 1)))[::-1].tolist()
-
-
 class _Planner:
     def __init__(self, network: Network, chip: Chip) -> None:
         self.network, self.chip, self.limits = network, chip, chip.limits
-        self.projections = projections(network)
+        self.projections = projections(network, chip)
+        self.rules = lava_rules if chip.compiler == "lava" else resources
         self.grids: dict[str, Grid] = {}
         self.incoming, self.outgoing = defaultdict(list), defaultdict(list)
         for each in self.projections:
@@ -123,22 +126,28 @@ class _Planner:
 
     def usage(self, layer: Layer, grid: Grid) -> Usage:
         targets = self.targets(layer.name, self.grids | {layer.name: grid})
-        axons = output_axons(self.chip, grid, targets, feeds_host(self.network, layer))
-        usage = receiving(self.chip, layer, grid, self.incoming[layer.name])
-        return usage | {"output_axons": axons}
+        axons = self.rules.output_axons(self.chip, grid, targets, feeds_host(self.network, layer))
+        usage = self.rules.receiving(self.chip, layer, grid, self.incoming[layer.name])
+        words = usage["compartments"] + usage["input_axons"] + axons
+        memory = usage["synapse_bytes"] + WORD_BYTES * words
+        return usage | {"output_axons": axons, "memory_bytes": memory}
 
     def reachable(self, layer: Layer, grid: Grid) -> bool:
         """Whether one neuron of each layer that feeds this grid has axons enough to do so."""
         grids, most = self.grids | {layer.name: grid}, self.limits.get("output_axons", inf)
         sources = {each.source for each in self.incoming[layer.name]} & self.poolings.keys()
         spare = most - self.chip.shared_axon_slots  # For its reset.
-        return all(fan_out_axons(self.chip, self.targets(name, grids)) <= spare for name in sources)
+        needs = (self.rules.fan_out_axons(self.chip, self.targets(name, grids)) for name in sources)
+        return all(each <= spare for each in needs)
 
     def exceeded(self, usage: Usage) -> str | None:
         over = (
             key for key, most in self.limits.items() if key in usage and usage[key].max() > most
         )
         return next(over, None)
+
+    def fits(self, layer: Layer, box: Shape) -> bool:
+        return not self.exceeded(self.usage(layer, self.grid(layer, box)))
 
     def require_room(self, layer: Layer, usage: Usage) -> None:
         """`usage` is that of cores with a single neuron."""
@@ -150,12 +159,13 @@ class _Planner:
             )
 
     def search(self, layer: Layer, more_than: int, considerate: bool) -> Grid | None:
-        """The grid with the fewest cores, and of those with the fewest input axons."""
+        """The grid with the fewest cores, and of those the one that hears the fewest senders."""
         name, (depth, height, width) = layer.name, layer.shape
         # Thinner boxes need less of everything, unless the layer feeds itself.
         loops = any(p.source == name and p.connection is not None for p in self.incoming[name])
-        best, least, depths = None, (inf, inf), _sizes(depth)
-        for rows, columns in sorted(product(_sizes(height), _sizes(width)), key=prod, reverse=True):
+        depths, *places = self.rules.sizes(layer.shape, partial(self.fits, layer))
+        best, least = None, (inf, inf)
+        for rows, columns in sorted(product(*places), key=prod, reverse=True):
             across = -(-height // rows) * -(-width // columns)
             grids = [
                 self.grid(layer, (channels, rows, columns))
@@ -170,7 +180,7 @@ class _Planner:
                 if considerate and not self.reachable(layer, grid):
                     break
                 if not self.exceeded(usage := self.usage(layer, grid)):
-                    if (cost := (cores(grid), usage["input_axons"].sum())) < least:
+                    if (cost := (cores(grid), usage["heard"].sum())) < least:
                         best, least = grid, cost
                     break
         return best
@@ -180,7 +190,8 @@ class _Planner:
             Cut(length // 2, length // 2 + 1, 1, pooling)
             for length, pooling in zip(layer.shape, self.poolings[layer.name], strict=True)
         )
-        self.require_room(layer, receiving(self.chip, layer, middle, self.incoming[layer.name]))
+        alone = self.rules.receiving(self.chip, layer, middle, self.incoming[layer.name])
+        self.require_room(layer, alone)
         grid = self.search(layer, more_than, True) or self.search(layer, more_than, False)
         if grid is None:
             grid = self.grid(layer, (1, 1, 1))

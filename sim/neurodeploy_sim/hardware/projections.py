@@ -6,7 +6,8 @@ one projection. A route that mixes the axes, as flattening does, gives several.
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import inf, prod
 
 import numpy as np
 from scipy import sparse
@@ -17,6 +18,7 @@ from neurodeploy_sim.core.synapses import Connection, Conv, Route, wiring_shapes
 from neurodeploy_sim.core.window import Shape, Window
 
 from .axes import Axis, fingerprints
+from .chip import WORD_BYTES, Chip
 
 Matrices = tuple[sparse.csr_array, ...]
 """One matrix of (outputs, inputs) for each axis."""
@@ -26,7 +28,8 @@ Matrices = tuple[sparse.csr_array, ...]
 class Projection:
     """`connection` is a position in `Network.connections`, or None for a layer's own reset.
 
-    Where `shared`, a pixel's channels use one axon, and pixels share weights.
+    Where `shared`, a pixel's channels use one axon, and pixels share weights. The last three fields
+    are for Lava's compiler: see `_as_lava_builds`.
     """
 
     source: str
@@ -34,6 +37,9 @@ class Projection:
     connection: int | None
     axes: tuple[Axis, ...]
     shared: bool
+    weight_bits: int = 8
+    taps: int = 1
+    overpooled: bool = False
 
 
 def _matrix(
@@ -106,7 +112,43 @@ def _reset(layer: Layer) -> list[Connection]:
     return [Connection(layer.name, Conv(ones, groups=len(ones)))]
 
 
-def projections(network: Network) -> list[Projection]:
+def _weight_bits(conv: Conv, most: int) -> int:
+    if not conv.is_integer:
+        return most
+    low, high = int(conv.weight.min()), int(conv.weight.max())
+    used = int(np.bitwise_or.reduce(conv.weight, None)) or 1
+    unit = used & -used  # Low bits that are zero throughout go into the exponent.
+    return min((max(-low, high) // unit or 1).bit_length() + (low < 0 < high), most)
+
+
+def _as_lava_builds(
+    parts: list[Projection], connection: Connection, source: Shape, chip: Chip
+) -> list[Projection]:
+    """Only a sliding kernel is shared, and weights take the bits that their values need.
+
+    An average pool widens the kernel after it. Where that leaves no room for even one neuron, the
+    pool's inputs are counted as if they shared their weights, and marked as `overpooled`.
+    """
+    conv, pooled = connection.weights, connection.pooled > 1
+    dense = conv.is_dense(wiring_shapes(connection.wiring, source)[-1])
+    listed = dense or (conv.is_diagonal and not pooled)
+    heard = [[int(np.diff(axis.links.indptr).max()) for axis in each.axes] for each in parts]
+    rows = sum(map(prod, heard)) * WORD_BYTES
+    full = rows > chip.synapse_bytes or rows * (1 + listed) >= (chip.memory_bytes or inf)
+    over, bits = pooled and full, _weight_bits(conv, chip.formats.weight_bits)
+    return [
+        replace(
+            each,
+            shared=each.shared and (over or not listed),
+            weight_bits=bits,
+            taps=prod(map(max, conv.window.kernel, (1, 1) if over else window)),
+            overpooled=over,
+        )
+        for each, (_, *window) in zip(parts, heard, strict=True)
+    ]
+
+
+def projections(network: Network, chip: Chip) -> list[Projection]:
     """Everything that takes room on the chip. What the host computes does not."""
     numbered: list[tuple[int | None, Layer, Connection]] = [
         (number, layer, each)
@@ -125,8 +167,12 @@ def projections(network: Network) -> list[Projection]:
     found = []
     for number, layer, connection in numbered:
         shape, conv = network[connection.source].shape, connection.weights
+        parts = []
         for matrices in _separate(connection, shape):
             axes = tuple(map(axis, matrices, (len(conv.weight) // conv.groups, 1, 1)))
             shared = shape[1:] != (1, 1)
-            found.append(Projection(connection.source, layer.name, number, axes, shared))
+            parts.append(Projection(connection.source, layer.name, number, axes, shared))
+        found += (
+            _as_lava_builds(parts, connection, shape, chip) if chip.compiler == "lava" else parts
+        )
     return found
