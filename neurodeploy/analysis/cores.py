@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from neurodeploy.cost.chip_estimate import ChipEstimate, estimate_on
 from neurodeploy.cost.loihi import activity_of, record_totals
 from neurodeploy.results import display
 from neurodeploy.results.tables import Column, Report, Table, plain
@@ -32,7 +33,12 @@ _HELD = {
     "synapse_bytes": "Synapse bytes",
     "input_axons": "Input axons",
     "output_axons": "Output axons",
+    "memory_bytes": "Memory bytes",
 }
+
+
+def _first_few(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
 @dataclass
@@ -52,20 +58,23 @@ class LayerCores:
 class CoreMap(Report):
     """Traffic is the mean of `samples` samples; with none, it is for one spike of every neuron.
 
-    `messages[sender, receiver]` is the traffic between two cores.
+    `messages[sender, receiver]` is the traffic between two cores. The `estimate` of time and energy
+    needs samples, and a chip whose file states its costs.
     """
 
     placement: Placement
     traffic: Traffic
     messages: sparse.csr_array
     samples: int
+    estimate: ChipEstimate | None
 
     @classmethod
     def of(cls, placement: Placement, totals: Totals) -> "CoreMap":
         """`totals` has the sums of `spike_totals`, or nothing."""
         activity = activity_of(placement.network, totals) if totals else None
         traffic, messages = count_traffic(placement, activity), message_matrix(placement, activity)
-        return cls(placement, traffic, messages, totals.get("samples", 0))
+        estimate = estimate_on(placement, totals) if totals else None
+        return cls(placement, traffic, messages, totals.get("samples", 0), estimate)
 
     @property
     def cores(self) -> int:
@@ -97,12 +106,17 @@ class CoreMap(Report):
         found = [f"Unconfirmed: {chip.unconfirmed}."] if chip.unconfirmed else []
         if not network.is_integer:
             found.append("The weights are in floating point. They are counted as 8 bits each.")
+        if pooled := self.placement.overpooled:
+            found.append(
+                f"Behind an average pool, a neuron has more inputs than a core holds in: "
+                f"{_first_few(pooled)}. The cores are counted as if those inputs shared their "
+                "weights, which they do not in Lava. Pool over fewer values, or stride before it."
+            )
         others = [x.name for x in network.layers if x.spiking and not x.neuron.reset_rule]
         if others and not chip.programmable:
-            more = f" and {len(others) - 3} more" if len(others) > 3 else ""
             found.append(
                 f"{chip.description} has only integrate-and-fire neurons with binary spikes. It "
-                f"has room for, but cannot run: {', '.join(others[:3])}{more}."
+                f"has room for, but cannot run: {_first_few(others)}."
             )
         return found
 
@@ -137,12 +151,14 @@ class CoreMap(Report):
         ]
         totals = {"cores": self.cores, "chips": self.chips, "samples": self.samples}
         about = {"chip": self.placement.chip, **totals, "warnings": self.warnings}
+        about["estimate"] = self.estimate
         layers = [vars(layer) | sent[layer.name] for layer in self.layers]
         links = self._busiest_links()
         return plain(about | {"layers": layers, "busiest_links": links}) | {"each_core": cores}
 
     def tables(self) -> list[Table]:
-        return [self._traffic_table(), self._layer_table()]
+        estimate = [self.estimate.table()] if self.estimate else []
+        return [self._traffic_table(), self._layer_table(), *estimate]
 
     def each_core(self) -> Table:
         """A row for every core."""
@@ -212,7 +228,7 @@ def map_cores(
     """Place a network on the cores of "loihi1", "loihi2" or the chip that a TOML file describes.
 
     It is an error if that takes more than `chips` chips. With `inputs`, the traffic between cores
-    is counted from their spikes.
+    is counted from their spikes, and a sample's time and energy are estimated.
     """
     simulator = Simulator(snn, backend, threads, steps)
     placement = place(snn, chip if isinstance(chip, Chip) else load_chip(chip), chips)

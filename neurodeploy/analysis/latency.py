@@ -1,6 +1,5 @@
 """How long an answer takes: measured on this machine, and estimated for a chip."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from neurodeploy.cost.chip_estimate import ChipEstimate, estimate_on_loihi2
 from neurodeploy.cost.loihi import TIME_METHOD, OnLoihi, record_totals
 from neurodeploy.data.chunks import take_samples
 from neurodeploy.results.progress import track
@@ -27,12 +27,15 @@ DISTINCT_SAMPLES = 16
 
 @dataclass(repr=False)
 class Latency(Report):
+    """`loihi2` is the estimate for one sample there, if the network fits."""
+
     steps: int
     latency_steps: int
     batch_size: int
     threads: int
     timings: list[Timing]
     chip_method: str
+    loihi2: ChipEstimate | None
 
     def tables(self) -> list[Table]:
         columns = [Column("Network"), Column("Runtime"), Column("Device"), Column("Hardware")]
@@ -43,18 +46,16 @@ class Latency(Report):
             f"{self.latency_steps} steps), on {self.threads} CPU thread{'s' * (self.threads > 1)}"
         )
         rows = [list(vars(timing).values()) for timing in self.timings]
-        return [
-            Table(title, columns, rows, [f"The chip's time is an estimate. {self.chip_method}"])
-        ]
+        notes = [f"The chip's time is an estimate. {self.chip_method}"]
+        if not self.loihi2:
+            notes.append("The network does not fit Loihi 2. `map` says why.")
+        return [Table(title, columns, rows, notes), *([self.loihi2.table()] if self.loihi2 else [])]
 
 
-def _on_chip(simulator: Simulator, batches: Sequence[Batch]) -> tuple[Timing, OnLoihi]:
-    inputs = tuple(np.concatenate(parts)[:DISTINCT_SAMPLES] for parts in zip(*batches, strict=True))
-    loihi = OnLoihi.of(simulator.network, record_totals(simulator, inputs))
+def _on_loihi1(loihi: OnLoihi, batch_size: int) -> Timing:
     seconds, hardware = loihi.seconds(), f"{loihi.placement.cores:,} cores"
-    whole = seconds * len(batches[0][0])
-    timing = Timing("SNN", "Loihi 1", "chip", hardware, whole, None, 1 / seconds, None, "estimate")
-    return timing, loihi
+    whole = seconds * batch_size
+    return Timing("SNN", "Loihi 1", "chip", hardware, whole, None, 1 / seconds, None, "estimate")
 
 
 def _timed_batches(network: Network, inputs: Any, size: int) -> list[Batch]:
@@ -83,7 +84,9 @@ def latency(
         raise NeuroDeployError("batch_size must be at least 1, and seconds at least 0.")
     batches = _timed_batches(snn, inputs, batch_size)
     source = None if model is None else open_reference(model, snn)
-    chip, loihi = _on_chip(simulator, batches)
+    firsts = tuple(np.concatenate(parts)[:DISTINCT_SAMPLES] for parts in zip(*batches, strict=True))
+    totals = record_totals(simulator, firsts)
+    loihi, loihi2 = OnLoihi.of(snn, totals), estimate_on_loihi2(snn, totals)
     steps = round(loihi.activity.steps)
     hardware = {
         "CPU": torch.cpu.get_capabilities()["cpu_name"],
@@ -102,5 +105,6 @@ def latency(
         else:
             call = partial(simulate, snn, backend=backend, threads=threads, steps=steps)  # type: ignore[arg-type]
             timings.append(timing.measure(call, batches, seconds))
+    timings.append(_on_loihi1(loihi, batch_size))
     method = f"{loihi.note} {TIME_METHOD}"
-    return Latency(steps, snn.latency_at(steps), batch_size, threads, [*timings, chip], method)
+    return Latency(steps, snn.latency_at(steps), batch_size, threads, timings, method, loihi2)

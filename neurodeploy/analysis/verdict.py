@@ -81,7 +81,8 @@ def steps_check(parity: Parity, score: Score | None) -> Check:
 
 def energy_check(parity: Parity, estimate: Estimate) -> Check:
     joules, dense, effective = parity.joules, estimate.ann_dense, estimate.ann_effective
-    detail = f"{quantity(joules, 'J')} a sample, estimated ({estimate.cost_model.name})"
+    prices = f"at {estimate.cost_model.name} prices, which are not the chip's"
+    detail = f"{quantity(joules, 'J')} a sample {prices}"
     if not (dense and effective):
         return Check("Energy", quantity(joules, "J"), detail)
 

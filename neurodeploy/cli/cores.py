@@ -28,7 +28,8 @@ def map_cores(
     preparation: Preparation,
     output: Output,
     data: Annotated[
-        Path | None, typer.Argument(help=f"Inputs to count traffic on. {DATA_HELP}", metavar="DATA")
+        Path | None,
+        typer.Argument(help=f"Inputs, for traffic and energy. {DATA_HELP}", metavar="DATA"),
     ] = None,
     chip: Annotated[str, typer.Option(help="loihi1, loihi2, or a .toml file.")] = "loihi2",
     chips: Annotated[int | None, typer.Option(min=1, help="Fail if it takes more chips.")] = None,

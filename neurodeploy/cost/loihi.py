@@ -100,8 +100,8 @@ class OnLoihi:
         }
         return {event: float(counts[cores].sum()) for event, counts in counted.items()}
 
-    def seconds(self) -> float:
-        """From first input to answer. See `TIME_METHOD`."""
+    def seconds(self, period: int | None = None) -> float:
+        """From first input to answer, or between samples `period` steps apart: `TIME_METHOD`."""
         placement, traffic, steps = self.placement, self.traffic, round(self.activity.steps)
         network, times = placement.network, load_cost_model("loihi").nanoseconds
         receiving = traffic.received * times["message_in"]
@@ -120,4 +120,6 @@ class OnLoihi:
                 np.maximum(window, work[placement.layers[name].cores].max(), out=window)
         tiles = -(-placement.cores // placement.chip.cores_per_tile)
         barrier = max(time for least, time in times["barrier"].items() if int(least) <= tiles)
+        if period:  # Samples overlap, and a step lasts as long as the slowest needs.
+            timeline = np.pad(timeline, (0, -len(timeline) % period)).reshape(-1, period).max(0)
         return float((timeline + barrier).sum() * 1e-9)

@@ -12,6 +12,7 @@ from neurodeploy_sim.core.formats import Formats
 from neurodeploy_sim.schema import read_toml
 
 Count = Annotated[int, Meta(gt=0, lt=1 << 40)]
+Scale = Annotated[float, Meta(gt=0, lt=1e9)]
 
 FOLDER = Path(__file__).with_name("chips")
 
@@ -26,6 +27,16 @@ RESOURCES = {
     "memory_bytes": "memory bytes",
 }
 """What a core can run out of: the key in a chip's file, and the words for it."""
+
+
+@dataclass(frozen=True)
+class Costs:
+    """The power that one idle chip draws, and its events' time and energy over Loihi 1's."""
+
+    source: str
+    static_watts: Annotated[float, Meta(ge=0, lt=1e9)]
+    time_scale: Scale
+    energy_scale: Scale
 
 
 @dataclass(frozen=True)
@@ -53,6 +64,7 @@ class Chip:
     formats: Formats = field(default_factory=Formats)
     memory_bytes: Count | None = None
     compiler: Literal["generic", "lava"] = "generic"
+    costs: Costs | None = None
 
     @property
     def limits(self) -> dict[str, int]:

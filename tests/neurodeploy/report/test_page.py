@@ -55,7 +55,13 @@ def test_the_page_opens_with_the_verdict_needs_nothing_else_and_keeps_names_as_t
     assert not page.tags & {"script", "link", "iframe"} and "url(" not in html
     assert f"SNN: {MARKUP}" in page.text and f"{MARKUP}r = " in page.text
     order = ["Accuracy kept", f"{found.parity.snn_accuracy:.1%}", "Steps", "Energy against the ANN"]
-    order += ["Fits one chip", "Lava", found.errors.finding.headline, "Errors by layer"]
+    order += [
+        "which are not the chip",
+        "Fits one chip",
+        "Lava",
+        found.errors.finding.headline,
+        "Errors by layer",
+    ]
     assert re.search(".*".join(map(re.escape, order)), page.text, re.DOTALL)
     plots = 5
     assert len(page.pictures()) == plots + len(layers) + len(found.exhibits.worst)

@@ -41,8 +41,8 @@ def test_shared_weights_take_what_nengo_loihi_builds(shape, filters, window, sto
     assert held(placement, "synapse_bytes", "input_axons") == [[stored], [axons]]
 
 
-def test_loihi2_stores_a_kernel_once():
-    placement = place(chain((4, 8, 8), ones(8, 4, SAME)), load_chip("loihi2"))
+def test_a_chip_may_store_a_kernel_once():
+    placement = place(chain((4, 8, 8), ones(8, 4, SAME)), loihi1(convolution="kernel"))
     # 288 weights: four entries of 64 in 9 words each, and one of 32 in 5.
     assert held(placement, "synapse_bytes") == [[8 * (4 * 9 + 5)]]
 
@@ -116,7 +116,7 @@ def test_traffic_by_hand():
         ),
         (
             chain((8192, 4, 4), ones(1, 8192, Window((4, 4)))),
-            load_chip("loihi2"),
+            loihi1(convolution="kernel"),
             None,
             "'a' .* 147,456 synapse bytes, and a core has 131,072",
         ),
@@ -154,6 +154,8 @@ def test_a_misfit_gets_the_layer_the_count_the_limit_and_a_remedy(network, chip,
         ("{}places = 2.5", "got `float` .*places"),
         ("{}programmable = 1", "`bool`.*programmable"),
         ('{}convolution = "shared"', "'shared' .*convolution"),
+        ("{}[costs]\nsource = 'x'\nstatic_watts = 1", "required field `time_scale`"),
+        ("{}[costs]\nstatic_watts = nan", "static_watts"),
         ("cores: 4", "not TOML"),
     ],
 )
