@@ -1,7 +1,6 @@
 """A sample's time and energy on a chip, with the power that the chip draws while it is idle."""
 
 from dataclasses import dataclass
-from math import prod
 
 from neurodeploy.results.tables import Column, Table, quantity
 from neurodeploy.results.totals import Totals
@@ -9,7 +8,7 @@ from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.hardware import DoesNotFit, Placement, count_traffic, load_chip, place
 
 from .loihi import OnLoihi, activity_of
-from .prices import NEURON_EVENTS, SYNAPSE_EVENTS, load_cost_model
+from .prices import load_cost_model
 from .snn_counts import count_parts
 
 
@@ -61,24 +60,19 @@ def estimate_on(placement: Placement, totals: Totals) -> ChipEstimate | None:
         return None
     activity = activity_of(network, totals)
     run = OnLoihi(placement, activity, count_traffic(placement, activity), "")
-    parts = [part for part in count_parts(network, totals) if not part.on_host]
-    for part in parts:
-        part.running |= run.messages(part.name)
-    events = {x: sum(part.count(x) for part in parts) for x in SYNAPSE_EVENTS + NEURON_EVENTS}
-    neurons = sum(prod(layer.shape) for layer in network.layers)
     prices, watts = load_cost_model("loihi"), costs.static_watts * placement.chips
+    messages = sum(prices.joules(run.messages(name)) for name in placement.layers)
 
-    def cost(period: int) -> SampleCost:
-        waits = max(neurons * period - events["neuron_update"], 0)
-        dynamic = costs.energy_scale * prices.joules(events | {"neuron_wait": waits})
-        seconds = costs.time_scale * run.seconds(period)
-        return SampleCost(period, seconds, dynamic, watts * seconds, dynamic + watts * seconds)
+    def cost(pipelined: bool) -> SampleCost:
+        parts = [part for part in count_parts(network, totals, pipelined) if not part.on_host]
+        events = sum(prices.joules(part.once) + prices.joules(part.running) for part in parts)
+        steps = (network.period_at if pipelined else network.latency_at)(round(activity.steps))
+        seconds = costs.time_scale * run.seconds(steps)
+        dynamic, static = costs.energy_scale * (events + messages), watts * seconds
+        return SampleCost(steps, seconds, dynamic, static, dynamic + static)
 
-    steps = round(activity.steps)
-    latency = network.latency_at(steps)
-    period = min(steps * (2 if network.schedule == "phased" else 1), latency)
     size = chip.description, placement.cores, placement.chips
-    return ChipEstimate(*size, watts, cost(latency), cost(period), costs.source)
+    return ChipEstimate(*size, watts, cost(pipelined=False), cost(pipelined=True), costs.source)
 
 
 def estimate_on_loihi2(network: Network, totals: Totals) -> ChipEstimate | None:
