@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from .data.dataset import open_data as open_data
     from .data.preprocessing import Preprocessing as Preprocessing
     from .runtime.backends import simulate as simulate
+    from .runtime.streams import stream as stream
     from .runtime.targets import export as export
     from .search.convert import convert as convert
 
@@ -55,6 +56,7 @@ _HOMES = {
     "quantise": ".conversion.imported",
     "save": "neurodeploy_sim.nir_io",
     "simulate": ".runtime.backends",
+    "stream": ".runtime.streams",
 }
 __all__ = list(_HOMES)
 

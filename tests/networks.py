@@ -197,7 +197,9 @@ def random_framed_network(seed, weighted=True, remembers=False, **options):
             ]
         layers[layer.name] = replace(layer, neuron=neuron, connections=tuple(connections))
     steps = max(layer.neuron.steps for layer in layers.values())
-    inputs = (replace(network.inputs[0], scale=1 / (15 if remembers else 2000)),)
+    inputs = (
+        replace(network.inputs[0], scale=1 / (15 if remembers else 2000), band=3 * remembers),
+    )
     return Network(inputs, tuple(layers.values()), network.tail, steps, steps, "framed")
 
 
@@ -206,6 +208,15 @@ def random_inputs(network, samples=3, seed=0):
     values = np.random.default_rng(seed).uniform(-0.5, 1, shape).astype(np.float32)
     source = network.inputs[0]
     return values if source.signed or source.encoding == "direct" else values.clip(0)
+
+
+def random_clips(network, clips, frames):
+    """In each frame, a fifth of the values change."""
+    values = random_inputs(network, clips * frames).reshape(clips, frames, -1)
+    kept = np.random.default_rng(1).random(values.shape) > 0.2
+    for t in range(1, frames):
+        np.copyto(values[:, t], values[:, t - 1], where=kept[:, t])
+    return values.reshape(clips, frames, *network.inputs[0].source_shape)
 
 
 def run_on(engine, network, inputs, **options):

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sized
+from dataclasses import dataclass, field
 from math import prod
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from neurodeploy.results.progress import track
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.samples import Batch, raw_batches, to_numpy
-from neurodeploy_sim.core.simulation import input_batches
+from neurodeploy_sim.core.simulation import has_time_axis, input_batches, own_steps
 
 from .ranges import Ranges
 
@@ -21,13 +22,27 @@ JUDGED_SAMPLES = 32
 """Enough to tell data's units by."""
 
 
+@dataclass(eq=False)
+class Clips:
+    """What the chunks of `count` clips share: the `state` that each leaves for the next."""
+
+    count: int
+    state: dict[Any, Any] = field(default_factory=dict)
+
+
 class Chunk(NamedTuple):
-    """`start` is the first sample's number, and `expected` the least size of the whole job."""
+    """`start` is the first sample's number, and `expected` the least size of the whole job.
+
+    A framed network's samples may be frames: of several whole `clips`, one after another, or of a
+    part of one. `frames` then has each one's number in its clip. `rows` takes them as stills.
+    """
 
     inputs: Batch
     labels: np.ndarray | None
     start: int
     expected: int
+    clips: Clips | None = None
+    frames: np.ndarray = np.zeros(0, np.int64)
 
     def rows(self, part: slice) -> "Chunk":
         labels = None if self.labels is None else self.labels[part]
@@ -72,8 +87,7 @@ def _colour_problem(network: Network, batch: Batch) -> str | None:
     return None
 
 
-def _doubt(network: Network, inputs: Any, batch: Batch) -> str | None:
-    """What is odd about the data, whose first batch this is."""
+def _oddity(network: Network, inputs: Any, batch: Batch) -> str | None:
     problem = spike_problem(network, batch) or _colour_problem(network, batch)
     if problem or not (known := Ranges.stored_in(network)):
         return problem
@@ -83,6 +97,12 @@ def _doubt(network: Network, inputs: Any, batch: Batch) -> str | None:
     return found.problem(known)
 
 
+def doubt(network: Network, inputs: Any, batch: Batch) -> None:
+    """Warn of what is odd about the data, whose first batch this is."""
+    if problem := _oddity(network, inputs, batch):
+        warnings.warn(problem, stacklevel=3)
+
+
 def label_array(labels: Any) -> np.ndarray:
     if hasattr(labels, "shape"):
         return np.atleast_1d(to_numpy(labels))
@@ -90,7 +110,7 @@ def label_array(labels: Any) -> np.ndarray:
     return np.concatenate(parts) if parts else np.empty(0, np.int64)
 
 
-def _cut(network: Network, inputs: Any, labels: Any, size: int) -> Iterator[Chunk]:
+def _samples(network: Network, inputs: Any, labels: Any, size: int) -> Iterator[Chunk]:
     shapes = [source.source_shape for source in network.inputs]
     given = None if labels is None else label_array(labels)
     total, start = count_samples(inputs), 0
@@ -104,8 +124,6 @@ def _cut(network: Network, inputs: Any, labels: Any, size: int) -> Iterator[Chun
             yield raw
 
     for batch in input_batches(network, noting_labels(), size):
-        if start == 0 and (problem := _doubt(network, inputs, batch)):
-            warnings.warn(problem, stacklevel=2)
         samples, found = len(batch[0]), None
         if waiting is not None and len(waiting) >= samples:
             found, waiting = waiting[:samples], waiting[samples:]
@@ -115,6 +133,42 @@ def _cut(network: Network, inputs: Any, labels: Any, size: int) -> Iterator[Chun
         start += samples
     if given is not None and len(given) > start:
         raise NeuroDeployError(f"There are {len(given)} labels for {start} samples.")
+
+
+def _frames(network: Network, clips: Chunk, start: int, size: int) -> Iterator[Chunk]:
+    """Cut clips into chunks of frames. An input without a frame axis is the same in each."""
+    count, length = len(clips.inputs[0]), own_steps(network, clips.inputs)
+    arrays, labels = [], clips.labels
+    for source, array in zip(network.inputs, clips.inputs, strict=True):
+        array = array.reshape(count, -1, *source.source_shape)
+        if array.shape[1] not in (1, length):
+            raise NeuroDeployError(f"The inputs have {array.shape[1]} and {length} frames.")
+        arrays.append(np.broadcast_to(array, (count, length, *source.source_shape)))
+    if labels is not None:
+        arrays.append(
+            labels if labels.shape[1:2] == (length,) else labels[:, None].repeat(length, 1)
+        )
+    together = max(size // length, 1)
+    for first in range(0, count, together):
+        shared = Clips(min(together, count - first))
+        for frame in range(0, length, size):
+            parts = (each[first : first + together, frame : frame + size] for each in arrays)
+            rows = [each.reshape(-1, *each.shape[2:]) for each in parts]
+            numbers = np.tile(np.arange(frame, min(frame + size, length)), shared.count)
+            found = None if labels is None else rows.pop()
+            yield Chunk(tuple(rows), found, start, clips.expected * length, shared, numbers)
+            start += len(numbers)
+
+
+def _cut(network: Network, inputs: Any, labels: Any, size: int) -> Iterator[Chunk]:
+    start = 0
+    for whole in _samples(network, inputs, labels, size):
+        are_clips = network.is_framed and has_time_axis(network, whole.inputs)
+        for chunk in _frames(network, whole, start, size) if are_clips else [whole]:
+            if not start:
+                doubt(network, inputs, chunk.inputs)
+            start += len(chunk.inputs[0])
+            yield chunk
 
 
 def chunks(
@@ -128,6 +182,9 @@ def chunks(
     values += sum(prod(layer.shape) for layer in network.layers) if layers else 0
     size = chunk_size(values)
     pieces, total = _cut(network, inputs, labels, size), count_samples(inputs)
+    shape: Any = getattr(inputs, "shape", ())
+    if network.is_framed and len(shape) == 2 + len(network.inputs[0].source_shape):
+        total *= shape[1]
     step = min(size, getattr(inputs, "batch_size", None) or size)
     return iter(track(pieces, "Simulating", -(-total // step))) if total > step else pieces
 

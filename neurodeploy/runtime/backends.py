@@ -15,6 +15,7 @@ from neurodeploy.data.chunks import Chunk, chunks
 from neurodeploy_sim.core.encoding import encode
 from neurodeploy_sim.core.engine import Engine
 from neurodeploy_sim.core.errors import NeuroDeployError, RangeError
+from neurodeploy_sim.core.frame_player import FramePlayer
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.simulation import (
     Record,
@@ -29,6 +30,7 @@ from neurodeploy_sim.core.simulation import (
 from neurodeploy_sim.engines import gpu
 from neurodeploy_sim.engines.early_exit import run_with_early_exit
 
+from .clips import ClipRunner, with_frame_axis
 from .cluster import map_batches
 from .registry import BACKENDS, find
 
@@ -78,6 +80,18 @@ def require_network(snn: object) -> None:
         )
 
 
+def _check_threads(threads: int | None) -> None:
+    if threads is not None and (not isinstance(threads, int) or threads < 1):
+        raise NeuroDeployError(f"threads must be a whole number of at least 1, not {threads!r}.")
+
+
+def new_engine(network: Network, backend: str, threads: int | None) -> Engine:
+    """One that nothing else uses, to hold a stream's state."""
+    _check_threads(threads)
+    make = find(BACKENDS, "cpu" if backend == "auto" else backend, "back end")
+    return make(network, threads) if backend in ("auto", "cpu") else make(network)
+
+
 def engine_for(
     network: Network,
     backend: str = "auto",
@@ -86,8 +100,7 @@ def engine_for(
     steps: int | None = None,
 ) -> Engine:
     """The engine for a job of `samples` samples. It is kept for the network's next job."""
-    if threads is not None and (not isinstance(threads, int) or threads < 1):
-        raise NeuroDeployError(f"threads must be a whole number of at least 1, not {threads!r}.")
+    _check_threads(threads)
     if network not in _cache.by_network:
         _cache.by_network[network] = _Engines(network)
     engines = _cache.by_network[network]
@@ -156,6 +169,8 @@ class Simulator:
             request_for(self.network, self.steps)  # It refuses steps that the network cannot run.
 
     def run(self, chunk: Chunk) -> Run:
+        if chunk.clips:
+            return self._run_frames(chunk, chunk.clips.state)
         try:
             return self._run(chunk)
         except RangeError as error:
@@ -169,6 +184,17 @@ class Simulator:
         steps = self.steps or own_steps(self.network, chunk.inputs)
         request = request_for(self.network, steps, self.record)
         return unanswered(self.network, request, kind(name, chunk.start))
+
+    def _run_frames(self, chunk: Chunk, state: dict[Any, Any]) -> Run:
+        if self.early_exit is not None:
+            raise NeuroDeployError("early_exit is for rate codes: a frame takes all its steps.")
+        if not chunk.frames[0]:
+            engine = engine_for(self.network, self.backend, self.threads)
+            state[self] = ClipRunner(FramePlayer(self.network, engine, self.record))
+        run = state[self].run(chunk)
+        if not self.keep_going and not run.answered.all():
+            raise run.errors[~run.answered][0]
+        return run
 
     def _run(self, chunk: Chunk) -> Run:
         network = self.network
@@ -212,6 +238,9 @@ def simulate(
     without a time axis after the sample's. `record=True` keeps each neuron's spike count, and
     "spikes" keeps the trains too. `early_exit` stops a sample once its answer reaches that
     confidence. `scheduler` is a Dask scheduler's address or a client.
+
+    For a framed network the time axis counts frames: each clip starts from rest, and each of its
+    frames gets an answer.
     """
     simulator = Simulator(snn, backend, threads, steps, record, early_exit)
-    return _joined(list(simulator.stream(inputs, scheduler)))
+    return with_frame_axis(_joined(list(simulator.stream(inputs, scheduler))))

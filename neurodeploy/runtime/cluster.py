@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import groupby
 from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import uuid4
 
@@ -34,7 +35,7 @@ def map_batches(
 
     `shared` is sent once, and is one object for all calls on a worker. Batches are read only as
     results are taken. The work of a worker that dies is done again by another. Without a
-    scheduler everything runs in this process.
+    scheduler everything runs in this process. The chunks of a clip go to one worker together.
     """
     if scheduler is None:
         yield from (function(shared, batch) for batch in batches)
@@ -46,13 +47,13 @@ def map_batches(
         everywhere = client.submit(_Sealed(shared).open, key=f"shared-{uuid4().hex}")
         pending: deque[Future] = deque()
         try:
-            for batch in batches:
-                task = _Sealed(batch).apply
+            for _, group in groupby(batches, lambda x: getattr(x, "clips", None) or object()):
+                task = _Sealed(list(group)).apply
                 pending.append(client.submit(task, function, everywhere, pure=False))
                 while len(pending) >= BATCHES_PER_THREAD * _threads(client):
-                    yield _result(client, pending.popleft())
+                    yield from _result(client, pending.popleft())
             while pending:
-                yield _result(client, pending.popleft())
+                yield from _result(client, pending.popleft())
         except KilledWorker as error:
             raise NeuroDeployError(
                 f"Every worker that ran one of the batches died, last {error.last_worker.address}. "
@@ -75,7 +76,7 @@ class _Sealed:
         return self
 
     def apply(self, function: Callable[[Any, Any], Any], shared: _Sealed) -> Any:
-        return function(shared.value, self.value)
+        return [function(shared.value, each) for each in self.value]
 
 
 @contextmanager

@@ -21,6 +21,9 @@ class Input:
     scale. "direct" hands those integers to the host, which runs the connections that read them.
     "rate" and "poisson" send spikes, one every step for a value of `full_rate`, negative ones only
     if `signed`. A direct input with a `limit` of 1 is taken to be spikes already.
+
+    After a sigma-delta network's first frame, an integer sends only its change, once that reaches
+    `band`.
     """
 
     name: str
@@ -35,6 +38,7 @@ class Input:
     seed: int = 0
     offset: np.ndarray = field(default_factory=lambda: np.zeros((1, 1, 1), np.float32))
     gain: np.ndarray = field(default_factory=lambda: np.ones((1, 1, 1), np.float32))
+    band: int = 0
 
     @property
     def spike_range(self) -> tuple[int, int]:

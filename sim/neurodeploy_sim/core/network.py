@@ -85,6 +85,15 @@ class Network:
         """Whether it is a sigma-delta network, whose inputs and layers send only their changes."""
         return getattr(self.layers[0].neuron, "remembers", False)
 
+    @cached_property
+    def has_delays(self) -> bool:
+        return any(each.delay for _, each in self.connections)
+
+    @property
+    def keeps_state(self) -> bool:
+        """Whether a frame leaves something behind for the next."""
+        return self.is_framed and (self.remembers or self.has_delays)
+
     @property
     def state_limit(self) -> int:
         return self.formats.state_limit(self.schedule == "phased")
@@ -152,6 +161,6 @@ class Network:
 
         Where a frame needs an earlier one's result, they cannot overlap.
         """
-        if self.is_framed and any(each.delay for _, each in self.connections):
+        if self.is_framed and self.has_delays:
             return self.latency_at(steps)
         return max(sending.stop - intake.start for intake, sending in self.windows(steps).values())

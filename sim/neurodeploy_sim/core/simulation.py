@@ -1,6 +1,6 @@
 """Runs users' data through an engine, and returns the answer in the source model's terms."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
@@ -26,6 +26,9 @@ class Run:
 
     A sample that left the chip's range has its `RangeError` in `errors`, NaN for its output, and 0
     for its steps and counts. The others have None there.
+
+    Clips give every array a second axis, for the frame. `frames` has each frame's number in its
+    clip, and is empty for stills.
     """
 
     output: Any
@@ -37,6 +40,7 @@ class Run:
     errors: np.ndarray
     spike_counts: dict[str, np.ndarray] = field(default_factory=dict)
     spikes: dict[str, np.ndarray] = field(default_factory=dict)
+    frames: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
 
     @property
     def outputs(self) -> tuple[np.ndarray, ...]:
@@ -49,12 +53,19 @@ class Run:
         return self.steps > 0
 
 
-def _join(parts: Sequence[Any]) -> Any:
+def _merged(parts: Sequence[Any], merge: Callable[[Sequence[np.ndarray]], np.ndarray]) -> Any:
+    if isinstance(parts[0], Run):
+        return Run(*(_merged([getattr(x, f.name) for x in parts], merge) for f in fields(Run)))
     if isinstance(parts[0], dict):
-        return {name: _join([part[name] for part in parts]) for name in parts[0]}
+        return {name: _merged([part[name] for part in parts], merge) for name in parts[0]}
     if isinstance(parts[0], tuple):
-        return tuple(_join(column) for column in zip(*parts, strict=True))
-    return np.concatenate(parts)
+        return tuple(_merged(column, merge) for column in zip(*parts, strict=True))
+    return merge(parts)
+
+
+def map_run(run: Run, change: Callable[[np.ndarray], np.ndarray]) -> Run:
+    """The run with each of its arrays changed alike."""
+    return _merged([run], lambda parts: change(parts[0]) if len(parts[0]) else parts[0])
 
 
 def join_runs(runs: Iterable[Run]) -> Run:
@@ -65,7 +76,7 @@ def join_runs(runs: Iterable[Run]) -> Run:
             f"The samples have {min(lengths)} to {max(lengths)} steps, so their spike trains fit "
             "no one array. Give steps, or simulate them one by one."
         )
-    return Run(*(_join([getattr(run, each.name) for run in parts]) for each in fields(Run)))
+    return _merged(parts, np.concatenate)
 
 
 def decode(network: Network, weighted: dict[str, np.ndarray], readout: np.ndarray) -> Any:
@@ -146,7 +157,8 @@ def input_batches(network: Network, inputs: Any, size: int) -> Iterator[Batch]:
     shapes, names = zip(*((x.source_shape, x.name) for x in network.inputs), strict=True)
     # A model's samples are stills, so one more axis of length 1 is a channel and not a step.
     converted = "conversion" in network.metadata and not network.is_imported
-    return batches(inputs, shapes, size, "input", True, lambda keys: list(names), 1 + converted)
+    least = 1 if network.keeps_state else 1 + converted
+    return batches(inputs, shapes, size, "input", True, lambda keys: list(names), least)
 
 
 def drive_batches(network: Network, inputs: Any, size: int) -> Iterator[list[Drive]]:
@@ -162,6 +174,11 @@ def steps_for(network: Network, drives: Sequence[Drive], steps: int | None) -> i
     if steps is not None:
         return steps
     return max((drive.values.shape[1] for drive in drives if drive.timed), default=network.steps)
+
+
+def has_time_axis(network: Network, batch: Batch) -> bool:
+    pairs = zip(network.inputs, batch, strict=True)
+    return any(x.ndim > len(source.source_shape) + 1 for source, x in pairs)
 
 
 def own_steps(network: Network, batch: Batch) -> int:

@@ -78,6 +78,10 @@ def _validate_frames(network: Network) -> None:
         all(layer.neuron.remembers == network.remembers for layer in network.layers),
         "Either all layers are sigma-delta, or none.",
     )
+    _require(
+        all(0 <= each.band <= each.limit * network.remembers for each in network.inputs),
+        "An input's dead band is out of range.",
+    )
     read = (network[name] for name in network.tail.inputs)
     _require(not any(each.spiking for each in read), "A framed network reads out totals alone.")
 

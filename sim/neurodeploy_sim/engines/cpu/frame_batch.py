@@ -21,7 +21,7 @@ class FrameBatch(Batch):
         self.frame, self.steps = 0, 1 << 62 if network.remembers else 1
         self.names = request.weighted | request.counts | request.spikes
         self.sent: dict[str, np.ndarray] = {}
-        if network.remembers or any(each.delay for _, each in network.connections):
+        if network.keeps_state:
             shape = len(self.counters), self.workspaces[0].arenas.shape[1]
             self.arenas = aligned(shape, np.uint8)
 
