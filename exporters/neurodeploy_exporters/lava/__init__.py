@@ -3,6 +3,6 @@
 from ..environment import lava_python
 from .bundle import export
 from .engine import LavaEngine
-from .spiking_network.plan import needs_microcode
+from .spiking_network.stock import needs_microcode
 
 __all__ = ["LavaEngine", "export", "lava_python", "needs_microcode"]

@@ -37,33 +37,78 @@ class LavaEngine:
     """Lava starts with the first batch, and again only if the number of steps changes."""
 
     def __init__(self, network: Network, python: PathLike | None = None) -> None:
-        Plan(network)  # Refuses what Lava cannot run, before anything is installed.
+        self.plan = Plan(network)  # Refuses what Lava cannot run, before anything is installed.
         self.network, self.python = network, lava_python(python)
         spikes = network.steps * sum(prod(layer.shape) for layer in network.layers)
-        self.batch_size = min(max(BATCH_BYTES // spikes, 1), MAX_BATCH)
+        self.batch_size = min(max(BATCH_BYTES // spikes, 1), 1 if self.plan.stateful else MAX_BATCH)
         self._worker = _Worker(network, self.python)
         weakref.finalize(self, self._worker.stop)
 
     def start(self, drives: Sequence[Drive], request: Request) -> Running:
+        if self.network.is_framed:
+            return _Frames(self, drives, request)
         return stepping.Replay(self, drives, request)
 
     def run(self, drives: Sequence[Drive], request: Request) -> Trace:
+        if self.network.is_framed:
+            return self.start(drives, request).advance(request.steps)
         with self._worker.lock:
             trains = self._worker.run(drives, request.steps)
-            emissions = (
-                (layer, step, np.array(train[:, step]))
-                for layer, train in zip(self.network.layers, trains, strict=True)
-                for step in range(request.steps)
-            )
-            tally = Tally(self.network, len(drives[0]), request)
-            return tally.add(drives, range(request.steps), emissions)
+            return _count(Tally(self.network, len(drives[0]), request), drives, trains)
 
     def close(self) -> None:
         """End Lava's processes now. A later batch starts them again."""
         self._worker.stop()
 
 
+def _count(tally: Tally, drives: Sequence[Drive], trains: Sequence[np.ndarray]) -> Trace:
+    span = range(tally.request.steps)
+    emissions = (
+        (layer, step, np.array(train[:, step]))
+        for layer, train in zip(tally.network.layers, trains, strict=True)
+        for step in span
+    )
+    return tally.add(drives, span, emissions)
+
+
+class _Frames:
+    """Lava holds one sample's state. Where that is another's, the frames so far run again."""
+
+    def __init__(self, engine: LavaEngine, drives: Sequence[Drive], request: Request) -> None:
+        self.engine, self.frames = engine, [drives]
+        self.tally = Tally(engine.network, len(drives[0]), request)
+
+    def advance(self, steps: int) -> Trace:
+        worker, drives = self.engine._worker, self.frames[-1]
+        with worker.lock:
+            if not self.engine.plan.stateful:
+                return _count(self.tally, drives, worker.run(drives, steps))
+            rows = [self._follow(sample, steps) for sample in range(len(drives[0]))]
+        return _count(self.tally, drives, [np.stack(each) for each in zip(*rows, strict=True)])
+
+    def _follow(self, sample: int, steps: int) -> list[np.ndarray]:
+        worker = self.engine._worker
+        follows = self in worker.holders and worker.holders[self] == sample
+        for frame in self.frames[-1:] if follows else self.frames:
+            trains = worker.run([drive[sample : sample + 1] for drive in frame], steps, follows)
+            follows = True
+        worker.holders[self] = sample
+        return [np.array(train[0]) for train in trains]
+
+    def next_frame(self, drives: Sequence[Drive]) -> None:
+        self.frames = [*self.frames, drives] if self.engine.plan.stateful else [drives]
+        self.tally.next_frame()
+
+    def keep(self, samples: np.ndarray) -> None:
+        self.engine._worker.holders.pop(self, None)
+        self.frames = [[drive[samples] for drive in frame] for frame in self.frames]
+        for sums in self.tally.sums:
+            sums.update({name: each[samples] for name, each in sums.items()})
+
+
 class _Worker:
+    """`holders` has the run, if any, whose state Lava holds, with the sample's number."""
+
     def __init__(self, network: Network, python: Path) -> None:
         self.network, self.python = network, python
         self.lock = threading.RLock()
@@ -71,8 +116,10 @@ class _Worker:
         self.idle: threading.Timer | None = None
         self.cleanup = contextlib.ExitStack()
         self.owner = os.getpid()
+        self.holders: weakref.WeakKeyDictionary[_Frames, int] = weakref.WeakKeyDictionary()
 
-    def run(self, drives: Sequence[Drive], steps: int) -> list[np.ndarray]:
+    def run(self, drives: Sequence[Drive], steps: int, follows: bool = False) -> list[np.ndarray]:
+        self.holders.clear()
         if self.idle:
             self.idle.cancel()
         try:
@@ -81,15 +128,23 @@ class _Worker:
                 self._start(steps)
             for index, drive in enumerate(drives):
                 np.save(self.folder / f"input{index}.npy", drive.values)
-            self._ask([drive.timed for drive in drives])
+            self._ask([drive.timed for drive in drives], follows)
         except BaseException:
             self.stop()
             raise
-        self.idle = threading.Timer(IDLE_SECONDS, self.stop)
-        self.idle.daemon = True
-        self.idle.start()
+        self._stop_when_idle()
         layers = range(len(self.network.layers))
         return [np.load(self.folder / f"layer{index}.npy", mmap_mode="r") for index in layers]
+
+    def _stop_when_idle(self) -> None:
+        def look() -> None:
+            with self.lock:
+                if self.idle is threading.current_thread():
+                    self._stop_when_idle() if self.holders else self.stop()
+
+        self.idle = threading.Timer(IDLE_SECONDS, look)
+        self.idle.daemon = True
+        self.idle.start()
 
     def stop(self) -> None:
         if os.getpid() != self.owner:  # A forked copy must leave its parent's Lava alone.
@@ -98,6 +153,7 @@ class _Worker:
             if self.idle:
                 self.idle.cancel()
             self.steps = None
+            self.holders.clear()
             self.cleanup.close()
 
     def _start(self, steps: int) -> None:
@@ -118,10 +174,10 @@ class _Worker:
         self.cleanup.callback(self._end_child)
         self.steps = steps
 
-    def _ask(self, timed: list[bool]) -> None:
+    def _ask(self, timed: list[bool], follows: bool) -> None:
         assert self.child.stdin and self.child.stdout
         with contextlib.suppress(BrokenPipeError):  # The reply or the log says why.
-            self.child.stdin.write(f"{json.dumps(timed)}\n".encode())
+            self.child.stdin.write(f"{json.dumps([timed, follows])}\n".encode())
         line = self.child.stdout.readline()
         if not line.startswith(b"{"):
             raise self._crash()

@@ -6,7 +6,7 @@ from typing import get_args
 from neurodeploy.tasks.classification import classifier_for
 from neurodeploy.tasks.held_out import HeldOut
 from neurodeploy.tasks.task import Task
-from neurodeploy_exporters.lava.spiking_network.plan import needs_microcode
+from neurodeploy_exporters.lava import needs_microcode
 from neurodeploy_exporters.netx.layers import describe_layers
 from neurodeploy_sim.core.errors import UnsupportedError
 from neurodeploy_sim.core.network import Network

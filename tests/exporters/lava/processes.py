@@ -1,7 +1,13 @@
 import contextlib
+import subprocess
 import time
 
 import psutil
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    return done.returncode, done.stdout + done.stderr
 
 
 def still_running(processes, seconds=20):

@@ -18,7 +18,7 @@ from neurodeploy_exporters.lava import export
 from neurodeploy_sim.core.graph import Affine, Gather, Graph, Node, Softmax
 from neurodeploy_sim.engines.reference import ReferenceEngine
 from neurodeploy_sim.nir_io import save
-from tests.exporters.lava.processes import still_running
+from tests.exporters.lava.processes import run, still_running
 from tests.exporters.lava.samples import residual
 from tests.networks import random_inputs, random_network, run_on
 
@@ -34,11 +34,6 @@ NETWORK = replace(residual(), tail=Graph({"out": (5, 1, 1)}, TAIL, ("softmax", "
 def bundle(tmp_path):
     export(NETWORK, tmp_path / "my bundle")
     return tmp_path / "my bundle"
-
-
-def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
-    return done.returncode, done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("limit", ["-Sn 64", "-n 128"])
@@ -114,8 +109,6 @@ def test_it_picks_the_chip_only_with_the_extension_and_a_host(bundle, python):
             os.environ.update(SLURM=host, NXSDKHOST="")
             with mock.patch.object(loihi, "is_installed", lambda: installed):
                 circuit = command.announce(plan, [], command.parse()).process.circuit
-        decays = [v.init for p in circuit.processes for v in p.vars if v.name in ("du", "dv")]
-        assert 0 == min(decays) < max(decays) == 4095
 
         session = Session(plan, ["out"])
         session.stop_gently = True

@@ -53,7 +53,7 @@ def test_mantissas_add_up():
 def test_layers_start_one_step_after_the_networks_own_count(schedule):
     network = residual(schedule)
     plan = Plan(network)
-    assert plan.starts == {name: at + 1 for name, at in network.start_steps(8).items()}
+    assert plan.starts == {name: at[0].start + 1 for name, at in network.windows(8).items()}
     assert plan.latency == network.latency_steps + 1
     assert not needs_microcode(network)
 

@@ -11,7 +11,7 @@ import pytest
 import neurodeploy as nd
 from neurodeploy.cli import main
 from neurodeploy.tasks.held_out import output_error, split
-from neurodeploy_exporters.lava.spiking_network.plan import needs_microcode
+from neurodeploy_exporters.lava import needs_microcode
 from tests.exporters.runners import assert_target_matches
 from tests.sim.importers.graphs import DT, ends, write_nir
 from tests.sim.nir_io.test_round_trip import assert_equal

@@ -9,7 +9,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from .core import RECORDED, drive_batches, request_for, require_kind, staged, steps_for
+from .core import RECORDED, Drive, drive_batches, request_for, require_kind, staged, steps_for
 from .host import model_output
 from .on_lava.process import chip_is_present
 from .on_lava.session import Session
@@ -34,17 +34,24 @@ def announce(plan: Plan, record: list[str], options: argparse.Namespace) -> Sess
     on_chip = chip_is_present() and not options.cpu
     session = Session(plan, record, on_chip, options.stock_models)
     circuit = session.process.circuit
-    kinds = Counter(type(process).__name__ for process in circuit.processes)
+    kinds = Counter(part.kind for part in circuit.parts)
     where = "Loihi 2" if on_chip else "the CPU, simulating Loihi 2 in fixed point"
     print(f"Running on {where} ({type(session.config).__name__}).")
     print("Processes:", ", ".join(f"{count} {kind}" for kind, count in sorted(kinds.items())))
-    if circuit.beyond_range:
-        print(
-            f"{len(circuit.beyond_range)} layers have a decay just outside the chip's 12 bits. "
-            'A chip takes the nearest inside, which moves spikes: convert with neuron="loihi".'
-        )
-    print("No known hardware model:", *circuit.unproven or ["none"], sep="\n  ", flush=True)
+    lines = [f"{name!r}: needs microcode, as {why}" for name, why in circuit.microcode.items()]
+    print("No known hardware model:", *lines or ["none"], sep="\n  ", flush=True)
     return session
+
+
+def run_samples(session: Session, drives: list[Drive]) -> dict[str, np.ndarray]:
+    """Each from rest."""
+    if not session.plan.stateful:
+        return session.run(drives)
+    runs = []
+    for index in range(len(drives[0])):
+        session.reset()
+        runs.append(session.run([drive[index : index + 1] for drive in drives]))
+    return {name: np.concatenate([run[name] for run in runs]) for name in runs[0]}
 
 
 def check(options: argparse.Namespace) -> bool:
@@ -55,7 +62,7 @@ def check(options: argparse.Namespace) -> bool:
     [drives] = drive_batches(network, inputs, len(inputs[0]))
     plan = Plan(network, steps_for(network, drives, None))
     with announce(plan, [layer.name for layer in network.layers], options) as session:
-        trains = session.run(drives)
+        trains = run_samples(session, drives)
     matches = True
     for index, layer in enumerate(network.layers):
         expected = recorded[f"layer{index}"]
@@ -79,7 +86,7 @@ def infer(options: argparse.Namespace) -> None:
     require_kind(options.out, folder=False)
     with staged(options.out, options.overwrite) as fresh:
         with announce(plan, list(network.tail.inputs), options) as session:
-            results = [model_output(plan, session.run(drives)) for drives in batches]
+            results = [model_output(plan, run_samples(session, drives)) for drives in batches]
         rows = (each if isinstance(each, tuple) else (each,) for each in results)
         with fresh.open("wb") as file:
             np.savez(file, *map(np.concatenate, zip(*rows, strict=True)))

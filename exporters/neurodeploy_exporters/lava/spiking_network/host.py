@@ -1,22 +1,34 @@
 """The host's part: quantising the input, the first layer, and the read-out."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from .core import STATE_LIMIT, Connection, Drive, Layer, RangeError, decode
+from .core import STATE_LIMIT, Connection, Drive, Layer, RangeError, State, decode, take_in
 from .plan import Plan, Sender
 
+Feed = Callable[[int], dict[Sender, np.ndarray]]
 
-def feeder(plan: Plan, sample: Sequence[Drive]) -> Callable[[int], dict[Sender, np.ndarray]]:
-    """What the network's inputs get in each step of one sample, in Lava's layout."""
+
+def feeder(plan: Plan, sample: Sequence[Drive], earlier: Sequence[Sequence[Drive]] = ()) -> Feed:
+    """What the network's inputs get in each step of one sample, in Lava's layout.
+
+    In a framed network, `earlier` has the frames before this one, the latest first.
+    """
     drives = {drive.source.name: drive for drive in sample}
     spiking = [name for name in drives if any(link.sender == name for link in plan.links)]
     computed: dict[Connection, np.ndarray] = {}
 
     def current(connection: Connection, step: int) -> np.ndarray:
-        drive, step = drives[connection.source], step - connection.delay
+        drive = drives[connection.source]
+        if plan.network.is_framed:
+            if step or connection.delay > len(earlier):
+                return np.zeros(connection.output_shape(drive.source.shape), np.int64)
+            frame = (sample, *earlier)[connection.delay]
+            return connection.apply(frame[list(drives).index(connection.source)].values[0])[0]
+        step -= connection.delay
         if not (drive.still and connection in computed):
             computed[connection] = connection.apply(drive.block(max(step, 0), max(step, 0) + 1)[0])
         return computed[connection][0] * (step >= 0)
@@ -37,9 +49,20 @@ def feeder(plan: Plan, sample: Sequence[Drive]) -> Callable[[int], dict[Sender, 
 def emitted(plan: Plan, layer: Layer, received: np.ndarray) -> np.ndarray:
     """One step of a layer's output port as (channels, height, width), with a read-out's bias."""
     values = received.reshape(layer.shape[::-1]).T
-    if layer.spiking:
+    if layer.spiking or layer.is_framed:
         return values
-    values = values.astype(np.int64) + layer.bias[0]
+    return _in_range(plan, layer, values.astype(np.int64) + layer.bias[0])
+
+
+def add_up(plan: Plan, layer: Layer, currents: np.ndarray, state: State) -> np.ndarray:
+    """A framed read-out's total, from what it `emitted` in each of its steps."""
+    neuron: Any = layer.neuron
+    total = reduce(take_in, currents.astype(np.int64))
+    state.setdefault("potential", np.zeros_like(total))
+    return _in_range(plan, layer, neuron.potentials(state, [total], layer.bias)[0])
+
+
+def _in_range(plan: Plan, layer: Layer, values: np.ndarray) -> np.ndarray:
     if np.abs(values).max() >= plan.network.state_limit:
         raise RangeError(layer.name)
     return values

@@ -3,11 +3,11 @@
 A sample enters every `period` steps. A layer works on it for `window` steps and rests for the
 second half of the period. Stock neurons are cleared at the start of both halves: the first
 clearing silences them, so that no spike is still under way at the second.
+
+In a framed network a period holds one frame, and nothing needs clearing.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from .core import (
     INPUT_GAIN,
     STATE_LIMIT,
     Connection,
-    CubaLIF,
     IntegrateAndFire,
     Layer,
     Network,
@@ -67,7 +66,11 @@ class Timer:
 
 
 class Plan:
-    """`sends[name]` is the step of a period in which that layer's first output appears."""
+    """`sends[name]` is the step of a period in which that layer's first output appears.
+
+    `starts` has the step in which a layer first takes input or, if framed, last does. A `stateful`
+    network carries state from frame to frame, and ends each before it takes the next.
+    """
 
     def __init__(self, network: Network, steps: int | None = None) -> None:
         if not network.is_integer:
@@ -76,23 +79,47 @@ class Plan:
                 "it with weight_bits=8 or, if it was imported, quantise it first."
             )
         self.network, self.steps = network, network.steps if steps is None else steps
+        delays = any(each.delay for _, each in network.connections)
+        self.stateful = network.is_framed and (network.remembers or delays)
         self.host_connections: dict[tuple[str, int], list[Connection]] = {}
         self.links: list[Link] = []
         for layer, each in network.connections:
             self._add(layer, each)
         self.wait = self.steps if network.schedule == "phased" else 0
-        self.half_period = self.wait + self.steps + max(link.delay for link in self.links)
-        self.period = 2 * self.half_period
         self.starts = self._align()
         self.sends = dict(self.starts)
         for layer in network.layers:
             # A read-out has no neurons, but takes a step if it has currents to sum.
-            self.sends[layer.name] += self.wait if layer.spiking else self.joins_currents(layer)
-        self.latency = max(self.sends.values()) + self.steps
+            late = self.joins_currents(layer) - (self.intake(layer) - 1) * network.is_framed
+            self.sends[layer.name] += self.wait if layer.spiking else late
+        self.latency = max(self.sends[x.name] + self.length(x.name) for x in network.layers)
+        if network.is_framed:
+            self.period = max(
+                self.intake(x) + network.sending_steps(x.name) - 1 for x in network.layers
+            )
+            self.period = self.period + self.latency if self.stateful else self.period
+        else:
+            self.half_period = self.wait + self.steps + max(link.delay for link in self.links)
+            self.period = 2 * self.half_period
+
+    def length(self, sender: Sender) -> int:
+        """For how many steps a layer, an input or the host's current is sent."""
+        if not self.network.is_framed:
+            return self.steps
+        part = self.network[sender] if isinstance(sender, str) else None
+        if not isinstance(part, Layer):
+            return 1
+        return self.network.sending_steps(part.name) if part.spiking else self.intake(part)
+
+    def intake(self, layer: Layer) -> int:
+        """For how many steps a layer takes its input in."""
+        return max(self.length(link.sender) for link in self.links if link.layer is layer)
 
     def _add(self, layer: Layer, connection: Connection) -> None:
         network, port = self.network, connection.port
-        delay = min(connection.delay, self.steps + len(network.connections))  # Too late either way.
+        delay = connection.delay
+        if not network.is_framed:
+            delay = min(delay, self.steps + len(network.connections))  # Too late either way.
         if not network.on_host(connection):
             synapses = compile_connection(connection, network[connection.source].shape)
             self.links.append(Link(connection.source, layer, port, delay, synapses))
@@ -103,9 +130,12 @@ class Plan:
             self.links.append(Link((layer.name, port), layer, port, 0, unit))
         self.host_connections.setdefault((layer.name, port), []).append(connection)
 
-    def _earliest(self, link: Link, starts: dict[str, int]) -> int:
-        sent = starts[link.sender] + self.wait if link.sender in starts else 0
-        return sent + link.hops - link.delay
+    def _arrival(self, link: Link, starts: dict[str, int]) -> int:
+        """Of the first spike or, in a framed network, the last."""
+        if link.sender not in starts:
+            return link.hops
+        later = self.length(link.sender) - 1 if self.network.is_framed else self.wait
+        return starts[link.sender] + later + link.hops
 
     def _align(self) -> dict[str, int]:
         """Start each layer when the slowest of its inputs arrives. Its bias takes a step too."""
@@ -113,8 +143,10 @@ class Plan:
         for _ in range(len(starts) + 1):
             moved = []
             for link in self.links:
-                if self._earliest(link, starts) > starts[link.layer.name]:
-                    starts[link.layer.name] = self._earliest(link, starts)
+                if link.delay and self.network.is_framed:
+                    continue  # An earlier frame has ended.
+                if (earliest := self._arrival(link, starts) - link.delay) > starts[link.layer.name]:
+                    starts[link.layer.name] = earliest
                     moved.append(link.layer.name)
             if not moved:
                 return starts
@@ -123,7 +155,8 @@ class Plan:
 
     def lag(self, link: Link) -> int:
         """The steps that a link must add, so that its spikes arrive with the others."""
-        return self.starts[link.layer.name] - self._earliest(link, self.starts)
+        delay = link.delay * (self.period if self.network.is_framed else 1)
+        return self.starts[link.layer.name] + delay - self._arrival(link, self.starts)
 
     def joins_currents(self, layer: Layer) -> bool:
         """Whether more than one synapse process feeds a layer."""
@@ -131,6 +164,8 @@ class Plan:
 
     def timer(self, layer: Layer) -> Timer:
         start, window = self.starts[layer.name], self.wait + self.steps
+        if layer.is_framed:
+            window = self.length(layer.name)
         return Timer(layer.name, start, window, self.period, self.wait, self.network.state_limit)
 
     def pulses(self, layer: Layer) -> list[tuple[np.ndarray, range]]:
@@ -142,31 +177,3 @@ class Plan:
             release = range(self.wait, self.wait + 1)
             pulses += [(np.array([-HOLD]), range(1)), (np.array([HOLD]), release)]
         return [(current, steps) for current, steps in pulses if current.any()]
-
-
-STOCK: dict[type, Callable[[Any], object]] = {
-    IntegrateAndFire: lambda neuron: neuron.refractory and "it has a refractory period",
-    CubaLIF: lambda neuron: (
-        (neuron.drive.any() or not neuron.is_uniform)
-        and "its neurons differ, or do not rest at zero"
-    ),
-}
-"""The neurons that Lava's LIF can be, each with what would stand in the way."""
-
-
-def needs_microcode(network: Network) -> dict[str, str]:
-    """The layers that stock Lava neurons cannot run, each with the reason."""
-    delayed = {each.source for _, each in network.connections if each.delay}
-    reasons = {}
-    for layer in network.layers:
-        neuron: Any = layer.neuron
-        if type(neuron) not in STOCK:
-            if layer.spiking:
-                reasons[layer.name] = f"its neuron is {type(neuron).__name__}"
-        elif reason := STOCK[type(neuron)](neuron):
-            reasons[layer.name] = str(reason)
-        elif np.max(neuron.threshold) >= STATE_LIMIT // INPUT_GAIN:
-            reasons[layer.name] = "its threshold exceeds 17 bits"
-        elif layer.name in delayed:
-            reasons[layer.name] = "its delayed spikes must not reach the next sample"
-    return reasons

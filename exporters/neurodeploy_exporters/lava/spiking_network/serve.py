@@ -39,10 +39,13 @@ def serve(steps: int, exchange: Path) -> None:
     try:
         with Session(Plan(network, steps), names) as session:
             for line in sys.stdin:
+                timed, follows = json.loads(line)
                 drives = [
-                    Drive(source, np.load(exchange / f"input{index}.npy"), json.loads(line)[index])
+                    Drive(source, np.load(exchange / f"input{index}.npy"), timed[index])
                     for index, source in enumerate(network.inputs)
                 ]
+                if not follows:
+                    session.reset()
                 session.run(drives, allocate)
                 print(json.dumps({}), file=replies)
     except RangeError as error:

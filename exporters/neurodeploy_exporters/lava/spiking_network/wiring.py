@@ -49,6 +49,15 @@ def diagonal(gains: np.ndarray | int, shape: Shape) -> sparse.csr_matrix:
 
 
 def compile_connection(connection: Connection, source: Shape) -> Synapses:
+    folded, conv = _fold(connection, source), connection.weights
+    if conv.exponent >= 0 or len(folded.pieces()) == 1:
+        return folded
+    # Each piece would round down by itself, so the wiring stays apart from the weights.
+    seen = wiring_shapes(connection.wiring, source)[-1]
+    return Synapses(conv, conv.exponent, seen, _wiring_matrix(connection.wiring, source))
+
+
+def _fold(connection: Connection, source: Shape) -> Synapses:
     conv, wiring = connection.weights, list(connection.wiring)
     shapes = wiring_shapes(connection.wiring, source)
     while wiring and isinstance(pool := wiring[-1], SumPool):

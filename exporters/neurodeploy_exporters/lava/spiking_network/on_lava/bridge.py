@@ -27,6 +27,7 @@ class Bridge(AbstractProcess):
         name_members(self, "receiver", receivers)
         for source, target in zip(senders + outputs, inputs + receivers, strict=True):
             source.connect(target)
+        self.cpu_model = _model_for(len(senders), len(receivers))
 
 
 @implements(proc=Bridge, protocol=LoihiProtocol)
@@ -53,8 +54,8 @@ class BridgeModel(PyLoihiProcessModel):
             self.pipe.send({index: received[index].astype(kind) for index, kind in wanted.items()})
 
 
-def model_for(bridge: Bridge) -> type:
+def _model_for(senders: int, receivers: int) -> type:
     """Lava wants each port declared on the model's class."""
-    ports = {port.name: LavaPyType(PyOutPort.VEC_DENSE, np.int32) for port in bridge.out_ports}
-    ports |= {port.name: LavaPyType(PyInPort.VEC_DENSE, np.int32) for port in bridge.in_ports}
+    ports = {f"sender{n}": LavaPyType(PyOutPort.VEC_DENSE, np.int32) for n in range(senders)}
+    ports |= {f"receiver{n}": LavaPyType(PyInPort.VEC_DENSE, np.int32) for n in range(receivers)}
     return type("BridgeModelWithPorts", (BridgeModel,), ports)

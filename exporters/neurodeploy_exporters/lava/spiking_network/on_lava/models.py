@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from lava.magma.core.model.py.type import LavaPyType
 from lava.proc.conv.models import PyConvModelFixed
+from lava.proc.dense.models import PyDenseModelBitAcc
 from lava.proc.lif.models import PyLifResetModelBitAcc
 from lava.proc.sparse.models import PyDelaySparseModelBitAcc, PySparseModelBitAcc
 
@@ -41,14 +42,29 @@ class CheckedLif(PyLifResetModelBitAcc):
         super().subthr_dynamics(activation_in)
 
 
-class FastConv(PyConvModelFixed):
-    """Uses matrix products, and neither keeps its geometry in 8 bits nor wraps its sum at 24."""
+def suits_lavas_conv(options: dict[str, Any]) -> bool:
+    """Lava's model keeps its geometry in 8 bits, and adds the padding to the input's size there."""
+    sides = np.add(options["input_shape"][:2], np.multiply(2, options["padding"]))
+    channels = options["weight"].shape[0], options["input_shape"][2]
+    return options["weight_exp"] >= 0 and max(*sides, *channels) <= np.iinfo(np.int8).max
+
+
+class MendedConv(PyConvModelFixed):
+    """Lava's own convolution, with room for its geometry, and with the exponent that it ignores."""
 
     kernel_size: np.ndarray = LavaPyType(np.ndarray, np.int32)
     stride: np.ndarray = LavaPyType(np.ndarray, np.int32)
     padding: np.ndarray = LavaPyType(np.ndarray, np.int32)
     dilation: np.ndarray = LavaPyType(np.ndarray, np.int32)
     groups: np.ndarray = LavaPyType(np.ndarray, np.int32)
+
+    def clamp_precision(self, x: np.ndarray) -> np.ndarray:
+        return _scaled(x.astype(np.int64), int(self.weight_exp[0]))
+
+
+class FastConv(MendedConv):
+    """Uses matrix products."""
+
     a_buf: np.ndarray
     taps: np.ndarray | None = None
 
@@ -79,7 +95,17 @@ class FastConv(PyConvModelFixed):
             else:
                 seen = seen.reshape(-1, groups, weight.shape[1]).swapaxes(0, 1)
                 total += (seen @ weight).swapaxes(0, 1)
-        return np.reshape(total, self.a_buf.shape).astype(np.int32)
+        return self.clamp_precision(np.reshape(total, self.a_buf.shape))
+
+
+class WideDense(PyDenseModelBitAcc):
+    """Our weights go in doubled, so a sum of graded spikes may take 33 bits."""
+
+    weights: np.ndarray = LavaPyType(np.ndarray, np.int64)
+
+
+def _scaled(total: np.ndarray, exponent: int) -> np.ndarray:
+    return (total << exponent if exponent > 0 else total >> -exponent).astype(np.int32)
 
 
 def _receive(model: Any) -> np.ndarray:
@@ -92,8 +118,7 @@ def _sparse_current(model: Any) -> np.ndarray:
     spikes, exponent = _receive(model), model.proc_params["weight_exp"]
     if not spikes.any():
         return np.zeros(model.a_out.shape, np.int32)
-    total = model.weights @ spikes.astype(np.int32)
-    return total << exponent if exponent > 0 else total >> -exponent
+    return _scaled(model.weights @ spikes.astype(np.int64), exponent)
 
 
 class FastSparse(PySparseModelBitAcc):

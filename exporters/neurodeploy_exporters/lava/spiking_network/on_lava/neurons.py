@@ -13,7 +13,7 @@ from lava.magma.core.process.process import AbstractProcess
 from lava.magma.core.resources import CPU
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 
-from ..core import Layer, RangeError, Shape
+from ..core import Layer, RangeError, Shape, take_in
 from ..plan import Timer
 
 
@@ -45,12 +45,13 @@ class NeuronsModel(PyLoihiProcessModel):
 
     def run_spk(self) -> None:
         currents = [port.recv() for port in (self.a_in, self.factor_in)[: self.neuron.ports]]
-        step = self.timer.step(self.time_step)
-        spikes = None if step is None else self.advance(step, currents)
+        spikes = self.advance(self.timer.step(self.time_step), currents)
         self.s_out.send(np.zeros(self.s_out.shape, np.int8) if spikes is None else spikes[0].T)
 
-    def advance(self, step: int, received: list[np.ndarray]) -> np.ndarray | None:
+    def advance(self, step: int | None, received: list[np.ndarray]) -> np.ndarray | None:
         neuron, timer = self.neuron, self.timer
+        if step is None:
+            return None
         if step == 0:
             self.state = neuron.rest(1, self.proc_params["current_shape"], np.int64)
         if step < (timer.intake or timer.window):
@@ -61,6 +62,31 @@ class NeuronsModel(PyLoihiProcessModel):
         neuron.charge(self.state, currents, step == 0)
         if step < timer.intake:
             return None
-        if max(np.abs(self.state[name]).max() for name in neuron.variables) >= timer.limit:
-            raise RangeError(timer.layer)
+        self.check([self.state[name] for name in neuron.variables])
         return neuron.fire(self.state, timer.intake or step + 1)
+
+    def check(self, potentials: list[np.ndarray]) -> None:
+        if max(np.abs(each).max() for each in potentials) >= self.timer.limit:
+            raise RangeError(self.timer.layer)
+
+
+class FrameNeuronsModel(NeuronsModel):
+    """For a framed network, where a window begins with the last step of the input."""
+
+    def __init__(self, proc_params: Any) -> None:
+        super().__init__(proc_params)
+        self.state = self.neuron.rest(1, proc_params["current_shape"], np.int64)
+        self.totals: list[Any] = []
+
+    def advance(self, step: int | None, received: list[np.ndarray]) -> np.ndarray | None:
+        neuron = self.neuron
+        if self.totals:
+            self.totals = list(map(take_in, self.totals, received))
+        elif step == 0 or any(each.any() for each in received):
+            self.totals = [each.astype(np.int64) for each in received]
+        if step == 0:
+            totals, self.totals = [each.T[None] for each in self.totals], []
+            potentials = neuron.potentials(self.state, totals, self.layer.bias)
+            self.check(potentials)
+            self.number = neuron.respond(self.state, potentials)
+        return None if step is None else neuron.emit(self.number, self.timer.window - 1 - step)

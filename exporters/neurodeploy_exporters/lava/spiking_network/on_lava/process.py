@@ -9,15 +9,12 @@ from lava.magma.core.process.ports.ports import InPort, OutPort
 from lava.magma.core.process.process import AbstractProcess
 from lava.magma.core.run_configs import Loihi2HwCfg, Loihi2SimCfg, RunConfig
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
-from lava.proc.conv.process import Conv
-from lava.proc.lif.process import LIFReset
-from lava.proc.sparse.process import DelaySparse, Sparse
 from lava.utils import loihi
 
+from ..circuit import Circuit
+from ..netlist import Port
 from ..plan import Plan, Sender
-from .circuit import Circuit, connect
-from .models import CheckedLif, FastConv, FastDelaySparse, FastSparse
-from .neurons import Neurons, NeuronsModel
+from .parts import make
 from .system import raise_limits
 
 COMPILE_CONFIG = {"pypy_channel_size": 2}
@@ -34,34 +31,46 @@ class SpikingNetwork(AbstractProcess):
 
     Send `host.feeder`'s values to `inputs` in the first `plan.steps` steps of a period, and zeros
     in the rest. `outputs[name]` gives that layer's spikes from step `plan.sends[name]` on. Connect
-    only the outputs you need.
+    only the outputs you need. `stock_models` takes Lava's own CPU models, at their speed.
     """
 
-    def __init__(self, plan: Plan, on_chip: bool = False) -> None:
+    def __init__(self, plan: Plan, on_chip: bool = False, stock_models: bool = False) -> None:
         super().__init__()
-        self.circuit = Circuit(plan, on_chip)
+        self.circuit, self.cpu_model = Circuit(plan), SpikingNetworkModel
+        self.parts = {part: make(part, on_chip, stock_models) for part in self.circuit.parts}
+        for source, target in self.circuit.wires:
+            connect(self.port(source), self.port(target))
         seen = {link.sender: link.synapses.seen for link in plan.links}
         self.inputs: dict[Sender, InPort] = {}
         for sender in self.circuit.readers:
             shape = plan.network[sender].shape if isinstance(sender, str) else seen[sender]
             self.inputs[sender] = InPort(shape[::-1])
-        self.outputs = {name: OutPort(port.shape) for name, port in self.circuit.outputs.items()}
+        self.outputs = {
+            x: OutPort(self.port(port).shape) for x, port in self.circuit.outputs.items()
+        }
         name_members(self, "input", self.inputs.values())
         name_members(self, "output", self.outputs.values())
-        raise_limits(len(self.circuit.processes))
+        raise_limits(len(self.parts))
+
+    def port(self, port: Port) -> Any:
+        return getattr(self.parts[port[0]], port[1])
 
 
 @implements(proc=SpikingNetwork, protocol=LoihiProtocol)
 class SpikingNetworkModel(AbstractSubProcessModel):
     def __init__(self, proc: SpikingNetwork) -> None:
         circuit = proc.circuit
-        name_members(self, "part", circuit.processes)
+        name_members(self, "part", proc.parts.values())
         for sender, port in proc.inputs.items():
             for reader in circuit.readers[sender] if port.in_connections else ():
-                connect(port, reader)
+                connect(port, proc.port(reader))
         for name, port in proc.outputs.items():
             if port.out_connections:
-                circuit.outputs[name].connect(port)
+                proc.port(circuit.outputs[name]).connect(port)
+
+
+def connect(source: Any, target: InPort) -> None:
+    (source if source.shape == target.shape else source.reshape(target.shape)).connect(target)
 
 
 def name_members(owner: object, prefix: str, members: Any) -> None:
@@ -70,22 +79,20 @@ def name_members(owner: object, prefix: str, members: Any) -> None:
         setattr(owner, f"{prefix}{index}", member)
 
 
-class _ModelsByType(dict):
-    """Answers for instances too, which spares Lava a search through our source files for each."""
+class _OurModels(dict):
+    """Answers for a process that names its model, and spares Lava a search through our source."""
+
+    def __bool__(self) -> bool:
+        return True
 
     def __contains__(self, key: object) -> bool:
-        return super().__contains__(key) or super().__contains__(type(key))
+        return super().__contains__(key) or bool(getattr(key, "cpu_model", None))
 
-    def __missing__(self, key: object) -> type:
-        return self[type(key)]
+    def __missing__(self, key: Any) -> type:
+        return key.cpu_model
 
 
-def run_config(on_chip: bool = False, stock_models: bool = False) -> RunConfig:
-    """`stock_models` takes Lava's own CPU models, with their faults and at their speed."""
-    models = _ModelsByType({SpikingNetwork: SpikingNetworkModel, Neurons: NeuronsModel})
+def run_config(on_chip: bool = False) -> RunConfig:
     if on_chip:
-        return Loihi2HwCfg(exception_proc_model_map=models)
-    if not stock_models:
-        models |= {Conv: FastConv, Sparse: FastSparse, DelaySparse: FastDelaySparse}
-        models[LIFReset] = CheckedLif
-    return Loihi2SimCfg(select_tag="fixed_pt", exception_proc_model_map=models)
+        return Loihi2HwCfg(exception_proc_model_map=_OurModels())
+    return Loihi2SimCfg(select_tag="fixed_pt", exception_proc_model_map=_OurModels())

@@ -3,6 +3,7 @@
 import errno
 import multiprocessing
 import resource
+from collections import deque
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import wait
 from typing import Any
@@ -10,10 +11,10 @@ from typing import Any
 import numpy as np
 from lava.magma.core.run_conditions import RunContinuous
 
-from ..core import Drive, Layer, NeuroDeployError
-from ..host import emitted, feeder
+from ..core import Drive, Layer, NeuroDeployError, State
+from ..host import add_up, emitted, feeder
 from ..plan import Plan
-from .bridge import Bridge, model_for
+from .bridge import Bridge
 from .process import COMPILE_CONFIG, SpikingNetwork, run_config
 from .system import starting
 
@@ -30,20 +31,26 @@ class Session:
         on_chip: bool = False,
         stock_models: bool = False,
     ) -> None:
-        self.plan, self.time = plan, 0
+        self.plan, self.on_chip, self.stock_models = plan, on_chip, stock_models
         self.layers = [layer for layer in plan.network.layers if layer.name in record]
-        self.process = SpikingNetwork(plan, on_chip)
+        self.stop_gently = on_chip
+        self._build()
+
+    def _build(self) -> None:
+        self.process = SpikingNetwork(self.plan, self.on_chip, self.stock_models)
         self.pipe, far_end = multiprocessing.Pipe()
         outputs = [self.process.outputs[layer.name] for layer in self.layers]
-        bridge = Bridge(far_end, list(self.process.inputs.values()), outputs)
-        self.config = run_config(on_chip, stock_models)
-        self.config.exception_proc_model_map[Bridge] = model_for(bridge)
-        self.stop_gently = on_chip
+        Bridge(far_end, list(self.process.inputs.values()), outputs)
+        self.config = run_config(self.on_chip)
         self.actors: list[Any] = []
+        self.time = 0
+        self.totals: dict[str, State] = {layer.name: {} for layer in self.layers}
+        longest = max(each.delay for _, each in self.plan.network.connections)
+        self.frames: deque[Sequence[Drive]] = deque(maxlen=longest)
 
     def __enter__(self) -> "Session":
         try:
-            with starting(len(self.process.circuit.processes)):
+            with starting(len(self.process.parts)):
                 self.process.run(RunContinuous(), self.config, dict(COMPILE_CONFIG))
         except BaseException as error:
             self._kill()
@@ -64,10 +71,20 @@ class Session:
         finally:
             self._kill()
 
+    def reset(self) -> None:
+        """Forget all frames so far. A `stateful` network starts again for that."""
+        if self.plan.stateful and self.time:
+            self.__exit__(None)
+            self._build()
+            self.__enter__()
+
     def run(
         self, drives: Sequence[Drive], allocate: Allocate | None = None
     ) -> dict[str, np.ndarray]:
-        """Each recorded layer's output, of shape (samples, steps, channels, height, width)."""
+        """Each recorded layer's output, of shape (samples, steps, channels, height, width).
+
+        A `stateful` network takes the samples as frames, which follow those since `reset`.
+        """
         plan, count = self.plan, len(drives[0])
         allocate = allocate or (lambda _, shape, dtype: np.zeros(shape, dtype))
         trains = {
@@ -76,6 +93,8 @@ class Session:
             )
             for each in self.layers
         }
+        # All layers' trains end in a frame's last step.
+        windows = [trains[x.name][:, plan.steps - plan.length(x.name) :] for x in self.layers]
         while self.time % plan.period:
             self._step(self.time % plan.period, {})
         # One step more, which no process begins before all have ended the last without a fault.
@@ -83,20 +102,26 @@ class Session:
             sample, step = divmod(time, plan.period)
             if step == 0 and sample < count:
                 # Later periods repeat the last sample, which is known to stay in range.
-                self.feed = feeder(plan, [drive[sample : sample + 1] for drive in drives])
+                frame = [drive[sample : sample + 1] for drive in drives]
+                self.feed = feeder(plan, frame, list(self.frames))
+                self.frames.appendleft(frame)
             due = {}
             for index, layer in enumerate(self.layers):
                 place = divmod(time - plan.sends[layer.name], plan.period)
-                if 0 <= place[0] < count and place[1] < plan.steps:
+                if 0 <= place[0] < count and place[1] < windows[index].shape[1]:
                     due[index] = place
             for index, received in self._step(step, due).items():
-                layer = self.layers[index]
-                trains[layer.name][due[index]] = emitted(plan, layer, received)
+                windows[index][due[index]] = emitted(plan, self.layers[index], received)
+        for layer, window in zip(self.layers, windows, strict=True):
+            for steps in window if layer.is_framed and not layer.spiking else ():
+                steps[-1], steps[:-1] = add_up(plan, layer, steps, self.totals[layer.name]), 0
         return trains
 
     def _step(self, step: int, due: dict[int, Any]) -> dict[int, np.ndarray]:
         """Advance Lava by a step, and return what the layers in `due` emit."""
-        values = self.feed(step) if step < self.plan.steps else {}
+        values = (
+            self.feed(step) if step < self.plan.length(self.plan.network.inputs[0].name) else {}
+        )
         wanted = {index: _spike_type(self.layers[index], np.int32) for index in due}
         self._receive()  # A large message would block for ever if nobody came to read it.
         self.pipe.send(([values.get(sender) for sender in self.process.inputs], wanted))
@@ -132,6 +157,8 @@ class Session:
 
 
 def _spike_type(layer: Layer, wide: type) -> type:
+    if layer.is_framed and layer.spiking:
+        return layer.neuron.emit(np.zeros(0, int), 0).dtype.type  # type: ignore[attr-defined]
     return np.int8 if layer.spike_range[1] <= np.iinfo(np.int8).max else wide
 
 

@@ -1,0 +1,59 @@
+"""Makes each part of a circuit into its Lava process."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from lava.magma.core.process.process import AbstractProcess
+from lava.proc.conv.process import Conv
+from lava.proc.dense.process import Dense
+from lava.proc.io.source import RingBuffer
+from lava.proc.lif.process import LIF, LIFReset
+from lava.proc.sparse.process import DelaySparse, Sparse
+from lava.utils.weightutils import SignMode
+
+from ..netlist import Part
+from . import models
+from .neurons import FrameNeuronsModel, Neurons, NeuronsModel
+
+
+class Kind(NamedTuple):
+    """`ours` is the CPU model to take in place of Lava's. `only` if Lava has none."""
+
+    make: Callable[..., AbstractProcess]
+    ours: type | None = None
+    only: bool = False
+
+
+def _delay_sparse(weights: Any, max_delay: int, **options: Any) -> DelaySparse:
+    delays = max_delay * (weights != 0).astype(int)
+    return DelaySparse(weights=weights, delays=delays, max_delay=max_delay, **options)
+
+
+KINDS = {
+    "Conv": Kind(Conv, models.FastConv),
+    "Dense": Kind(partial(Dense, sign_mode=SignMode.MIXED), models.WideDense),
+    "Sparse": Kind(partial(Sparse, sign_mode=SignMode.MIXED), models.FastSparse),
+    "DelaySparse": Kind(partial(_delay_sparse, sign_mode=SignMode.MIXED), models.FastDelaySparse),
+    "LIF": Kind(LIF),
+    "LIFReset": Kind(LIFReset, models.CheckedLif),
+    "RingBuffer": Kind(RingBuffer),
+    "Neurons": Kind(Neurons, NeuronsModel, only=True),
+    "FrameNeurons": Kind(Neurons, FrameNeuronsModel, only=True),
+}
+
+
+def make(part: Part, on_chip: bool, stock_models: bool) -> AbstractProcess:
+    """The process. Its `cpu_model` is ours, or None for the one that Lava would choose."""
+    kind, options = KINDS[part.kind], dict(part.options)
+    model = kind.ours if kind.only or not (on_chip or stock_models) else None
+    if part.kind == "Conv" and stock_models and not on_chip:
+        if models.suits_lavas_conv(options):  # Which ignores the exponent.
+            options |= {"weight": options["weight"] << options["weight_exp"], "weight_exp": 0}
+        else:
+            model = models.MendedConv
+    process = kind.make(**options)
+    for name, value in part.watched.items():
+        process.proc_params[name] = value
+    process.cpu_model = model
+    return process

@@ -1,0 +1,89 @@
+"""Which of Lava's own processes runs a neuron. Any other neuron needs microcode on a chip."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .core import DECAY_UNIT, INPUT_GAIN, STATE_LIMIT, CubaLIF, IntegrateAndFire, Layer, Network
+from .netlist import Netlist, Port
+from .wiring import Synapses, diagonal
+
+MAX_DECAY = DECAY_UNIT - 1
+
+Ports = tuple[list[Port], Port]
+"""Where a layer's currents go, one for each of its neuron's ports, and where its spikes leave."""
+
+
+class Stock(NamedTuple):
+    """`build` adds a layer's processes, unless `obstacle` gives a reason why they would not do.
+
+    With `pulsed`, the circuit's clock brings the bias. Otherwise `build` sees to it.
+    """
+
+    build: Callable[[Netlist, Layer], Ports]
+    obstacle: Callable[[Network, Layer], str | None]
+    pulsed: bool = False
+
+
+def _lif(netlist: Netlist, layer: Layer) -> Ports:
+    """Lava's LIF resets `v` to zero. To subtract, it integrates in `u` and inhibits itself."""
+    neuron, timer = layer.neuron, netlist.plan.timer(layer)
+    assert isinstance(neuron, IntegrateAndFire | CubaLIF)
+    threshold, subtracts = int(np.max(neuron.threshold)), False
+    du, dv = MAX_DECAY, int(np.max(neuron.decay))  # Lava adds 1 to du.
+    if isinstance(neuron, CubaLIF):
+        du = int(neuron.current_decay.max()) - 1
+    elif subtracts := neuron.reset == "subtract":
+        du, dv = dv - 1, MAX_DECAY if neuron.has_residue else DECAY_UNIT
+    lif = netlist.add(
+        "LIFReset",
+        layer,
+        shape=layer.shape[::-1],
+        du=du,
+        dv=dv,
+        vth=threshold,
+        reset_interval=netlist.plan.half_period,
+        reset_offset=timer.start + 1,
+    )
+    # The range check watches `v` for a plain reset to zero. A CubaLIF's `v` may saturate.
+    in_v = isinstance(neuron, IntegrateAndFire) and not subtracts
+    lif.watched = {"timer": timer, "resets_to_zero": in_v}
+    if subtracts:
+        reset = Synapses(diagonal(-threshold, layer.shape), 0, layer.shape)
+        for weights, exponent in reset.pieces():
+            feedback = netlist.add_sparse(layer, weights, exponent, graded=False)
+            netlist.connect([(lif, "s_out")], (feedback, "s_in"))
+            netlist.connect([(feedback, "a_out")], (lif, "a_in"))
+    return [(lif, "a_in")], (lif, "s_out")
+
+
+def _unlike_lif(network: Network, layer: Layer) -> str | None:
+    neuron: Any = layer.neuron
+    if isinstance(neuron, IntegrateAndFire) and neuron.refractory:
+        return "it has a refractory period"
+    if isinstance(neuron, CubaLIF) and (neuron.drive.any() or not neuron.is_uniform):
+        return "its neurons differ, or do not rest at zero"
+    if np.max(neuron.threshold) >= STATE_LIMIT // INPUT_GAIN:
+        return "its threshold exceeds 17 bits"
+    if any(each.delay and each.source == layer.name for _, each in network.connections):
+        return "its delayed spikes must not reach the next sample"
+    return None
+
+
+STOCK: dict[type, Stock] = {
+    IntegrateAndFire: Stock(_lif, _unlike_lif, pulsed=True),
+    CubaLIF: Stock(_lif, _unlike_lif, pulsed=True),
+}
+"""By the neuron's class. A new kind of process also needs its row in `on_lava.parts`."""
+
+
+def needs_microcode(network: Network) -> dict[str, str]:
+    """The layers that stock Lava neurons cannot run, each with the reason."""
+    reasons = {}
+    for layer in network.layers:
+        if stock := STOCK.get(type(layer.neuron)):
+            reasons[layer.name] = stock.obstacle(network, layer)
+        elif layer.spiking:
+            reasons[layer.name] = f"its neuron is {type(layer.neuron).__name__}"
+    return {name: reason for name, reason in reasons.items() if reason}
