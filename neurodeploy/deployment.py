@@ -10,7 +10,6 @@ import numpy as np
 from neurodeploy_exporters.lava import lava_python
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.files import PathLike, staged
-from neurodeploy_sim.core.graph import Graph
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.samples import Batch, batches
 from neurodeploy_sim.importers.loading import load
@@ -40,8 +39,8 @@ REPORT_FILE, PAGE_FILE = "report.json", "report.html"
 REPORT_VERSION = 1
 LOAD_SETTINGS = ("dt", "graded_input", "reset", "tool")
 
-Making = tuple[SourceModel | Network, Graph, Callable[[], Network]]
-"""The checked source, a graph that gives its outputs, and the slow work that is still to do."""
+Making = tuple[SourceModel | Network, Callable[[], Network]]
+"""The checked source, and the slow work that is still to do."""
 
 
 @dataclass
@@ -118,7 +117,7 @@ def _converted(
     _check_test_data(
         source, calibration_ranges(calibration), test, labels, settings.get("task", "auto")
     )
-    return source, source.graph, lambda: convert(source, calibration, **settings)
+    return source, lambda: convert(source, calibration, **settings)
 
 
 def _quantised(
@@ -134,7 +133,7 @@ def _quantised(
     source = model if isinstance(model, Network) else load(model, **reading)
     for _ in chunks(source, test, labels):
         pass
-    return source, source.tail, lambda: quantise(source, calibration, settings.get("scaling"))
+    return source, lambda: quantise(source, calibration, settings.get("scaling"))
 
 
 def _first_answered(network: Network, test: Any, count: int) -> Batch:
@@ -174,8 +173,8 @@ def deploy(
         test = list(test) if isinstance(test, Iterator) else test
         labels = None if labels is None else label_array(labels)
         prepare = _quantised if is_spiking(model) else _converted
-        source, graph, make = prepare(model, calibration, test, labels, conversion)
-        classes = task_for(graph, conversion.get("task", "auto"), classes, model).known_names
+        source, make = prepare(model, calibration, test, labels, conversion)
+        classes = task_for(source, conversion.get("task", "auto"), classes, model).known_names
         if lava_samples:
             lava_python()  # Setting Lava up can fail too.
 

@@ -142,7 +142,7 @@ def diagnose(
     simulator = Simulator(snn, backend, threads)
     source, stated = open_source(model, snn), task or task_of(snn)
     classes = classes or getattr(inputs, "model_classes", None) or None
-    found = task_for(snn.tail, stated, classes=classes, model=model)
+    found = task_for(snn, stated, classes=classes, model=model)
     neurons, spare = sum(prod(part.shape) for part in snn.inputs + snn.layers), None
     # Lava takes hundreds of times as long, and a recording has its own length.
     if sweeps := steps is None and backend != "lava" and isinstance(source, SourceModel):

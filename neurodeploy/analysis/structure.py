@@ -8,6 +8,7 @@ import numpy as np
 
 from neurodeploy.data.preprocessing import Preprocessing
 from neurodeploy.results.tables import Column, Report, Table
+from neurodeploy.tasks.choice import task_notes
 from neurodeploy_sim.core.layers import Layer
 from neurodeploy_sim.core.network import IMPORTED, Network
 from neurodeploy_sim.importers.conventions import RESETS, Reset, resets_in_force
@@ -35,6 +36,7 @@ class Structure(Report):
     layers: list[LayerSummary]
     resets: dict[str, Reset]
     metadata: dict[str, Any]
+    notes: list[str]
 
     def tables(self) -> list[Table]:
         columns = [Column("Layer"), Column("Neuron"), Column("Spikes"), Column("Shape")]
@@ -56,7 +58,7 @@ class Structure(Report):
             notes.append(f'Reset "{rule}"{where}: {RESETS[rule]}.')
         if stored := self.metadata.get("preprocessing"):
             notes.append(f"Preprocessing: {Preprocessing.from_dict(stored)}.")
-        return [Table(title, columns, rows, notes)]
+        return [Table(title, columns, rows, [*notes, *self.notes])]
 
 
 def _summary(layer: Layer) -> LayerSummary:
@@ -83,4 +85,5 @@ def describe(network: Network) -> Structure:
         [_summary(layer) for layer in network.layers],
         resets_in_force(network),
         network.metadata,
+        task_notes(network),
     )

@@ -12,6 +12,7 @@ from neurodeploy_sim.core.graph import Affine
 from neurodeploy_sim.core.window import Window
 
 from .builder import Inexpressible, Shape, Value, constant
+from .expectation import expectation, is_expectation
 from .limits import MAX_TENSOR
 from .ops import Convolution, MaxPooling, SumPooling
 
@@ -51,6 +52,8 @@ def convolve(
     x: Value, weight: np.ndarray, bias: Any, at: Window, groups: int = 1, macs: int | None = None
 ) -> Value:
     axes = constant(weight).ndim - 2
+    if at == Window() and is_expectation(x, weight):
+        return expectation(x, weight.ravel()) + (0 if bias is None else per_channel(bias, x))
     planes = _planes(x, axes)
     if planes.shape[1] != weight.shape[1] * groups:
         raise Inexpressible(

@@ -15,6 +15,7 @@ from neurodeploy_sim.core.samples import to_numpy
 from .builder import Shape
 from .defaults import plain_torch
 from .ops import Unsupported, rounds
+from .suppression import Suppression
 
 Arrays = Sequence[np.ndarray]
 
@@ -47,6 +48,9 @@ class SourceModel:
     preprocessing: dict[str, Any] | None = None
     evaluating: Callable[[], AbstractContextManager[Any]] = nullcontext
     has_batch_axis: bool = True
+    suppression: Suppression | None = None
+    """What was cut off the end of both the graph and `forward`."""
+    random_weights: bool = False
 
     @property
     def input_shapes(self) -> list[Shape]:

@@ -26,11 +26,11 @@ _NEEDS_ARCHITECTURE = (
 
 
 @plain_torch()
-def open_model(model: Any, example: Any = None) -> SourceModel:
+def open_model(model: Any, example: Any = None, needs_weights: bool = True) -> SourceModel:
     """Read a torch module, or a .pt2, .onnx or Darknet .cfg file.
 
     `example` is a batch of inputs, which labels may follow. A file that fixes its input's shape
-    needs none.
+    needs none. Unless the caller `needs_weights`, a .cfg file without any gets random ones.
     """
     if isinstance(model, SourceModel):
         return model
@@ -38,7 +38,7 @@ def open_model(model: Any, example: Any = None) -> SourceModel:
     if isinstance(model, torch.nn.Module):
         return read_module(model, arrays)
     if isinstance(model, str | os.PathLike):
-        return _open_file(Path(model), arrays)
+        return _open_file(Path(model), arrays, needs_weights)
     if isinstance(model, Mapping):
         raise NeuroDeployError(f"A state dict holds weights but no layers. {_NEEDS_ARCHITECTURE}")
     raise NeuroDeployError(
@@ -47,14 +47,14 @@ def open_model(model: Any, example: Any = None) -> SourceModel:
     )
 
 
-def _open_file(path: Path, example: Arrays | None) -> SourceModel:
+def _open_file(path: Path, example: Arrays | None, needs_weights: bool) -> SourceModel:
     if not path.is_file():
         raise NeuroDeployError(f"There is no model file {path}.")
     match path.suffix.lower():
         case ".onnx":
             return read_onnx(path, example)
         case ".cfg":
-            return _open_darknet(path, example)
+            return _open_darknet(path, example, needs_weights)
         case ".weights":
             raise NeuroDeployError(f"{path} holds only weights. Pass the .cfg file beside it.")
         case ".pt2":
@@ -69,12 +69,12 @@ def _open_file(path: Path, example: Arrays | None) -> SourceModel:
     raise NeuroDeployError(f"{path} is not a .pt2, .onnx or Darknet .cfg file.")
 
 
-def _open_darknet(path: Path, example: Arrays | None) -> SourceModel:
+def _open_darknet(path: Path, example: Arrays | None, needs_weights: bool) -> SourceModel:
     """A convolutional network takes any size, so the example's replaces the file's."""
     if example is None:
-        return darknet.load(path)
+        return darknet.load(path, needs_weights=needs_weights)
     images = example[0].shape
     other_size = len(images) == 4 and images[1] <= 4 < images[3]
-    model = darknet.load(path, size=(images[2], images[3]) if other_size else None)
+    model = darknet.load(path, None, (images[2], images[3]) if other_size else None, needs_weights)
     resolve_shapes(dict(model.graph.inputs), example)
     return model

@@ -114,7 +114,7 @@ class Conversion(Group):
         return data, (CONVERSION if run else {}) | keywords
 
 
-def open_source(model: Path, shape: str | None) -> "SourceModel":
+def open_source(model: Path, shape: str | None, needs_weights: bool = True) -> "SourceModel":
     import numpy as np
 
     from neurodeploy.ann.limits import check_inputs
@@ -122,7 +122,8 @@ def open_source(model: Path, shape: str | None) -> "SourceModel":
 
     sizes = shape and whole_numbers(shape, "--shape")
     check_inputs([sizes] if sizes else [])
-    return open_model(readable(model), np.zeros((1, *sizes), np.float32) if sizes else None)
+    example = np.zeros((1, *sizes), np.float32) if sizes else None
+    return open_model(readable(model), example, needs_weights)
 
 
 def open_test(
@@ -174,7 +175,7 @@ def inspect(
     if is_spiking(file):
         output.show(describe(nd.load(file)))
         return
-    inspection = nd.inspect(open_source(file, shape))
+    inspection = nd.inspect(open_source(file, shape, needs_weights=False))
     output.show(inspection)
     if inspection.blockers:
         fail_check(f"{file} cannot be converted as it is.")
@@ -233,7 +234,7 @@ def deploy(
         data, keywords = conversion.prepare(source, calibration, preparation, run)
         graph, unseen = source.graph, open_test(test, data, run, limit)
     labels = labelling.of(unseen, graph, conversion.task)
-    names = task_for(graph, conversion.task or "auto", labelling.classes, model).known_names
+    names = task_for(source, conversion.task or "auto", labelling.classes, model).known_names
     result = nd.deploy(
         source, data, unseen, out, labels, lava_samples, overwrite, names, **keywords
     )

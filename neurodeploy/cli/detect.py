@@ -8,6 +8,7 @@ import typer
 
 import neurodeploy as nd
 from neurodeploy.runs import RESEARCH_ONLY, is_run
+from neurodeploy.tasks import LayoutName
 
 from .lesions import Confidence, one_of, train
 from .options import (
@@ -38,6 +39,9 @@ Data = Annotated[Path | None, typer.Option(help="The same as IMAGES.")]
 Classes = Annotated[
     Path | None,
     typer.Option(help="The model's classes, one a line. Default: a .names file beside it."),
+]
+Layout = Annotated[
+    LayoutName | None, typer.Option(help="The outputs' layout, if it was not recognised or stored.")
 ]
 
 
@@ -71,6 +75,7 @@ def predict(
     images: Images = None,
     data: Data = None,
     classes: Classes = None,
+    task: Layout = None,
     confidence: Confidence = 0.25,
     steps: Steps = None,
     limit: Limit = None,
@@ -86,11 +91,11 @@ def predict(
     how = steps, backend, threads, overwrite
     if network and not is_run(model):
         folder = preparation.open(images_within(found), network, limit)
-        output.show(detection.predict(model, network, folder, out, classes, confidence, *how))
+        output.show(detection.predict(model, network, folder, out, classes, confidence, *how, task))
         return
     from neurodeploy import training
 
-    _refuse("a run", classes=classes, **vars(preparation))
+    _refuse("a run", classes=classes, task=task, **vars(preparation))
     output.show(training.predict(model, found, out, network, confidence, limit, *how))
 
 
@@ -110,6 +115,7 @@ def evaluate(
         ),
     ] = None,
     classes: Classes = None,
+    task: Layout = None,
     steps: Annotated[
         str | None,
         typer.Option(help="As in 32,64,128. Default: a quarter, half and all of the network's."),
@@ -131,7 +137,7 @@ def evaluate(
 
     network, found = _inputs(model, snn, images, data)
     if is_run(model):
-        _refuse("a run", classes=classes, annotations=annotations, **vars(preparation))
+        _refuse("a run", classes=classes, task=task, annotations=annotations, **vars(preparation))
     if not network:
         from neurodeploy import training
 
@@ -143,7 +149,7 @@ def evaluate(
     run, how = trained_run(model), (annotations, classes, sweep, backend, threads, scheduler)
     if not run:
         folder = preparation.open(images_within(found), network, limit)
-        output.show(detection.evaluate(model, network, folder, *how))
+        output.show(detection.evaluate(model, network, folder, *how, task))
         return
     scans = run.images(found, "all" if include_seen else "unseen", limit)
     result = detection.evaluate(run.source, network, scans, *how)

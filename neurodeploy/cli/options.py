@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn
 
 import typer
 
+from neurodeploy.data import Letterbox
 from neurodeploy.runs import is_run
 from neurodeploy.runtime.registry import BACKENDS
+from neurodeploy.tasks import LayoutName
 from neurodeploy_sim.core.errors import NeuroDeployError
 
 if TYPE_CHECKING:
@@ -43,8 +45,8 @@ Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's cluster.")
 ]
 Task = Annotated[
-    Literal["classification", "regression"] | None,
-    typer.Option(help="Whether the outputs are class scores, or plain numbers."),
+    Literal["classification", "regression", LayoutName] | None,
+    typer.Option(help="What the outputs are: class scores, plain numbers, or a detector's layout."),
 ]
 EarlyExit = Annotated[
     float | None, typer.Option(min=0, max=1, help="Stop each sample once it is this confident.")
@@ -128,6 +130,10 @@ class Preparation(Group):
     crop: Annotated[
         float | None, _preparing(help="Crop images to this share of their middle; else stretch.")
     ] = None
+    letterbox: Annotated[
+        Literal[Letterbox, "none"] | None,
+        _preparing(help="Fit whole images on grey: centre for YOLOv5 and v8, top-left for YOLOX."),
+    ] = None
     bgr: Annotated[bool | None, _preparing("--bgr/--rgb", help="The model's colour order.")] = None
 
     def over(self, stored: "Preprocessing | None" = None) -> "Preprocessing":
@@ -141,6 +147,12 @@ class Preparation(Group):
             if len(stated["scale"]) > 1:
                 raise NeuroDeployError(f"--scale takes one number, not '{self.scale}'.")
             stated["scale"] = stated["scale"][0]
+        if self.letterbox == "none":
+            stated["letterbox"] = False
+        elif self.letterbox:
+            if self.crop:
+                raise NeuroDeployError("--crop and --letterbox exclude each other.")
+            stated["crop"] = None
         if stated:
             stated["for_pixels"] = False  # What is stated now applies to this data, whatever it is.
         return replace(stored or Preprocessing(), **stated)

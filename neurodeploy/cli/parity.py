@@ -130,7 +130,7 @@ def parity(
     if min_agreement is not None and not classifier_for(network.tail, task=chosen):
         raise nd.NeuroDeployError("--min-agreement needs a model whose output is class scores.")
     how, run = (sweep, backend, threads, scheduler), trained_run(model)
-    source, detects = run.source if run else model, finds_objects(network, data)
+    source, detects = run.source if run else model, finds_objects(network, data, chosen)
     inputs: Any
     labels: Any
     if detects:
@@ -145,7 +145,7 @@ def parity(
         found = nd.diagnose(source, network, inputs, labels, *how, labelling.classes, task)
         result = DetectorParity(found.parity, found.detection) if found.detection else found.parity
     elif detects:
-        result = detector_parity(source, network, inputs, labels, labelling.classes, *how)
+        result = detector_parity(source, network, inputs, labels, labelling.classes, *how, task)
     else:
         result = nd.parity(source, network, inputs, labels, *how, task)
     output.show(result)

@@ -8,12 +8,15 @@ from neurodeploy.ann.input_names import input_names
 from neurodeploy.ann.ops import Convolution
 from neurodeploy.ann.source import open_model
 from neurodeploy.results.tables import Column, Report, Table
+from neurodeploy.tasks.choice import task_notes
 from neurodeploy_sim.core.errors import UnsupportedError
 from neurodeploy_sim.core.graph import Reshape
 
 from .calibration.samples import peek
 from .lowering.lower import lower
 from .lowering.model import Population
+
+WITHOUT_WEIGHTS = "There are no trained weights, so this is about the architecture alone."
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Inspection(Report):
     layers: tuple[PlannedLayer, ...] = ()
     host_head: tuple[str, ...] = ()
     host_tail: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @property
     def convertible(self) -> bool:
@@ -58,9 +62,11 @@ class Inspection(Report):
             (each.name, each.kind, " x ".join(map(str, each.shape)), each.spikes)
             for each in self.layers
         ]
+        operations = dict.fromkeys(name.partition("#")[0] for name in self.host_tail)
         notes = [
             f"The host computes the input current of: {', '.join(self.host_head)}.",
-            f"After the read-out the host runs: {', '.join(self.host_tail) or 'nothing'}.",
+            f"After the read-out the host runs: {', '.join(operations) or 'nothing'}.",
+            *self.notes,
         ]
         title = f"The model converts: {self.neurons:,} neurons for {self.macs:,} MACs"
         columns = [Column(name) for name in ("Layer", "Kind", "Shape", "Spikes")]
@@ -82,9 +88,9 @@ def inspect(model: Any, example: Any = None) -> Inspection:
 
     A torch module needs `example`, a batch of inputs.
     """
-    graph = open_model(
-        model, None if example is None else peek(example, input_names(model))[0]
-    ).graph
+    example = None if example is None else peek(example, input_names(model))[0]
+    source = open_model(model, example, needs_weights=False)
+    graph = source.graph
     shapes = tuple(graph.inputs.values())
     macs = sum(node.op.macs for node in graph.nodes if isinstance(node.op, Convolution))
     try:
@@ -94,4 +100,5 @@ def inspect(model: Any, example: Any = None) -> Inspection:
     layers = tuple(map(_describe, lowered.populations))
     head = (layer.name for layer in layers if set(layer.sources) & set(graph.inputs))
     tail = (node.name for node in lowered.tail.nodes if not isinstance(node.op, Reshape))
-    return Inspection(shapes, macs, {}, layers, tuple(head), tuple(tail))
+    notes = task_notes(source) + [WITHOUT_WEIGHTS] * source.random_weights
+    return Inspection(shapes, macs, {}, layers, tuple(head), tuple(tail), tuple(notes))

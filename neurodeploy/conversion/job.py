@@ -10,8 +10,9 @@ from neurodeploy.ann.source import open_model
 from neurodeploy.data.dataset import Dataset, ImageFolder, calibration_ranges
 from neurodeploy.data.preprocessing import Preprocessing
 from neurodeploy.data.ranges import CALIBRATION
-from neurodeploy.tasks.choice import task_for
+from neurodeploy.tasks.choice import task_for, task_metadata
 from neurodeploy.tasks.classification import recognise_task
+from neurodeploy.tasks.detection.task import Detection
 from neurodeploy.tasks.held_out import split
 from neurodeploy.tasks.task import Task
 from neurodeploy_sim.core.graph import Graph
@@ -71,7 +72,10 @@ def open_job(
     wanted = list(map(np.concatenate, outputs))
     if settings.task == "auto":
         settings = replace(settings, task=recognise_task(examined.arrays, wanted))
-    task = task_for(source.graph, settings.task, model=model)
+    task = task_for(source, settings.task, model=model)
+    metadata |= task_metadata(source, task)
+    if isinstance(task, Detection) and isinstance(calibration, ImageFolder):
+        task.layout.check(calibration.preprocessing)
     return Job(
         source.graph,
         macs,

@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from math import isqrt
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.schema import validated
+
+from . import Letterbox
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -73,7 +75,8 @@ class Preprocessing:
     the largest centred piece is used. `bgr` reverses the colours. `for_pixels` says that all this
     was stated for pixels, which a later array may have been made from already: see `made`.
     `scan` makes image files grey and resizes them with Lanczos; `clahe` equalises them first.
-    `letterbox` centres the whole image on grey as Darknet does, unless there is a `crop`; None
+    `letterbox` fits the whole image on grey, unless there is a `crop`: in the "centre" as YOLOv5
+    and YOLOv8 do, "top-left" as YOLOX does, or as "darknet" does, for which True stands too. None
     leaves that to the model's file.
     """
 
@@ -85,7 +88,7 @@ class Preprocessing:
     for_pixels: bool = False
     scan: bool = False
     clahe: bool = False
-    letterbox: bool | None = None
+    letterbox: bool | Letterbox | None = None
 
     def __post_init__(self) -> None:
         for name in ("mean", "std"):
@@ -95,6 +98,9 @@ class Preprocessing:
             raise NeuroDeployError("mean must be finite, and scale and std finite and above 0.")
         if self.crop is not None and not 0 < self.crop <= 1:
             raise NeuroDeployError(f"crop must lie above 0 and at most at 1, not at {self.crop}.")
+        if self.letterbox not in (None, True, False, *get_args(Letterbox)):
+            choices = ", ".join(map(repr, get_args(Letterbox)))
+            raise NeuroDeployError(f"letterbox is {self.letterbox!r}. Choose from {choices}.")
         if self.crop:
             object.__setattr__(self, "letterbox", False)
 
@@ -110,12 +116,16 @@ class Preprocessing:
     def normalises(self) -> bool:
         return any(self.mean) or set(self.std) != {1}
 
+    @property
+    def letterbox_style(self) -> Letterbox | None:
+        return "darknet" if self.letterbox is True else self.letterbox or None
+
     def __str__(self) -> str:
         steps = ["pixels from 0 to 1" if self.for_pixels else "values as stored"]
         if self.scale is not None:
             steps = [f"values times {self.scale:.6g}"]
         steps += [f"centre crop of {self.crop:g}"] if self.crop else []
-        steps += ["letterboxed"] if self.letterbox else []
+        steps += [f"letterboxed ({self.letterbox_style})"] if self.letterbox else []
         steps += ["BGR"] * self.bgr + ["CLAHE"] * self.clahe + ["grey, Lanczos"] * self.scan
         for name, values, neutral in (("mean", self.mean, 0), ("std", self.std, 1)):
             if set(values) != {neutral}:
@@ -133,8 +143,8 @@ class Preprocessing:
                 f"The model takes {shape}, which is no grey or colour image. Pass a .npy file."
             )
         image = equalised(image) if self.clahe else image
-        if self.letterbox:
-            pixels = letterboxed(image, *size)
+        if style := self.letterbox_style:
+            pixels = letterboxed(image, *size, style)
         else:
             pixels = fitted_pixels(image, *size, self.crop, self.scan)
         return self._normalised(_arranged(pixels[None], shape), shape, 255)[0]

@@ -8,9 +8,9 @@ from neurodeploy.analysis.reference import open_reference
 from neurodeploy.data.chunks import Chunk, chunks
 from neurodeploy.runtime.backends import Backend, Simulator
 from neurodeploy.runtime.cluster import map_batches
+from neurodeploy.tasks.choice import detection_for
 from neurodeploy.tasks.detection.classes import Names
 from neurodeploy.tasks.detection.scoring import Evaluation, Scoring
-from neurodeploy.tasks.detection.task import Detection
 from neurodeploy_sim.core.files import PathLike
 from neurodeploy_sim.core.network import Network
 
@@ -45,16 +45,19 @@ def evaluate(
     backend: Backend = "auto",
     threads: int | None = None,
     scheduler: Any = None,
+    task: str | None = None,
 ) -> Evaluation:
     """Compare a spiking detector with its source model on a folder of images.
 
     Annotations are looked for in the usual places, unless `annotations` names a folder or a COCO
     file. `classes` are the model's class names, or a file of them. A list of `steps` gives mAP
-    against steps.
+    against steps. `task` names the outputs' layout, if the network does not know it.
     """
     simulator = Simulator(snn, backend, threads)
-    task = Detection.of(snn.tail, classes or getattr(images, "model_classes", None) or None, model)
-    scoring = Scoring.open(snn, images, annotations, task.known_names, task.classes, steps)
+    classes = classes or getattr(images, "model_classes", None) or None
+    scoring = Scoring.open(
+        detection_for(snn, task, classes, model), snn, images, annotations, steps
+    )
     return scoring.score(
         detect(model, simulator, scoring.steps, scoring.read, scoring.folder, scheduler)
     )

@@ -9,11 +9,9 @@ from neurodeploy.analysis.parity import Parity, compare
 from neurodeploy.data.images import is_image
 from neurodeploy.results.tables import Report, Table
 from neurodeploy.runtime.backends import Backend, Simulator
-from neurodeploy.tasks.classification import output_shapes
-from neurodeploy.tasks.detection.boxes import is_detector
+from neurodeploy.tasks.choice import detection_for, layout_of
 from neurodeploy.tasks.detection.classes import Names
 from neurodeploy.tasks.detection.scoring import Scoring
-from neurodeploy.tasks.detection.task import Detection
 from neurodeploy.tasks.task import Score
 from neurodeploy_sim.core.files import PathLike
 from neurodeploy_sim.core.network import Network
@@ -31,9 +29,9 @@ class DetectorParity(Report):
         return self.parity.to_dict() | {"detection": self.detection.to_dict()}
 
 
-def finds_objects(snn: Network, data: Path) -> bool:
+def finds_objects(snn: Network, data: Path, task: str) -> bool:
     """Whether the network is a detector, and the data is image files."""
-    return is_detector(output_shapes(snn.tail)) and (data.is_dir() or is_image(data))
+    return (data.is_dir() or is_image(data)) and layout_of(snn, task) is not None
 
 
 def detector_parity(
@@ -46,9 +44,12 @@ def detector_parity(
     backend: Backend,
     threads: int | None,
     scheduler: Any,
+    task: str | None = None,
 ) -> DetectorParity:
     simulator = Simulator(snn, backend, threads)
-    task = Detection.of(snn.tail, classes or getattr(images, "model_classes", None) or None, model)
-    scoring = Scoring.open(snn, images, annotations, task.known_names, task.classes, steps)
+    classes = classes or getattr(images, "model_classes", None) or None
+    scoring = Scoring.open(
+        detection_for(snn, task, classes, model), snn, images, annotations, steps
+    )
     compared = compare(model, simulator, scoring.folder, None, steps, scheduler, read=scoring.read)
     return DetectorParity(compared.parity, scoring.score(compared.readings))

@@ -8,10 +8,10 @@ from neurodeploy.data.images import as_scan, open_image
 from neurodeploy.report.boxes import in_pixels, save_picture, side_by_side
 from neurodeploy.results.tables import Cell, Column, Table
 from neurodeploy.runtime.backends import Backend, Simulator
+from neurodeploy.tasks.choice import detection_for
 from neurodeploy.tasks.detection.boxes import CONFIDENCE, Boxes
 from neurodeploy.tasks.detection.classes import Names
 from neurodeploy.tasks.detection.scoring import on_images, open_images
-from neurodeploy.tasks.detection.task import Detection
 from neurodeploy_sim.core.files import PathLike, refuse_existing, require_kind, staged
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.simulation import request_for
@@ -30,20 +30,22 @@ def predict(
     backend: Backend = "auto",
     threads: int | None = None,
     overwrite: bool = False,
+    task: str | None = None,
 ) -> Table:
     """Write a picture for each image into the folder `out`, and list the boxes in pixels."""
     refuse_existing(out, overwrite)
     simulator = Simulator(snn, backend, threads)
     steps = request_for(snn, snn.steps if steps is None else steps).steps
-    task = Detection.of(snn.tail, classes, model)
+    detector = detection_for(snn, task, classes, model)
+    confidence = max(confidence, detector.suppression.confidence if detector.suppression else 0)
     folder, titles = open_images(images, snn), ("ANN", f"SNN, {steps} steps")
 
     def read(outputs: list[Any]) -> Iterable[Any]:
-        return zip(*(task.boxes(each, confidence) for each in outputs), strict=True)
+        return zip(*(detector.boxes(each, confidence) for each in outputs), strict=True)
 
     detected = on_images(folder, detect(model, simulator, [steps], read, folder))
     found = (dict(zip(titles, each, strict=True)) for each in detected)
-    return draw(folder, found, task.names, confidence, out, overwrite)
+    return draw(folder, found, detector.names, confidence, out, overwrite)
 
 
 def draw(

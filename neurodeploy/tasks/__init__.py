@@ -2,4 +2,6 @@
 
 from typing import Literal
 
-TaskName = Literal["auto", "classification", "regression"]
+LayoutName = Literal["yolox", "yolov5", "yolov8", "ssd", "boxes"]
+"""The ways in which a detector lays its outputs out."""
+TaskName = Literal["auto", "classification", "regression", LayoutName]

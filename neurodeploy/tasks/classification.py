@@ -144,7 +144,7 @@ def classifier_for(graph: Graph, labelled: bool = False, task: str = "auto") -> 
     shape = output_shapes(graph)[0]
     if task not in TASKS:
         raise NeuroDeployError(f"task is {task!r}. Choose from {', '.join(map(repr, TASKS))}.")
-    if task == "regression":
+    if task not in ("auto", "classification"):
         return None
     if prod(shape) != max(shape, default=1):
         if labelled or task == "classification":

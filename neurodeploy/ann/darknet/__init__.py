@@ -22,16 +22,19 @@ __all__ = ["BUILTIN", "builtin", "load"]
 Size = int | tuple[int, int] | None
 
 
-def load(cfg: PathLike, weights: PathLike | None = None, size: Size = None) -> SourceModel:
+def load(
+    cfg: PathLike, weights: PathLike | None = None, size: Size = None, needs_weights: bool = True
+) -> SourceModel:
     """Read a .cfg file and its weights, which by default lie beside it under the same name.
 
-    `size`, one number or (height, width), replaces the input size that the file states.
+    `size`, one number or (height, width), replaces the input size that the file states. Unless
+    the caller `needs_weights`, a file without any gets seeded random ones.
     """
     cfg = Path(cfg)
     sections = read_cfg(cfg)
     beside = (path for path in cfg.parent.iterdir() if path.suffix.lower() == ".weights")
     weights = weights or next((path for path in beside if path.stem == cfg.stem), None)
-    if weights is None:
+    if weights is None and needs_weights:
         raise NeuroDeployError(f"{cfg} needs its weights beside it, as {cfg.stem}.weights.")
     return _build(str(cfg), sections, weights, size)
 
@@ -51,4 +54,5 @@ def _build(name: str, sections: list[Section], weights: PathLike | None, size: S
         load_weights(network, Path(weights))
     # RGB, whose pixels run from 0 to 1 by default.
     preprocessing = {"crop": None, "bgr": False, "letterbox": network.letterbox}
-    return replace(trace(network.eval(), [network.input_shape]), preprocessing=preprocessing)
+    model = trace(network.eval(), [network.input_shape])
+    return replace(model, preprocessing=preprocessing, random_weights=weights is None)

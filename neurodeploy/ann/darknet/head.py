@@ -52,3 +52,30 @@ class Head(nn.Module):
         centre, half = offset * gain + origin, extent * half_anchors
         boxes = torch.cat([centre - half, centre + half], -1)
         return boxes.flatten(1, 3), (objectness * classes).flatten(1, 3)
+
+
+class FirstHead(nn.Module):
+    """YOLOv1's [detection] layer. All cells' classes come first, then objectness, then boxes."""
+
+    def __init__(self, section: Section, inputs: int) -> None:
+        super().__init__()
+        self.side, self.boxes = section.integer("side", 7), section.integer("num", 1)
+        self.classes = section.integer("classes", 1)
+        self.softmax, self.squares = section.flag("softmax"), section.flag("sqrt")
+        if section.integer("coords", 1) != 4:
+            raise NotImplementedError("a box must have coords=4")
+        if inputs != (needed := self.side**2 * (self.classes + 5 * self.boxes)):
+            raise ValueError(f"it needs {needed} values from the layer before, not {inputs}")
+
+    def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        cells = self.side**2
+        sizes = [cells * self.classes, cells * self.boxes, cells * self.boxes * 4]
+        classes, objectness, boxes = x.flatten(1).split(sizes, 1)
+        classes = classes.unflatten(1, (cells, 1, -1))
+        classes = classes.softmax(-1) if self.softmax else classes
+        offset, extent = boxes.unflatten(1, (cells, -1, 4)).split(2, -1)
+        origin = [[(cell % self.side, cell // self.side)] for cell in range(cells)]
+        centre = (offset + torch.tensor(origin, dtype=x.dtype, device=x.device)) / self.side
+        half = (extent**2 if self.squares else extent) / 2
+        scores = objectness.unflatten(1, (cells, -1, 1)) * classes
+        return torch.cat([centre - half, centre + half], -1).flatten(1, 2), scores.flatten(1, 2)

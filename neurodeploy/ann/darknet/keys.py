@@ -7,6 +7,8 @@ from .cfg import Section
 _READ = {
     "convolutional": "filters size stride stride_x stride_y dilation pad padding groups "
     "batch_normalize cbn activation",
+    "connected": "output batch_normalize activation",
+    "local": "filters size stride pad activation",
     "maxpool": "size stride stride_x stride_y padding",
     "avgpool": "",
     "upsample": "stride scale",
@@ -20,6 +22,7 @@ _READ = {
     "cost": "",
     "yolo": "anchors num mask classes scale_x_y new_coords",
     "region": "anchors num classes softmax",
+    "detection": "side num classes coords softmax sqrt",
 }
 
 _REFUSED: dict[str, dict[str, str | None]] = {
@@ -28,6 +31,8 @@ _REFUSED: dict[str, dict[str, str | None]] = {
         **dict.fromkeys(("dontload", "dontloadscales", "numload"), "0"),
         "share_index": None,
     },
+    "connected": dict.fromkeys(("dontload", "dontloadscales"), "0"),
+    "local": {"dontload": "0"},
     "maxpool": dict.fromkeys(("antialiasing", "maxpool_depth", "maxpool_zero_nonmax"), "0"),
     "reorg": dict.fromkeys(("reverse", "flatten", "extra"), "0"),
     "shortcut": {"weights_type": "none", "alpha": "1", "beta": "1"},
@@ -41,11 +46,11 @@ _NO_EFFECT = """
     absolute angle assisted_excitation beta_nms bias_match bin_output burnin_update class_scale
     clip cls_normalizer coord_scale counters_per_class delta_normalizer dets_for_show
     dets_for_track dont_update dontsave dot dropblock dropblock_size_abs dropblock_size_rel
-    embedding_layer focal_loss grad_centr ignore_thresh iou_loss iou_normalizer iou_thresh
+    embedding_layer focal_loss forced grad_centr ignore_thresh iou_loss iou_normalizer iou_thresh
     iou_thresh_kind jitter label_smooth_eps learning_rate log map mask_scale max max_delta nms_kind
     noloss noobject_scale obj_normalizer object_scale objectness_smooth onlyforward out_channels
-    probability random ratio rescore resize reverse rotate show_details sim_thresh smooth sqrt
-    stopbackward stream stretch stretch_sway sway thresh track_ciou_norm track_history_size
+    probability random ratio reorg rescore resize reverse rotate show_details sim_thresh smooth
+    sqrt stopbackward stream stretch stretch_sway sway thresh track_ciou_norm track_history_size
     train_only_bn truth truth_thresh type uc_normalizer wait_stream weights_normalization
 """
 """Keys for training, for scheduling, and for what Darknet does with the boxes afterwards."""

@@ -12,7 +12,8 @@ from torch import nn
 from neurodeploy_sim.core.errors import NeuroDeployError, UnsupportedError
 
 from .cfg import Section
-from .head import Head
+from .dense import Connected, Local
+from .head import FirstHead, Head
 from .keys import screened
 
 MAX_SIDE = 4096
@@ -105,20 +106,20 @@ class Darknet(nn.Module):
             raise NeuroDeployError(
                 f"{name}: each side of the input must be 1 to {MAX_SIDE} pixels."
             )
-        self._channels = {-1: self.input_shape[0]}
+        self._values = {-1: torch.empty(1, *self.input_shape, device="meta")}
         self._steps: list[tuple[list[int], list[str]]] = []
         self._heads: set[int] = set()
         blockers = {}
         for number, section in enumerate(layers):
-            self._channels[number] = self._channels[number - 1]
+            self._values[number] = self._values[number - 1]
             where = f"{name}, layer {number} [{section.kind}]"
             try:
                 with torch.device("meta"):
                     self._add(number, screened(section, where))
             except NotImplementedError as error:
                 blockers[f"{section.kind}_{number}"] = str(error)
-            except (ValueError, RuntimeError, TypeError) as error:
-                if not blockers:  # After a blocker, channel counts may be wrong.
+            except (ValueError, RuntimeError, TypeError, IndexError) as error:
+                if not blockers:  # After a blocker, shapes may be wrong.
                     raise NeuroDeployError(f"{where}: {str(error).splitlines()[0]}.") from None
         if blockers:
             raise UnsupportedError(blockers)
@@ -132,10 +133,14 @@ class Darknet(nn.Module):
                 raise ValueError(f"it reads layers {stated}, which do not all come before it")
         if section.kind != "cost" and self._heads.intersection(sources):
             raise NotImplementedError("it reads a detection layer; [route] past that layer")
-        if section.kind in ("yolo", "region"):
+        inputs = [self._values[n] for n in sources]
+        modules = self._layer(section, inputs[0])
+        if section.kind in ("yolo", "region", "detection"):
             self._heads.add(number)
-        modules, self._channels[number] = self._layer(section, [self._channels[n] for n in sources])
-        default = "logistic" if section.kind == "convolutional" else "linear"
+        else:  # Only the first module changes the shape.
+            self._values[number] = next(iter(modules.values()), nn.Identity())(*inputs)
+        weighted = section.kind in ("convolutional", "connected", "local")
+        default = "logistic" if weighted else "linear"
         activation = section.options.get("activation", default)
         if activation != "linear":
             if activation not in _ACTIVATIONS:
@@ -145,15 +150,22 @@ class Darknet(nn.Module):
             self.add_module(f"{kind}_{number}", module)
         self._steps.append((sources, [f"{kind}_{number}" for kind in modules]))
 
-    def _layer(self, section: Section, inputs: list[int]) -> tuple[dict[str, nn.Module], int]:
-        """A section's modules, and how many channels come out of them."""
-        integer, channels = section.integer, inputs[0]
+    def _layer(self, section: Section, x: torch.Tensor) -> dict[str, nn.Module]:
+        """A section's modules. `x` has the shape of its first input."""
+        integer, channels = section.integer, x.shape[1]
         module: nn.Module
         match section.kind:
             case "convolutional":
-                return _convolution(section, channels), integer("filters", 1)
+                return _convolution(section, channels)
+            case "connected":
+                outputs, normalised = integer("output", 1), section.flag("batch_normalize")
+                dense = Connected(channels, outputs, (x.shape[2], x.shape[3]), bias=not normalised)
+                norm = {"bn": nn.BatchNorm2d(outputs, BATCH_NORM_EPSILON)} if normalised else {}
+                return {"connected": dense, **norm}
+            case "local":
+                module = Local(section, x.shape[1:])
             case "dropout" | "cost":
-                return {}, channels
+                return {}
             case "maxpool":
                 size = integer("size", integer("stride", 1))
                 padding = integer("padding", size - 1, least=0)
@@ -165,11 +177,9 @@ class Darknet(nn.Module):
                 module = _Apply(_upsample, stride=integer("stride", 2), scale=scale)
             case "reorg":
                 module = _Apply(_reorg, stride=integer("stride", 1))
-                channels *= integer("stride", 1) ** 2
             case "route":
                 groups = integer("groups", 1)
                 module = _Apply(_route, groups=groups, group=integer("group_id", 0, least=0))
-                channels = sum(inputs) // groups
             case "shortcut":
                 module = _Apply(_shortcut)
             case "sam" | "scale_channels":
@@ -178,9 +188,11 @@ class Darknet(nn.Module):
                 if (temperature := section.numbers("temperature", "1")[0]) <= 0:
                     raise ValueError(f"'temperature' must be above 0, not {temperature:g}")
                 module = _Apply(_softmax, groups=integer("groups", 1), temperature=temperature)
+            case "detection":
+                module = FirstHead(section, x.numel())
             case _:
                 module = Head(section, channels, self.input_shape[1:])
-        return {section.kind: module}, channels
+        return {section.kind: module}
 
     def forward(self, image: torch.Tensor) -> torch.Tensor | tuple[torch.Tensor, ...]:
         last_use = {n: step for step, (sources, _) in enumerate(self._steps) for n in sources}
@@ -189,7 +201,7 @@ class Darknet(nn.Module):
             inputs = [values[source] for source in sources]
             values = {n: x for n, x in values.items() if last_use.get(n, -1) > number}
             for module in map(self.get_submodule, names):
-                if isinstance(module, Head):
+                if isinstance(module, Head | FirstHead):
                     heads.append(module(*inputs))
                 else:
                     inputs = [module(*inputs)]

@@ -10,6 +10,7 @@ from torch import nn
 from neurodeploy_sim.core.errors import NeuroDeployError
 
 from ..limits import check_weights
+from .dense import Connected, Local
 from .network import Darknet
 
 
@@ -19,9 +20,13 @@ def stored_tensors(network: Darknet) -> list[torch.Tensor]:
     for layer, following in pairwise([*network.children(), None]):
         if not isinstance(layer, nn.Conv2d):
             continue
+        bias, statistics = layer.biases if isinstance(layer, Local) else layer.bias, []
         if isinstance(norm := following, nn.BatchNorm2d):
-            tensors += [norm.bias, norm.weight, norm.running_mean, norm.running_var]
-        tensors += [layer.bias, layer.weight]
+            bias, statistics = norm.bias, [norm.weight, norm.running_mean, norm.running_var]
+        is_dense = isinstance(layer, Connected)
+        tensors += (
+            [bias, layer.weight, *statistics] if is_dense else [bias, *statistics, layer.weight]
+        )
     return [tensor for tensor in tensors if tensor is not None]
 
 
@@ -45,15 +50,21 @@ def load_weights(network: Darknet, path: Path) -> None:
     parts = torch.from_numpy(values).split(sizes) if sizes else ()
     for tensor, part in zip(stored_tensors(network.to_empty(device="cpu")), parts, strict=True):
         tensor.detach().copy_(part.view_as(tensor))
+    for layer in network.children() if max(major, minor) > 1000 else ():
+        if isinstance(layer, Connected):  # Such old files hold its weights by input.
+            weight = layer.weight.detach()
+            weight.copy_(weight.view(-1, len(weight)).T.clone().reshape(weight.shape))
 
 
 def randomise(network: Darknet) -> None:
     """Seeded weights under which activations neither die out nor overflow."""
+    check_weights(network.name, sum(tensor.numel() for tensor in stored_tensors(network)))
     generator = torch.Generator().manual_seed(0)
     for layer in network.to_empty(device="cpu").children():
         if isinstance(layer, nn.BatchNorm2d):
             layer.reset_parameters()
         elif isinstance(layer, nn.Conv2d):
             nn.init.kaiming_uniform_(layer.weight, nonlinearity="linear", generator=generator)
-            if layer.bias is not None:
-                nn.init.zeros_(layer.bias)
+            for name, bias in layer.named_parameters():
+                if name != "weight":
+                    nn.init.zeros_(bias)

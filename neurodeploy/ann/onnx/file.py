@@ -1,8 +1,8 @@
 """Opens an ONNX file, and runs it in onnxruntime."""
 
-from collections.abc import Iterator
 from math import prod
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -15,14 +15,16 @@ from ..advice import IN_TRAINING_MODE, unknown_operator
 from ..inputs import Inputs, Sizes, resolve_inputs
 from ..limits import check_file, check_weights
 from ..model import Arrays, SourceModel, first_line
-from .reader import node_name, read_graph
+from ..suppression import Suppression
+from .reader import all_nodes, node_name, read_graph
 from .runtime import LazySession, default_opset
+from .suppression import cut_suppression
 
 _OLDEST_RUNNABLE_OPSET = 7
 
 
 def read_onnx(path: Path, example: Arrays | None) -> SourceModel:
-    model = _load(path)
+    model, suppression = _load(path)
     stored = {tensor.name for tensor in model.graph.initializer}
     inputs = {x.name: x.type.tensor_type for x in model.graph.input if x.name not in stored}
     if not inputs or not model.graph.output:
@@ -31,7 +33,8 @@ def read_onnx(path: Path, example: Arrays | None) -> SourceModel:
         raise NeuroDeployError(f"{path} has an input that is not a tensor of numbers.")
     dtypes = {name: onnx.helper.tensor_dtype_to_np_dtype(x.elem_type) for name, x in inputs.items()}
     resolved = _resolve(model, _declared(path, inputs, example), example)
-    shapes, batch_size = resolved.shapes, resolved.batch_size
+    # A file that suppresses often takes its first sample alone, whatever batch it declares.
+    shapes, batch_size = resolved.shapes, resolved.batch_size or (1 if suppression else None)
     session = LazySession(model.SerializeToString())
 
     def run(arrays: Arrays) -> Arrays:
@@ -55,6 +58,12 @@ def read_onnx(path: Path, example: Arrays | None) -> SourceModel:
         singles = [run([x[None] for x in sample]) for sample in zip(*arrays, strict=True)]
         return [np.stack(parts) for parts in zip(*singles, strict=True)]
 
+    if suppression:  # Ultralytics also selects what follows the classes, even if that is nothing.
+        results = run([np.zeros((batch_size or 1, *shape)) for shape in shapes])
+        for output, result in zip(list(model.graph.output), results, strict=True):
+            if not result.size:
+                model.graph.output.remove(output)
+        session = LazySession(model.SerializeToString())
     try:
         graph = read_graph(model, list(inputs), resolved)
     except NeuroDeployError:
@@ -63,7 +72,8 @@ def read_onnx(path: Path, example: Arrays | None) -> SourceModel:
         raise NeuroDeployError(f"{path} is not a valid ONNX model: {error!r}") from error
     if any(not sizes or None in sizes[1:] for sizes in map(_sizes, inputs.values())):
         run([np.zeros((batch_size or 1, *shape)) for shape in shapes])
-    return SourceModel(graph, forward, path, batch_size, has_batch_axis=resolved.has_batch_axis)
+    facts: dict[str, Any] = {"has_batch_axis": resolved.has_batch_axis, "suppression": suppression}
+    return SourceModel(graph, forward, path, batch_size, **facts)
 
 
 def _sizes(tensor: onnx.TypeProto.Tensor) -> Sizes:
@@ -96,17 +106,10 @@ def _resolve(model: onnx.ModelProto, declared: dict[str, Sizes], example: Arrays
         # Such an input is usually a recurrent layer's state, and mending it alone would not help.
         recurrent = {
             node_name(node): str(unknown_operator(node.op_type))
-            for node in _all_nodes(model.graph)
+            for node in all_nodes(model.graph)
             if node.op_type in ("LSTM", "GRU", "RNN")
         }
         raise UnsupportedError(recurrent | error.blockers) from None
-
-
-def _all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            yield from _all_nodes(attribute.g)
 
 
 def _upgraded(model: onnx.ModelProto, path: Path) -> onnx.ModelProto:
@@ -126,7 +129,7 @@ def _upgraded(model: onnx.ModelProto, path: Path) -> onnx.ModelProto:
         ) from error
 
 
-def _load(path: Path) -> onnx.ModelProto:
+def _load(path: Path) -> tuple[onnx.ModelProto, Suppression | None]:
     check_file(path, path.stat().st_size)
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
@@ -136,10 +139,10 @@ def _load(path: Path) -> onnx.ModelProto:
             model = onnx.inliner.inline_local_functions(model)
         if model.graph.node and default_opset(model) < _OLDEST_RUNNABLE_OPSET:
             model = _upgraded(model, path)
+        return model, cut_suppression(model)
     except NeuroDeployError:
         raise
     except Exception as error:
         raise NeuroDeployError(
             f"{path} is damaged, incomplete or not an ONNX file: {first_line(error)}"
         ) from error
-    return model

@@ -33,19 +33,26 @@ def node_name(node: onnx.NodeProto) -> str:
     return node.name or "_".join([node.op_type, *node.output[:1]])
 
 
-def _needs(node: onnx.NodeProto) -> set[str]:
+def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from all_nodes(attribute.g)
+
+
+def needs(node: onnx.NodeProto) -> set[str]:
     inner = (each for attribute in node.attribute for each in attribute.g.node)
-    return set(node.input).union(*map(_needs, inner))
+    return set(node.input).union(*map(needs, inner))
 
 
-def _in_order(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+def in_order(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
     """The file's order, repaired: some exporters write a node before its inputs."""
     waiting = list(graph.node)
     missing = {name for node in waiting for name in node.output if name}
     while waiting:
         later = []
         for node in waiting:
-            if missing & _needs(node):
+            if missing & needs(node):
                 later.append(node)
             else:
                 missing.difference_update(node.output)
@@ -64,7 +71,7 @@ class _Reader:
 
     def run(self, graph: onnx.GraphProto) -> list[Any]:
         self.values |= {x.name: numpy_helper.to_array(x) for x in graph.initializer}
-        for node in _in_order(graph):
+        for node in in_order(graph):
             inputs = [self.values[name] if name else None for name in node.input]
             call = Call(self.model, node, inputs)
             name = node_name(node)
@@ -130,7 +137,7 @@ class _Reader:
             for name, shape in zip(call.node.output, shapes, strict=True):
                 self.tally.add(f"'{name}'", shape)
             results = [np.zeros(shape, np.float32) for shape in shapes]
-        sources = [self.values[name] for name in sorted(_needs(call.node)) if name in self.values]
+        sources = [self.values[name] for name in sorted(needs(call.node)) if name in self.values]
         stand_ins = [self.builder.unsupported(reason, sources, x.shape) for x in results]
         for stand_in, result in zip(stand_ins, results, strict=True):
             self.unsupported_dtypes[stand_in.name] = result.dtype

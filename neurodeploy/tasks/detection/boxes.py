@@ -1,7 +1,6 @@
-"""Boxes, and how they come out of a detector.
+"""Boxes, and the choice among them.
 
-A detector is any model with two outputs for an image: candidate boxes of shape (n, 4), and their
-scores of shape (n, classes). A box is (left, top, right, bottom), in shares of the image's size.
+A box is (left, top, right, bottom), in shares of the image's size.
 """
 
 from collections.abc import Sequence
@@ -11,6 +10,8 @@ from typing import Any
 import numpy as np
 from pycocotools import mask
 from scipy.optimize import linear_sum_assignment
+
+from neurodeploy.ann.suppression import Suppression
 
 CONFIDENCE = 0.25
 """The score from which a box counts as a detection."""
@@ -39,19 +40,6 @@ class Boxes:
         return self[self.scores >= confidence]
 
 
-def is_detector(shapes: Sequence[tuple[int, ...]]) -> bool:
-    """Whether outputs of these shapes, without the batch axis, are boxes and scores."""
-    if [len(shape) for shape in shapes] != [2, 2]:
-        return False
-    return shapes[0][0] == shapes[1][0] and 4 in (shapes[0][1], shapes[1][1])
-
-
-def boxes_first(pair: Sequence[Any]) -> tuple[Any, Any]:
-    """A detector's outputs as boxes and scores. With four classes, the boxes must come first."""
-    first, second = pair
-    return (first, second) if first.shape[-1] == 4 else (second, first)
-
-
 def with_sizes(corners: np.ndarray) -> np.ndarray:
     """(left, top, width, height), as pycocotools has boxes."""
     corners = np.asarray(corners, np.float64).reshape(-1, 4)
@@ -64,11 +52,11 @@ def overlaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.reshape(found, (len(a), len(b)))
 
 
-def suppress(candidates: Boxes, overlap: float) -> Boxes:
+def suppress(candidates: Boxes, overlap: float, across_classes: bool = False) -> Boxes:
     """Drop each box that overlaps a better, kept one of its class by more than `overlap`."""
-    kept = np.ones(len(candidates), bool)
-    for label in np.unique(candidates.classes):
-        rows = np.flatnonzero(candidates.classes == label)
+    kept, groups = np.ones(len(candidates), bool), candidates.classes * (not across_classes)
+    for label in np.unique(groups) if overlap < 1 else ():
+        rows = np.flatnonzero(groups == label)
         while len(rows) > 1:
             best, rows = rows[:1], rows[1:]
             covered = overlaps(candidates.corners[best], candidates.corners[rows])[0] > overlap
@@ -78,20 +66,30 @@ def suppress(candidates: Boxes, overlap: float) -> Boxes:
 
 
 def decode(
-    outputs: Sequence[np.ndarray], confidence: float, overlap: float, skip: Sequence[int] = ()
+    candidates: Sequence[np.ndarray],
+    confidence: float,
+    overlap: float,
+    rules: Suppression | None = None,
 ) -> list[Boxes]:
-    """Each image's boxes that reach `confidence`, after non-maximum suppression.
+    """From corners and scores, each image's boxes that reach `confidence`, after suppression.
 
-    `skip` lists classes that are no objects, such as an SSD's background.
+    The `rules` of the model's own file come before these numbers.
     """
-    found = []
-    for corners, scores in zip(*boxes_first(outputs), strict=True):
-        eligible = (scores >= confidence) & np.isfinite(corners).all(axis=1, keepdims=True)
-        eligible[:, list(skip)] = False
+    rules, found = rules or Suppression(), []
+    overlap = overlap if rules.overlap is None else rules.overlap
+    for corners, scores in zip(*candidates, strict=True):
+        eligible = (scores >= max(confidence, rules.confidence)) & (scores > 0)
+        eligible &= np.isfinite(corners).all(axis=1, keepdims=True)
+        if rules.best_class:
+            eligible &= scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1])
         rows, classes = np.nonzero(eligible)
-        candidates = Boxes(corners[rows], classes, scores[rows, classes])
-        best = np.argsort(-candidates.scores, kind="stable")[:MOST_CANDIDATES]
-        found.append(suppress(candidates[best], overlap))
+        boxes = Boxes(corners[rows], classes, scores[rows, classes])
+        best = np.argsort(-boxes.scores, kind="stable")[:MOST_CANDIDATES]
+        boxes = suppress(boxes[best], overlap, rules.across_classes)
+        if rules.most_per_class:
+            is_class = boxes.classes[:, None] == np.unique(boxes.classes)
+            boxes = boxes[is_class.cumsum(axis=0)[is_class] <= rules.most_per_class]
+        found.append(boxes[: rules.most])
     return found
 
 

@@ -61,14 +61,37 @@ def read_names(path: Path) -> list[str]:
     return names
 
 
-def model_classes(stated: Names, model: Any, count: int) -> list[str] | None:
-    """The stated names, or those of the one .names file beside the model that has `count`."""
+def _exported_names(model: Path) -> list[str]:
+    """Ultralytics writes them into an ONNX file, numbered as in a data set's YAML file."""
+    if model.suffix.lower() != ".onnx" or not model.is_file():
+        return []
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        entries = onnx.load(model, "protobuf", load_external_data=False).metadata_props
+        names = yaml.load(next((x.value for x in entries if x.key == "names"), ""), yaml.BaseLoader)
+    except (DecodeError, yaml.YAMLError, RecursionError):
+        return []  # The names are an extra, and opening the model says what is wrong with it.
+    listed = [names.get(str(n)) for n in range(len(names))] if isinstance(names, dict) else []
+    return [x for x in listed if isinstance(x, str) and not x.isdecimal()]
+
+
+def model_classes(stated: Names, model: Any, count: int, optional: int = 0) -> list[str] | None:
+    """The stated names, those of the one .names file beside the model that fits, or its own.
+
+    Of the model's `count` classes, `optional` ones need no name.
+    """
+    counts = count, count - optional
     if stated is None:
-        beside = Path(model).parent.glob("*.names") if isinstance(model, str | os.PathLike) else ()
-        fitting = {tuple(names) for names in map(read_names, beside) if len(names) == count}
-        return list(fitting.pop()) if len(fitting) == 1 else None
+        if not isinstance(model, str | os.PathLike):
+            return None
+        beside = map(read_names, Path(model).parent.glob("*.names"))
+        if len(fitting := {tuple(names) for names in beside if len(names) in counts}) == 1:
+            return list(fitting.pop())
+        return own if len(own := _exported_names(Path(model))) == count else None
     names = read_names(Path(stated)) if isinstance(stated, str | os.PathLike) else list(stated)
-    if len(names) != count:
+    if len(names) not in counts:
         raise NeuroDeployError(f"There are {len(names)} class names, but the model has {count}.")
     return names
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from neurodeploy.data.dataset import ImageFolder, open_data
 from neurodeploy.data.images import size_and_orientation
@@ -21,13 +21,28 @@ from neurodeploy_sim.core.simulation import request_for
 
 from ..task import Outputs
 from .annotations import AnnotatedImages, Annotations, find_annotations, images_within
-from .boxes import CONFIDENCE, OVERLAP, Boxes, decode, share_found
-from .classes import backgrounds, match_classes
+from .boxes import CONFIDENCE, Boxes, share_found
+from .classes import match_classes
 from .formats import Object
 from .metrics import RESAMPLES, Precision, kept_interval
 
 LOWEST_SCORE = 0.005
 """Boxes down to this score count towards mAP, as in Darknet's own validation."""
+
+
+class Detector(Protocol):
+    """What scoring needs of the task."""
+
+    @property
+    def classes(self) -> int: ...
+
+    @property
+    def known_names(self) -> list[str] | None: ...
+
+    @property
+    def backgrounds(self) -> list[int]: ...
+
+    def boxes(self, outputs: Outputs, confidence: float) -> list[Boxes]: ...
 
 
 @dataclass
@@ -117,21 +132,34 @@ def on_images(
     """Each image's boxes in shares of that image, which a letterbox makes less than the input."""
     shape = image_shape(folder.shapes[0])
     for path, found in zip(folder.paths, detected, strict=True):
-        if folder.preprocessing.letterbox and shape:
-            sizes = size_and_orientation(path)[0], (shape[2], shape[1])
-            found = tuple(replace(x, corners=corners_in_image(x.corners, *sizes)) for x in found)
+        if (style := folder.preprocessing.letterbox_style) and shape:
+            fit = size_and_orientation(path)[0], (shape[2], shape[1]), style
+            found = tuple(replace(x, corners=corners_in_image(x.corners, *fit)) for x in found)
         yield found
 
 
+def _counted(task: Detector, annotations: Annotations, labels: set[str | int]) -> list[int]:
+    """The model's classes that the names, or else the data, count: with its background, or not."""
+    with_background = len(task.known_names or annotations.classes or ()) == task.classes
+    if not annotations.classes and all(isinstance(label, int) for label in labels):
+        with_background |= task.classes - 1 in labels
+        with_background &= labels.isdisjoint(task.backgrounds)
+    return [n for n in range(task.classes) if with_background or n not in task.backgrounds]
+
+
 def _truth(
-    annotations: Annotations, names: list[str] | None, classes: int
-) -> tuple[list[list[Object]], list[str], list[str]]:
+    annotations: Annotations, task: Detector
+) -> tuple[list[list[Object]], dict[int, str], list[str]]:
     """Each image's objects under the model's class numbers, its class names, and any doubts."""
     objects = [each or [] for each in annotations.objects]
     if all(x.ignored for each in objects for x in each):
         raise NeuroDeployError("The annotations of these images hold no object to find.")
-    labels = (x.label for each in objects for x in each if not x.ignored)
-    numbers, names, lacking = match_classes(labels, annotations.classes, names, classes)
+    labels = {x.label for each in objects for x in each if not x.ignored}
+    counted, names = _counted(task, annotations, labels), task.known_names
+    if names and len(names) > len(counted):
+        names = [names[number] for number in counted]
+    places, names, lacking = match_classes(labels, annotations.classes, names, len(counted))
+    numbers = {label: counted[place] for label, place in places.items()}
     doubts = []
     if lacking:
         doubts.append(f"Left out, because the model has no such class: {', '.join(lacking)}.")
@@ -143,7 +171,7 @@ def _truth(
     truth = [
         [x._replace(label=numbers[x.label]) for x in each if x.label in numbers] for each in objects
     ]
-    return truth, names, doubts
+    return truth, dict(zip(counted, names, strict=True)), doubts
 
 
 @dataclass(frozen=True)
@@ -151,29 +179,27 @@ class Scoring:
     """An evaluation that waits for its boxes, which parity's pass over the images can find too."""
 
     steps: list[int]
-    skipped: list[int]
+    task: Detector
     folder: ImageFolder
     found: Annotations | None
     truth: list[list[Object]]
-    names: list[str]
+    names: dict[int, str]
     doubts: list[str]
 
     @classmethod
     def open(
         cls,
+        task: Detector,
         snn: Network,
         images: Any,
         annotations: PathLike | None,
-        known: list[str] | None,
-        classes: int,
         steps: int | Iterable[int] | None,
     ) -> "Scoring":
-        """`known` has the names of the model's `classes`, if they are known."""
         asked = list(steps) if isinstance(steps, Iterable) else [] if steps is None else [steps]
         sweep = sorted({request_for(snn, each).steps for each in asked or [snn.steps]})
         folder = open_images(images, snn)
         if isinstance(folder, AnnotatedImages) and not annotations:
-            found, known = folder.annotations, known or folder.model_classes or None
+            found = folder.annotations
         else:
             stated = Path(annotations) if annotations else None
             found = find_annotations(folder.path, folder.paths, stated)
@@ -181,14 +207,12 @@ class Scoring:
             raise NeuroDeployError(
                 f"{annotations} has no annotation for any image in {folder.path}."
             )
-        truth, names, notes = _truth(found, known, classes) if found else ([], [], [])
-        return cls(sweep, backgrounds(known), folder, found, truth, names, notes)
+        truth, names, notes = _truth(found, task) if found else ([], {}, [])
+        return cls(sweep, task, folder, found, truth, names, notes)
 
     def read(self, outputs: list[Outputs]) -> list[tuple[Boxes, ...]]:
         """For each image of a batch, the boxes in each network's outputs."""
-        return list(
-            zip(*(decode(x, LOWEST_SCORE, OVERLAP, self.skipped) for x in outputs), strict=True)
-        )
+        return list(zip(*(self.task.boxes(x, LOWEST_SCORE) for x in outputs), strict=True))
 
     def score(self, detected: Iterable[tuple[Boxes, ...]]) -> Evaluation:
         """`detected` has each image's boxes, as `read` gives them."""

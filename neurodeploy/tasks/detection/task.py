@@ -2,53 +2,61 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from neurodeploy.ann.suppression import Suppression
 from neurodeploy.data.dataset import ImageFolder
 from neurodeploy_sim.core.errors import NeuroDeployError
-from neurodeploy_sim.core.graph import Graph, Tensor
+from neurodeploy_sim.core.graph import Affine, Tensor
 from neurodeploy_sim.core.network import Network
 
-from ..classification import output_shapes
 from ..task import Outputs, Signs, Task
-from .boxes import (
-    CONFIDENCE,
-    OVERLAP,
-    Boxes,
-    boxes_first,
-    count_shared,
-    decode,
-    is_detector,
-    share_found,
-)
-from .classes import Names, backgrounds, model_classes
+from .boxes import CONFIDENCE, OVERLAP, Boxes, count_shared, decode, share_found
+from .classes import backgrounds
+from .layout import Layout
 from .scoring import Scoring
 
 
 @dataclass(frozen=True)
 class Detection(Task):
+    """`classes` counts a candidate's scores, with any background's. `known_names` may not."""
+
     classes: int
     known_names: list[str] | None = None
+    layout: Layout = field(default_factory=Layout)
+    suppression: Suppression | None = None
 
-    @classmethod
-    def of(cls, graph: Graph, names: Names = None, model: Any = None) -> "Detection":
-        if not is_detector(shapes := output_shapes(graph)):
-            raise NeuroDeployError(
-                f"The model's outputs have the shapes {shapes}, but a detector's are boxes of "
-                "(n, 4) and scores of (n, classes)."
-            )
-        classes = shapes[1][1] if shapes[0][1] == 4 else shapes[0][1]
-        return cls(classes, model_classes(names, model, classes))
+    @property
+    def backgrounds(self) -> list[int]:
+        """The scores that stand for no object."""
+        own = [] if self.layout.background is None else [self.layout.background]
+        return backgrounds(self.known_names) or own
 
     @property
     def names(self) -> list[str]:
-        return self.known_names or list(map(str, range(self.classes)))
+        names = list(self.known_names or map(str, range(self.classes)))
+        if len(names) < self.classes:
+            names.insert(self.backgrounds[0], "background")
+        return names
+
+    def candidates(self, outputs: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """From a batch of the model's outputs: corners of (batch, n, 4), and scores by class.
+
+        Corners are in shares of the input, and a background scores zero. Torch tensors keep their
+        gradients.
+        """
+        xp: Any = np
+        if not isinstance(outputs[0], np.ndarray):
+            import torch as xp
+        corners, scores = self.layout.decode(xp, outputs)
+        is_object = ~np.isin(range(self.classes), self.backgrounds)
+        return corners, Affine(is_object, np.zeros(())).apply(xp, scores)
 
     def boxes(self, outputs: Outputs, confidence: float = CONFIDENCE) -> list[Boxes]:
-        return decode(outputs, confidence, OVERLAP, backgrounds(self.known_names))
+        return decode(self.candidates(outputs), confidence, OVERLAP, self.suppression)
 
     def agreement(self, actual: Outputs, wanted: Outputs) -> float | None:
         """The share of the source's boxes that are found."""
@@ -61,13 +69,13 @@ class Detection(Task):
 
     def losses(self, actual: Sequence[Tensor], wanted: Sequence[Tensor]) -> list[Tensor]:
         """A box counts as far as the source believes in it."""
-        (boxes, scores), (true_boxes, true_scores) = boxes_first(actual), boxes_first(wanted)
+        (boxes, scores), (true_boxes, true_scores) = map(self.candidates, (actual, wanted))
         weights = (true_scores.amax(dim=-1, keepdim=True).clamp(0, 1) + 1e-3).sqrt()
         return super().losses([boxes * weights, scores], [true_boxes * weights, true_scores])
 
     def projection(self, outputs: Sequence[Tensor], signs: Signs, usual: Outputs) -> Tensor:
         """The log-odds of likely boxes, and their corners against their size."""
-        boxes, scores = boxes_first(outputs)
+        boxes, scores = self.candidates(outputs)
         scores = scores.clamp(1e-6, 1 - 1e-6)
         belief = scores.detach() * (scores.detach() / 0.1).clamp(max=1)
         size = (boxes[..., 2:] - boxes[..., :2]).detach().abs().repeat(1, 1, 2) + 0.01
@@ -84,11 +92,7 @@ class Detection(Task):
         """`truth` names the annotations, if they are not in a usual place."""
         try:
             is_files = isinstance(inputs, ImageFolder)
-            return (
-                Scoring.open(network, inputs, truth, self.known_names, self.classes, steps)
-                if is_files
-                else None
-            )
+            return Scoring.open(self, network, inputs, truth, steps) if is_files else None
         except NeuroDeployError as error:
             if truth:
                 raise
