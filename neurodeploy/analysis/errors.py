@@ -68,8 +68,9 @@ class Finding:
 
     @property
     def headline(self) -> str:
+        share = f"{self.cost:.0%}" if self.cost <= 1 else "all"  # Others cancel the excess.
         return (
-            f"Layer '{printable(self.layer)}' costs most: {self.cost:.0%} of the output's "
+            f"Layer '{printable(self.layer)}' costs most: {share} of the output's "
             f"error, mainly through {TITLES[self.cause].lower()}."
         )
 
@@ -177,7 +178,7 @@ def _finding(
     common, overall = max(CAUSES, key=costs.__getitem__), None
     if common != cause and costs[common] > 2 * cost:
         _, words = advice(common, max(layers, key=lambda each: each.costs[common]))
-        overall = f"Over all layers, {TITLES[common].lower()} costs {costs[common]:.0%}. {words}"
+        overall = f"Over all layers, {TITLES[common].lower()} costs most. {words}"
     return Finding(worst.name, cost, cause, *advice(cause, worst), overall)
 
 

@@ -19,6 +19,8 @@ from neurodeploy_sim.core.files import PathLike, staged
 from neurodeploy_sim.hardware.chip import RESOURCES
 from neurodeploy_sim.hardware.placement import Placement
 
+from .plots import labels
+
 FORMATS = (".png", ".svg", ".pdf")
 TRAFFIC_CELLS = 160
 LABELLED_CHIPS = 64
@@ -66,9 +68,7 @@ def _draw_layers(bars: Axes, load: Axes, placement: Placement) -> None:
     counts = [each.cores.size for each in layers.values()]
     drawn = bars.barh(rows, counts, color=_colours(placement))
     bars.bar_label(drawn, [f"{count:,}" for count in counts], padding=2, size=size)
-    names = [ascii(name)[1:-1] if not name.isprintable() else name for name in layers]
-    names = [name if len(name) < 32 else f"…{name[-30:]}" for name in names]
-    bars.set_yticks(rows, names, size=size, parse_math=False)
+    bars.set_yticks(rows, labels(layers).values(), size=size, parse_math=False)
     bars.set(title="Cores", xticks=[], xlim=(0, 1.3 * max(counts)), ylim=(len(rows) - 0.5, -0.5))
     bars.spines[["top", "right", "bottom"]].set_visible(False)
     shares = np.array([list(each.fullness(chip).values()) for each in layers.values()])

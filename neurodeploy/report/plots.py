@@ -1,10 +1,11 @@
 """The report's plots, as matplotlib figures. They leave pyplot and its settings alone."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from neurodeploy.analysis.advice import TITLES
@@ -12,19 +13,24 @@ from neurodeploy.analysis.energy import Energy, Estimate
 from neurodeploy.analysis.errors import Errors
 from neurodeploy.analysis.parity import Parity
 from neurodeploy.cost.prices import HOST_EVENTS, NEURON_EVENTS, SYNAPSE_EVENTS
+from neurodeploy.results.names import short_names
 from neurodeploy.results.tables import printable
 from neurodeploy.tasks.detection.scoring import Evaluation
 
 WIDTH = 11.5
 BLUE, ORANGE, GREEN, PURPLE, GREY = "#2b6cb0", "#e08a1e", "#2f9e77", "#a05cb5", "#667085"
 COLOURS = dict(zip(TITLES, (ORANGE, GREEN, PURPLE, BLUE), strict=True))
+PALE = "#c4c9d2"
+COSTLIEST_LAYERS = 24
 NAMED_LAYERS = 110
 """With more layers than this, only some get their name on the axis."""
 
 
-def _short(name: str, length: int = 26) -> str:
-    name = printable(name)
-    return name if len(name) <= length else f"…{name[1 - length :]}"
+def labels(names: Iterable[str]) -> dict[str, str]:
+    """What stands for each layer, as in the tables."""
+    spelt = {name: printable(name) for name in names}
+    short = short_names(spelt.values())
+    return {name: short[text] for name, text in spelt.items()}
 
 
 def _panels(
@@ -42,7 +48,7 @@ def _panels(
 
 def _by_layer(title: str, names: Sequence[str]) -> tuple[Figure, Axes]:
     """A plot with a place for each layer along the bottom."""
-    names = list(map(_short, names))
+    names = list(map(labels(names).__getitem__, names))
     longest = max(map(len, names), default=0)
     upright = longest * len(names) > 115
     figure, (axes,) = _panels(2.7 + 0.055 * longest * upright, [title])
@@ -55,18 +61,16 @@ def _by_layer(title: str, names: Sequence[str]) -> tuple[Figure, Axes]:
 
 
 def _stack(axes: Axes, series: Sequence[tuple[str, str, Sequence[float]]]) -> None:
-    """Bars that grow up from zero, and down where they are negative."""
-    above = below = np.zeros(len(series[0][2]))
+    base = np.zeros(len(series[0][2]))
     for label, colour, heights in series:
         values = np.array(heights)
-        base = np.where(values < 0, below, above)
         shown = np.flatnonzero(values)
         width = min(0.8, 0.12 * len(values))
         if len(shown):
             axes.bar(shown, values[shown], width, base[shown], color=colour, label=label)
-        above, below = above + values.clip(0), below + values.clip(None, 0)
+        base = base + values
     axes.use_sticky_edges = False
-    axes.set_ylim(bottom=None if below.any() else 0)
+    axes.set_ylim(bottom=0)
 
 
 def _legend(axes: Axes) -> None:
@@ -75,17 +79,34 @@ def _legend(axes: Axes) -> None:
 
 
 def costs_by_layer(errors: Errors) -> Figure:
-    layers = errors.layers
-    figure, axes = _by_layer("Share of the output's error", [each.name for each in layers])
-    series = [
-        (f"{title} {errors.costs[cause]:z.0%}", COLOURS[cause], [x.costs[cause] for x in layers])
-        for cause, title in TITLES.items()
-    ]
-    _stack(axes, series)
-    axes.plot([each.cost for each in layers], "D", color="black", ms=3, label="Net")
-    axes.axhline(0, color=GREY, lw=0.8)
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    _legend(axes)
+    """A bar is a layer's cost, shared among the causes that add to it."""
+    costs = np.array([[x.costs[cause] for cause in TITLES] for x in errors.layers]).reshape(
+        -1, len(TITLES)
+    )
+    net, adding = costs.sum(axis=1), costs.clip(0)
+    parts = adding * (net.clip(0) / adding.sum(axis=1).clip(1e-30))[:, None]
+    shares = parts.sum(axis=0) / (parts.sum() or 1)
+    shown = np.sort(np.argsort(-np.abs(net), kind="stable")[:COSTLIEST_LAYERS])
+    names = np.take(list(labels(each.name for each in errors.layers).values()), shown).tolist()
+    title = "Share of the output's error"
+    if others := len(net) - len(shown):
+        title += f": the {len(shown)} layers that matter most. The other {others} together have "
+        title += f"{net.sum() - net[shown].sum():z.0%}."
+    figure, (axes,) = _panels(1.3 + 0.21 * len(shown), [title])
+    rows, net, parts = np.arange(len(shown)), net[shown], parts[shown]
+    starts, key = parts.cumsum(axis=1) - parts, []
+    for place, (cause, name) in enumerate(TITLES.items()):
+        axes.barh(rows, parts[:, place], 0.75, starts[:, place], color=COLOURS[cause])
+        key.append(Patch(color=COLOURS[cause], label=f"{name} {shares[place]:.0%}"))
+    ends = axes.barh(rows, net, 0.75, color=np.where(net < 0, PALE, "none").tolist())
+    axes.bar_label(ends, [f"{each:z.1%}" for each in net], padding=3, size=8)
+    key += [Patch(color=PALE, label="Cancels other layers' errors")] * bool((net < 0).any())
+    axes.set_yticks(rows, names, parse_math=False)
+    axes.use_sticky_edges = False
+    axes.set(ylim=(len(rows) - 0.4, -0.6), xmargin=0.07)
+    axes.axvline(0, color=GREY, lw=0.8)
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    figure.legend(handles=key, loc="outside lower center", ncols=5, frameon=False, fontsize=9)
     return figure
 
 
@@ -160,9 +181,10 @@ def against_steps(
     return figure
 
 
-def rasters(trains: dict[str, np.ndarray]) -> Figure:
+def rasters(trains: dict[str, np.ndarray], known: dict[str, str]) -> Figure:
+    """`known` has the labels that the layers have elsewhere on the page."""
     across = min(len(trains), 3) if len(trains) != 4 else 2
-    titles = [f"Layer {_short(name)}" for name in trains]
+    titles = [f"Layer {known.get(name, label)}" for name, label in labels(trains).items()]
     figure, panels = _panels(2.4 * -(-len(trains) // across), titles, across)
     for axes, train in zip(panels, trains.values(), strict=True):
         count, length = train.shape

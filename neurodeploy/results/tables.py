@@ -7,17 +7,21 @@ import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, is_dataclass
+from itertools import product
 from math import floor, isfinite, log10
 from typing import Any, Literal, NamedTuple
 
 from neurodeploy_sim.core.errors import NeuroDeployError
 
 from . import display
+from .names import short_names
 
 Format = Literal["text", "markdown", "csv", "json"]
 Cell = str | float | None
 
 _PREFIXES = {-4: "p", -3: "n", -2: "µ", -1: "m", 0: "", 1: "k"}
+_LAYER_COLUMNS = ("Layer", "Fed by")
+"""They hold layers' names, with commas between them."""
 
 
 class Column(NamedTuple):
@@ -129,11 +133,16 @@ class Table(Report):
     def _headings(self) -> list[str]:
         return [f"{each.title} ({each.unit})" if each.unit else each.title for each in self.columns]
 
-    def _shown(self) -> list[list[str]]:
-        return [
-            [column.show(cell) for column, cell in zip(self.columns, row, strict=True)]
-            for row in self.rows
+    def shown(self) -> list[list[str]]:
+        """The cells as people read them. Layers' long names are shortened, unless one is alone."""
+        rows = [
+            [x.show(cell) for x, cell in zip(self.columns, row, strict=True)] for row in self.rows
         ]
+        places = [n for n, column in enumerate(self.columns) if column.title in _LAYER_COLUMNS]
+        labels = short_names(name for row in rows for n in places for name in row[n].split(", "))
+        for row, place in product(rows, places if len(labels) > 1 else ()):
+            row[place] = ", ".join(map(labels.__getitem__, row[place].split(", ")))
+        return rows
 
     def as_text(self) -> str:
         import rich.box
@@ -144,9 +153,9 @@ class Table(Report):
         grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for column in self.columns:
             grid.add_column(Text(column.show(column.title)), justify=_side(column))
-        for row in self._shown():
+        for row in self.shown():
             grid.add_row(*map(Text, row))
-        # Wide enough that no name or figure is ever cut short.
+        # Wide enough that no cell is ever cut short.
         console = rich.console.Console(width=10_000, color_system=None, force_jupyter=False)
         with console.capture() as drawn:
             console.print(grid)
@@ -157,7 +166,7 @@ class Table(Report):
     def as_markdown(self) -> str:
         rule = ["---:" if _side(column) == "right" else "---" for column in self.columns]
         head = [_markdown(column.title) for column in self.columns]
-        body = [[_markdown(cell) for cell in row] for row in self._shown()]
+        body = [[_markdown(cell) for cell in row] for row in self.shown()]
         grid = "\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *body))
         notes = "\n".join(f"- {_markdown(note)}" for note in self.notes)
         return f"### {_markdown(self.title)}\n\n{grid}\n\n{notes}".rstrip()
