@@ -1,6 +1,8 @@
 """The letterbox: the whole image in its own proportions on grey, as each maker draws it."""
 
 from fractions import Fraction
+from operator import truediv
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -16,7 +18,9 @@ Size = tuple[int, int]
 def placement(image: Size, canvas: Size, style: Letterbox) -> tuple[int, int, int, int]:
     """The image's left, top, width and height on the canvas, in whole pixels."""
     (width, height), (wide, high) = image, canvas
-    zoom = min(Fraction(wide, width), Fraction(high, height))
+    # The others compute in floats, in which a side may come out one pixel short.
+    divide: Any = Fraction if style == "darknet" else truediv
+    zoom = min(divide(wide, width), divide(high, height))
     whole = round if style == "centre" else int
     width, height = max(whole(width * zoom), 1), max(whole(height * zoom), 1)
     if style == "top-left":
@@ -24,16 +28,33 @@ def placement(image: Size, canvas: Size, style: Letterbox) -> tuple[int, int, in
     return (wide - width) // 2, (high - height) // 2, width, height
 
 
-def _resampled(pixels: np.ndarray, axis: int, size: int, style: Letterbox) -> np.ndarray:
-    """Linear, without smoothing. Darknet aligns the corner pixels, and OpenCV the edges."""
+def _neighbours(
+    pixels: np.ndarray, axis: int, size: int, style: Letterbox
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each new pixel: the two that it lies between, and the second one's share."""
     last = pixels.shape[axis] - 1
-    places = np.linspace(0, last, size)
+    places = np.linspace(0, last, size)  # Darknet aligns the corner pixels, and OpenCV the edges.
     if style != "darknet":
-        places = ((np.arange(size) + 0.5) * (last + 1) / size - 0.5).clip(0, last)
-    before = places.astype(int)
+        places = ((np.arange(size) + 0.5) * (last + 1) / size - 0.5).astype(np.float32)
+    before = np.floor(places).astype(int)
     share = (places - before).astype(np.float32).reshape(-1, *[1] * (pixels.ndim - 1 - axis))
-    after = np.minimum(before + 1, last)
-    return pixels.take(before, axis) * (1 - share) + pixels.take(after, axis) * share
+    return pixels.take(before, axis, mode="clip"), pixels.take(before + 1, axis, mode="clip"), share
+
+
+def _resized(pixels: np.ndarray, width: int, height: int, style: Letterbox) -> np.ndarray:
+    """Linear, without smoothing."""
+    if style == "darknet" or pixels.dtype != np.uint8:
+        for axis, size in ((1, width), (0, height)):
+            first, second, share = _neighbours(pixels, axis, size, style)
+            pixels = first * (1 - share) + second * share
+        return pixels
+    # OpenCV's integers, with shares of 11 bits, so that a model sees the very pixels it is used to.
+    first, second, share = _neighbours(pixels, 1, width, style)
+    share = np.rint(share * 2048).astype(np.int32)
+    rows = first * (2048 - share) + second * share >> 4
+    first, second, share = _neighbours(rows, 0, height, style)
+    share = np.rint(share * 2048).astype(np.int32)
+    return (first * (2048 - share) >> 16) + (second * share >> 16) + 2 >> 2
 
 
 def letterboxed(
@@ -43,10 +64,7 @@ def letterboxed(
     if channels == 1 and image.mode == "RGB":
         image = image.convert("L")
     left, top, wide, high = placement(image.size, (width, height), style)
-    pixels = _resampled(
-        _resampled(np.atleast_3d(np.asarray(image)), 1, wide, style), 0, high, style
-    )
-    pixels = pixels if style == "darknet" or image.mode == "F" else np.rint(pixels)
+    pixels = _resized(np.atleast_3d(np.asarray(image)), wide, high, style)
     canvas = np.full((channels, height, width), GREY[style], np.float32)
     canvas[:, top : top + high, left : left + wide] = pixels.transpose(2, 0, 1)
     return canvas
@@ -57,4 +75,7 @@ def corners_in_image(
 ) -> np.ndarray:
     """Boxes in shares of the canvas, as shares of the image."""
     left, top, width, height = placement(image, canvas, style)
-    return (corners * np.tile(canvas, 2) - [left, top] * 2) / ([width, height] * 2)
+    size = np.array([width, height])
+    if style != "darknet":  # The others undo the zoom as it was before rounding.
+        size = np.multiply(image, np.divide(canvas, image).min())
+    return (corners * np.tile(canvas, 2) - [left, top] * 2) / np.tile(size, 2)

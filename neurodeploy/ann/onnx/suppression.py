@@ -128,9 +128,11 @@ def _candidates(flow: _Flow, chosen: set[str], learnt: set[str], outputs: list[s
     readers = (x for x in flow.nodes if chosen.intersection(x.output))
     read = [name for x in readers if x.op_type not in _MEASURING for name in sorted(needs(x))]
     names = [name for name in read + outputs if name in learnt and name not in chosen]
+    ranked = {x.input[0] for x in flow.nodes if x.op_type == "TopK"}
     for place, name in enumerate(names):
-        if flow.makes_corners(flow.makers[name]):
-            names[place] = flow.makers[name].input[0]
+        maker = flow.makers[name]
+        flattens = name in ranked and maker.op_type in ("Flatten", "Reshape")
+        names[place] = maker.input[0] if flattens or flow.makes_corners(maker) else name
     kept, inputs = dict.fromkeys(names), flow.varying - flow.makers.keys()
     return [x for x in kept if x in flow.after(inputs, stop=kept.keys() - {x})]
 
