@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 
+import neurodeploy as nd
 from neurodeploy.ann import darknet
 from neurodeploy.ann.darknet.cfg import read_cfg
 from neurodeploy.ann.darknet.network import Darknet
@@ -254,3 +255,79 @@ def test_a_key_that_darknet_ignores_is_ignored_aloud(stray, tmp_path):
 def test_a_key_that_changes_the_result_and_is_not_read_is_refused(layers, reason, tmp_path):
     with pytest.raises(UnsupportedError, match=reason):
         open_model(weightless(tmp_path, f"[dropout]\n{layers}"))
+
+
+DENSE = "[connected]\noutput={}\nactivation=linear\n"
+
+
+def with_squares(folder, layers, count, header=(0, 2, 0, 0, 0)):
+    """The file's numbers do not depend on how we think that it orders them."""
+    cfg, values = weightless(folder, layers), np.float32((np.arange(count) ** 2 % 17 - 2) / 32)
+    cfg.with_suffix(".weights").write_bytes(np.int32(header).tobytes() + values.tobytes())
+    return cfg
+
+
+@pytest.mark.parametrize(
+    ("file", "recorded"),
+    [
+        ((DENSE.format(3), 39), [1.32, 0.852, 0.172]),
+        ((DENSE.format(3), 39, (1001, 0, 0, 0)), [1.812, 1.219, 0.703]),
+        (("[connected]\noutput=2\nbatch_normalize=1", 32), [0.649, 0.585]),
+        (
+            ("[local]\nfilters=2\nsize=3\nstride=2\npad=1\nactivation=linear", 80),
+            [-0.055, 0.445, 0, 1.297, 0.195, 1.047, 0.398, 0.844],
+        ),
+        (
+            (DENSE.format(28) + "[detection]\nside=2\nclasses=2\ncoords=4\nsqrt=1", 364),
+            [
+                (0.709, 0.468, 0.783, 0.586, 0.989, 2.294),
+                (-0.908, -1.547, 2.377, 2.329, 3.292, 1.424),
+                (-0.807, 0.536, 1.659, 1.315, 1.025, 1.889),
+                (-0.64, 0.409, 2.155, 1.857, 0.462, 0.27),
+            ],
+        ),
+        (
+            (DENSE.format(12) + "[detection]\nside=1\nnum=2\nclasses=2\ncoords=4\nsoftmax=1", 156),
+            [(0.242, -0.156, 0.742, 1.094, 0.766, 0.601), (1.668, 2.043, 2.707, 2.457, 0.468, 0.368)],
+        ),
+    ],
+    ids=["connected", "transposed", "normalised", "local", "detection", "detection with softmax"],
+)
+def test_yolo_v1s_sections_give_darknets_own_results(file, recorded, tmp_path):
+    """Recorded from Redmon's Darknet (f6afaab). A detection is its corners, then its scores."""
+    source = open_model(with_squares(tmp_path, *file))
+    assert_faithful(source, (RAMP,))
+    found = np.concatenate(source.run(RAMP), axis=-1)
+    np.testing.assert_allclose(found.ravel(), np.ravel(recorded), atol=6e-4)
+
+
+def test_a_small_yolo_v1_converts(tmp_path):
+    local = "[local]\nfilters=4\nsize=3\npad=1\nactivation=leaky\n[dropout]\n"
+    head = DENSE.format(28) + "[detection]\nside=2\nclasses=2\ncoords=4\nsqrt=1"
+    cfg = with_weights(tmp_path, weightless(tmp_path, convolution("leaky") + local + head).read_text())
+    images = noise(40, 1, 3, 4)
+    snn = nd.convert(cfg, images, spikes="weighted")
+    assert snn.metadata["detector"]["name"] == "boxes"
+    assert nd.parity(cfg, snn, images, backend="reference").error < 0.15
+
+
+@pytest.mark.parametrize(
+    ("path", "builtin"),
+    [
+        ("darknet_baselines/yolov1.cfg", "yolo-v1"),
+        ("darknet_baselines/yolov2-voc.cfg", "yolo-v2"),
+        ("yolo_lite/tiny-yolov2-trial3-noBatch.cfg", "yolo-lite"),
+    ],
+)
+def test_our_definitions_have_the_public_files_layers(path, builtin, data):
+    theirs = Darknet("net", read_cfg(data / path), None)
+    ours = Darknet("net", darknet.BUILTIN[builtin](), None)
+    assert (repr(ours), ours.input_shape) == (repr(theirs), theirs.input_shape)
+
+
+def test_only_inspect_does_without_weights(tmp_path):
+    (cfg := tmp_path / "net.cfg").write_text(SMALL.format(""))
+    found = nd.inspect(cfg)
+    assert found.macs == 24 * 16 * 8 * (27 + 14) and "no trained weights" in found.notes[-1]
+    with pytest.raises(NeuroDeployError, match="weights beside it"):
+        nd.convert(cfg, noise(4, 3, 16, 24))

@@ -27,7 +27,7 @@ def random_corners(random, count):
 def test_suppression_matches_opencv(seed):
     random = np.random.default_rng(seed)
     corners, scores = random_corners(random, 60), random.random((60, 3))
-    (found,) = decode([scores[None], corners[None]], 0.3, 0.45, skip=[0])
+    (found,) = decode([corners[None], scores[None] * [0, 1, 1]], 0.3, 0.45)
     assert set(found.classes) == {1, 2}
     for label in (1, 2):
         kept = cv2.dnn.NMSBoxes(with_sizes(corners), scores[:, label], 0.3, 0.45)
