@@ -3,7 +3,8 @@
     python -m benchmarks.detection [--quick] [--cache FOLDER] [PART ...]
 
 It is calibrated on coco128_val and evaluated on voc100. The parts are the three settings, and
-"energy" and "lava". With --cache, a setting is converted once and kept there as SETTING-SIZE.nir.
+"energy", "lava" and "yolox", which is YOLOX-nano with weighted spikes. With --cache, a setting is
+converted once and kept there as SETTING-SIZE.nir.
 """
 
 import argparse
@@ -27,7 +28,7 @@ SETTINGS = {
     "spiking-yolo": ({"method": "spiking-yolo", "steps": 128}, (128,)),
 }
 """The keywords for `convert`, and the step counts to evaluate."""
-PARTS = (*SETTINGS, "energy", "lava")
+PARTS = (*SETTINGS, "energy", "lava", "yolox")
 
 
 class Benchmark:
@@ -76,6 +77,17 @@ class Benchmark:
         print(check)
         if not check.matched:
             raise SystemExit(1)
+
+    def yolox(self):
+        model, limit = DATA / "yolox" / "yolox_nano.onnx", 4 if self.quick else None
+        steps = nd.Preprocessing(scale=1, bgr=True, letterbox="top-left")
+        network = nd.convert(
+            model, nd.open_data(CALIBRATION, (3, 416, 416), steps, limit=limit), spikes="weighted"
+        )
+        images, names = nd.open_data(TEST, network, limit=limit), CFG.with_name("coco.names")
+        found = detection.evaluate(model, network, images, None, names, backend=self.backend)
+        cost = nd.energy(network, images, model, backend=self.backend)
+        print(*(each.summary().render("markdown") for each in (found, cost)), sep="\n\n")
 
 
 def main():

@@ -144,7 +144,7 @@ def evaluate(
         _refuse("a run without a .nir file", steps=steps, scheduler=scheduler)
         output.show(training.evaluate(model, found, include_seen=include_seen, limit=limit))
         return
-    shares = [max(network.steps // part, 1) for part in (4, 2, 1)]
+    shares = [max(network.steps // part, 1) for part in ((1,) if network.is_framed else (4, 2, 1))]
     sweep = shares if steps is None else whole_numbers(steps, "--steps")
     run, how = trained_run(model), (annotations, classes, sweep, backend, threads, scheduler)
     if not run:

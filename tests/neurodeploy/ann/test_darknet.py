@@ -288,7 +288,10 @@ def with_squares(folder, layers, count, header=(0, 2, 0, 0, 0)):
         ),
         (
             (DENSE.format(12) + "[detection]\nside=1\nnum=2\nclasses=2\ncoords=4\nsoftmax=1", 156),
-            [(0.242, -0.156, 0.742, 1.094, 0.766, 0.601), (1.668, 2.043, 2.707, 2.457, 0.468, 0.368)],
+            [
+                (0.242, -0.156, 0.742, 1.094, 0.766, 0.601),
+                (1.668, 2.043, 2.707, 2.457, 0.468, 0.368),
+            ],
         ),
     ],
     ids=["connected", "transposed", "normalised", "local", "detection", "detection with softmax"],
@@ -304,7 +307,9 @@ def test_yolo_v1s_sections_give_darknets_own_results(file, recorded, tmp_path):
 def test_a_small_yolo_v1_converts(tmp_path):
     local = "[local]\nfilters=4\nsize=3\npad=1\nactivation=leaky\n[dropout]\n"
     head = DENSE.format(28) + "[detection]\nside=2\nclasses=2\ncoords=4\nsqrt=1"
-    cfg = with_weights(tmp_path, weightless(tmp_path, convolution("leaky") + local + head).read_text())
+    cfg = with_weights(
+        tmp_path, weightless(tmp_path, convolution("leaky") + local + head).read_text()
+    )
     images = noise(40, 1, 3, 4)
     snn = nd.convert(cfg, images, spikes="weighted")
     assert snn.metadata["detector"]["name"] == "boxes"

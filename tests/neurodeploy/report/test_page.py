@@ -14,6 +14,7 @@ from torch import nn
 import neurodeploy as nd
 from neurodeploy.analysis import diagnosis, verdict
 from neurodeploy.data import chunks
+from neurodeploy.report import plots
 from neurodeploy.runtime.backends import Simulator
 from neurodeploy.tasks.detection.scoring import Evaluation, Outcome
 from neurodeploy.tasks.detection.task import Detection
@@ -129,3 +130,19 @@ def test_results_show_as_tables_and_plots_in_a_notebook():
     model, snn, images = classifier()
     page = Page(nd.parity(model, snn, images, steps=[8, 32])._repr_html_())
     assert "table" in page.tags and "Correlation" in page.text and len(page.pictures()) == 2
+
+
+def test_the_errors_chart_has_distinct_labels_and_a_legend_of_true_shares():
+    found = nd.diagnose(*classifier()).errors
+    costs = np.random.default_rng(0).normal(size=(30, len(found.costs)))
+    names = [
+        f"model/block_{n}/BiasAdd;model/block/FusedBatchNormV3/ReadVariable" for n in range(30)
+    ]
+    layers = [
+        replace(found.layers[0], name=name, costs=dict(zip(found.costs, row, strict=True)))
+        for name, row in zip(names, costs / costs.sum(), strict=True)
+    ]
+    figure = plots.costs_by_layer(replace(found, layers=layers))
+    assert len({label.get_text() for label in figure.axes[0].get_yticklabels()}) == 24
+    legend = " ".join(text.get_text() for text in figure.legends[0].texts)
+    assert sum(map(int, re.findall(r" (\d+)%", legend))) == pytest.approx(100, abs=2)

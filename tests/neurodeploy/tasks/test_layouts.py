@@ -16,7 +16,9 @@ from neurodeploy.tasks.detection.task import Detection
 from tests import detectors
 from tests.detectors import IMAGES, MAKERS, SIZE, Detector, Then, corners, exported, on_grid
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:The network loses")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning", "ignore:The network loses", "ignore::torch.jit.TracerWarning"
+)
 QUICK = {"spikes": "graded", "steps": 4, "method": "channel-percentile"}
 
 
@@ -62,6 +64,19 @@ def test_a_layout_is_recognised_decoded_and_stored(maker, tmp_path):
     assert task_for(replace(snn, metadata={})) == task  # As earlier versions stored it.
     with pytest.raises(nd.NeuroDeployError, match="stored layout"):
         task_for(replace(snn, metadata={"detector": {"outputs": [7]}}))
+
+
+@pytest.mark.parametrize("maker", MAKERS)
+def test_a_layout_has_the_sensitivities_of_its_decoded_boxes(maker, tmp_path):
+    source = open_model(exported(MAKERS[maker](), tmp_path))
+    outputs = [torch.tensor(each, requires_grad=True) for each in source.run(IMAGES)]
+    decoded = READINGS[maker](outputs if maker == "ssd" else outputs[0])
+    ours, wanted = (
+        torch.autograd.grad(task.projection(given, torch.ones_like, []), outputs)
+        for task, given in ((task_for(source), outputs), (Detection(decoded[1].shape[2]), decoded))
+    )
+    torch.testing.assert_close(ours, wanted, rtol=1e-2, atol=1e-4)
+    assert all(each.any() for each in ours)
 
 
 def test_the_expectation_of_yolov8_stays_on_the_host_but_learnt_weights_do_not(tmp_path):
@@ -159,7 +174,7 @@ def test_the_commands_give_boxes_in_the_images_pixels(maker, letterbox, top, tmp
         start, end = best[-1].reshape(2, 2) / [192, 96]
         marked = [label - (maker == "ssd"), *(start + end) / 2, *(end - start)]
         (folder / f"{n}.txt").write_text(" ".join(map(str, marked)))
-    settings = [f"--{name}={value}" for name, value in QUICK.items()] + ["--scale=1/255"]
+    settings = "--spikes=weighted", "--scale=1/255"
     run("convert", model, "--calibration", folder, "--letterbox", letterbox, "-o", nir, *settings)
     how = model, nir, folder, "--backend", "reference"
     rows = run("detect", "predict", *how, "--out", tmp_path / "drawn")["rows"]
@@ -168,7 +183,7 @@ def test_the_commands_give_boxes_in_the_images_pixels(maker, letterbox, top, tmp
         np.testing.assert_allclose(list(first.values())[-4:], wanted, atol=0.01)
     assert "0" not in {row["Class"] for row in rows} or maker != "ssd"
     if maker == "ssd":  # The data counts its classes without the background.
-        assert run("detect", "evaluate", *how, "--steps=4")["ann_map"] > 0.3
+        assert run("detect", "evaluate", *how)["ann_map"] > 0.3
     else:
         with pytest.warns(UserWarning, match="--scale 1 --bgr --letterbox top-left"):
             nd.convert(model, nd.open_data(folder, IMAGES.shape[1:]), **QUICK)
