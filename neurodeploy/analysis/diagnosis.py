@@ -145,7 +145,8 @@ def diagnose(
     found = task_for(snn, stated, classes=classes, model=model)
     neurons, spare = sum(prod(part.shape) for part in snn.inputs + snn.layers), None
     # Lava takes hundreds of times as long, and a recording has its own length.
-    if sweeps := steps is None and backend != "lava" and isinstance(source, SourceModel):
+    may_sweep = backend != "lava" and isinstance(source, SourceModel) and not snn.is_framed
+    if sweeps := steps is None and may_sweep:
         steps = [max(snn.steps // part, 1) for part in (8, 4, 2, 1)]
     steps = list(steps) if isinstance(steps, Iterable) else steps
     if scorer := found.scorer(snn, inputs, labels, steps):
@@ -164,9 +165,9 @@ def diagnose(
     samples = [each.inputs for each in spread]
     if isinstance(source, Network):
         errors, densities = quantising_errors(source, snn, samples, parity)
-    elif lowered := lowered_like(source.graph, snn):
+    elif alike := lowered_like(source.graph, snn):
         joined = tuple(map(np.concatenate, zip(*samples, strict=True)))
-        errors, densities = split_errors(source, lowered, snn, joined, parity)
+        errors, densities = split_errors(source, *alike, joined, parity)
     else:  # Errors are split layer for layer, and this network's layers are others.
         errors, densities = Errors(0, [], {}, None), {}
     fit, cores = _fit(snn, counted)

@@ -63,6 +63,8 @@ class Structure(Report):
 
 def _summary(layer: Layer) -> LayerSummary:
     kind = {(0, 1): "binary", (-1, 1): "signed"}.get(layer.spike_range, "graded")
+    if getattr(layer.neuron, "weighted", False):
+        kind = f"weighted, {layer.neuron.steps} steps"  # type: ignore[attr-defined]
     return LayerSummary(
         layer.name,
         type(layer.neuron).__name__,

@@ -9,9 +9,11 @@ import torch
 from neurodeploy.ann.defaults import plain_torch
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.graph import Graph
+from neurodeploy_sim.core.layers import Layer
 from neurodeploy_sim.core.network import Network
 
 from .calibration.centres import centred
+from .channels import with_all_channels
 from .lowering.lower import lower
 from .lowering.model import LoweredModel, Population
 from .lowering.rates import RateModel
@@ -30,7 +32,7 @@ def _partners(lowered: LoweredModel, network: Network) -> dict[str, Population]:
     for layer in network.layers:
         if alike := waiting[layer.tensor or "", not layer.spiking, layer.shape[1:]]:
             partner = alike.pop(0)
-            if layer.channels is not None or partner.shape == layer.shape:
+            if _fits(partner, layer):
                 found[layer.name] = partner
     if len(found) < len(network.layers) and _is_one_for_one(lowered, network):
         return {x.name: each for x, each in zip(network.layers, lowered.populations, strict=True)}
@@ -39,8 +41,16 @@ def _partners(lowered: LoweredModel, network: Network) -> dict[str, Population]:
     return found
 
 
+def _fits(population: Population, layer: Layer) -> bool:
+    if layer.channels is None:
+        return population.shape == layer.shape
+    return population.shape[1:] == layer.shape[1:] and max(layer.channels) < population.shape[0]
+
+
 def _is_one_for_one(lowered: LoweredModel, network: Network) -> bool:
-    return [each.shape for each in lowered.populations] == [layer.shape for layer in network.layers]
+    return len(lowered.populations) == len(network.layers) and all(
+        map(_fits, lowered.populations, network.layers)
+    )
 
 
 def _lowered_for(graph: Graph, network: Network) -> LoweredModel:
@@ -48,13 +58,18 @@ def _lowered_for(graph: Graph, network: Network) -> LoweredModel:
 
 
 @plain_torch()
-def lowered_like(graph: Graph, network: Network) -> LoweredModel | None:
-    """One whose values compare with the layers' mean spikes times their scale, one for one."""
-    if not _is_one_for_one(lowered := _lowered_for(graph, network), network):
+def lowered_like(graph: Graph, network: Network) -> tuple[LoweredModel, Network] | None:
+    """A model whose values compare, one for one, with a network's mean spikes times their scale.
+
+    That network is this one, with silent channels in place of the pruned ones.
+    """
+    lowered = _lowered_for(graph, network)
+    shapes = {name: each.shape for name, each in _partners(lowered, network).items()}
+    if not _is_one_for_one(lowered, network := with_all_channels(network, shapes)):
         return None
     pairs = zip(lowered.populations, network.layers, strict=True)
     centres = {each.name: layer.centre for each, layer in pairs if layer.centre.any()}
-    return centred(lowered, {}, centres)
+    return centred(lowered, {}, centres), network
 
 
 class LayerActivations:

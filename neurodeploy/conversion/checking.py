@@ -21,7 +21,7 @@ from .lowering.model import Population
 from .lowering.rates import RateModel, Values
 from .quantisation.headroom import within_range
 from .quantisation.parameters import Parameters
-from .settings import Settings
+from .settings import TOLERANCE, Settings
 
 RANGE_CHECK_UPDATES = 1 << 35
 """The fitted samples run too, as far as this many neuron updates go: about half a minute."""
@@ -80,6 +80,7 @@ def costliest_layer(calibration: Calibration, network: Network, samples: Samples
 
 def remedy(settings: Settings) -> str:
     """The two changes that are likeliest to help, of those that are still open."""
+    rate_coded = not settings.framed
     options = [
         (settings.sparsity, "a lower sparsity"),
         ((settings.weight_bits or 8) < 8, "weight_bits=8"),
@@ -87,9 +88,11 @@ def remedy(settings: Settings) -> str:
         (settings.encoding != "direct", 'encoding="direct"'),
         (settings.reset == "zero" and not settings.neuron, 'reset="subtract"'),
         (settings.neuron, "neuron=None"),
-        (settings.exact and settings.spikes != "graded", 'spikes="graded" with steps=8'),
-        (settings.spikes != "graded", f"steps={4 * settings.steps}"),
-        (settings.method != "tuned", 'method="tuned"'),
+        (settings.framed and settings.steps < Settings.steps, "no limit on steps"),
+        (settings.framed, f"tolerance={(settings.tolerance or TOLERANCE) / 4:g}"),
+        (rate_coded and settings.exact, 'spikes="weighted"'),
+        (rate_coded and settings.spikes != "graded", f"steps={4 * settings.steps}"),
+        (rate_coded and settings.method != "tuned", 'method="tuned"'),
         (True, "more calibration samples, without extreme ones"),
     ]
     return f"Try {', or '.join([text for applies, text in options if applies][:2])}."

@@ -10,6 +10,7 @@ from neurodeploy_sim.core.network import Network
 
 from .calibration.calibrate import Calibration, calibrate
 from .calibration.inputs import standardised
+from .channels import with_all_channels, without_unread_channels
 from .checking import check, costliest_layer, remedy
 from .codes import choose_codes
 from .job import Job
@@ -52,6 +53,7 @@ class Converter:
         codes = choose_codes(calibration.lowered, settings)
         tuner = Tuner(calibration, Parameters(calibration, codes, settings), self.job)
         network, held_out = check(self.job, calibration, tuner.run())
+        network = without_unread_channels(network) if settings.framed else network
         record = asdict(settings) | {"relays": relays_for(settings), "held_out": held_out.to_dict()}
         record["tuning"] = {"rounds": tuner.budget.rounds, "skipped": tuner.skipped}
         record["codes"] = {name: asdict(code) for name, code in codes.items()}
@@ -62,5 +64,7 @@ class Converter:
 
     def explain(self, network: Network) -> str:
         settings = Settings.stored_in(network)
-        layer = costliest_layer(self.calibration(settings), network, self.job.held)
+        calibration = self.calibration(settings)
+        whole = with_all_channels(network, calibration.lowered.shapes)
+        layer = costliest_layer(calibration, whole, self.job.held)
         return f"Layer '{layer}' loses most. {remedy(settings)}"

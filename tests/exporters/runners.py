@@ -96,7 +96,7 @@ RUNNERS = {"lava": in_lava, "netx": in_netx, "snntorch": in_snntorch, "onnx": in
 
 
 def assert_target_matches(target, network, inputs, folder):
-    if target != "netx":  # It has one output.
+    if target != "netx" and not network.is_framed:  # These read out their last layer alone.
         network = reading_every_layer(network)
     expected = nd.simulate(network, inputs, backend="reference").outputs
     for found, wanted in zip(RUNNERS[target](network, inputs, folder), expected, strict=True):

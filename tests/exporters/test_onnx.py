@@ -11,7 +11,7 @@ from neurodeploy_sim.core.synapses import Connection, Conv
 from neurodeploy_sim.core.window import Window
 from tests.exporters.lava.samples import layer, network_of, residual
 from tests.exporters.runners import assert_target_matches, in_onnx
-from tests.networks import Readout, random_inputs, random_network
+from tests.networks import Readout, random_framed_network, random_inputs, random_network
 from tests.sim.importers import graphs
 
 
@@ -83,3 +83,18 @@ def test_an_imported_network_takes_any_number_of_steps_in_floating_point(tmp_pat
 def test_poisson_input_is_refused(tmp_path):
     with pytest.raises(nd.NeuroDeployError, match=r'input: .*encoding="rate"'):
         nd.export(random_network(0, encoding="poisson"), "onnx", tmp_path / "net.onnx")
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_framed_networks_match(seed, tmp_path):
+    network = random_framed_network(seed, (True, False, None)[seed % 3])
+    assert_target_matches("onnx", network, random_inputs(network, 1 + seed % 4), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("target", "options"), [("onnx", {"delays": True}), ("netx", {}), ("snntorch", {})]
+)
+def test_what_a_target_lacks_for_frames_is_refused(target, options, tmp_path):
+    with pytest.raises(nd.NeuroDeployError, match="lava"):
+        nd.export(random_framed_network(3, True, **options), target, tmp_path / "out")
+    assert not list(tmp_path.iterdir())

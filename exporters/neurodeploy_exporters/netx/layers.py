@@ -124,6 +124,8 @@ class _Chain:
         raise _Inexpressible(_LACKING.get(kind) or self.other(kind))
 
     def other(self, kind: type) -> str:
+        if self.network.is_framed:
+            return f"NetX has no neuron like {kind.__name__}. {USE_LAVA}"
         if self.network.is_imported:
             return f"its neurons ({kind.__name__}) do not fire once and reset to zero. {USE_LAVA}"
         return f'its neuron is {kind.__name__}. A ReLU works with spikes="binary" and reset="zero".'

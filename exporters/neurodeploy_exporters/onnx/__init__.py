@@ -35,8 +35,10 @@ def _refuse_unsupported(network: Network) -> None:
     }
     for layer, each in network.connections if network.is_integer else ():
         # Digits need a base of at least 3 to get shorter.
-        if exact_peak(each) < min(max(map(abs, network[each.source].spike_range)), 3):
+        if exact_peak(each) < min(network[each.source].greatest, 3):
             blockers[layer.name] = "its sums could exceed 24 bits. Convert with fewer weight_bits."
+        if network.is_framed and (network.remembers or each.delay):
+            blockers[layer.name] = 'it keeps state from frame to frame. Take the "lava" target.'
     if blockers:
         raise UnsupportedError(blockers, "exported to ONNX")
 

@@ -25,7 +25,7 @@ Reader = Callable[[Connection], Symbol]
 def build_model(network: Network, timed: bool) -> ModelProto:
     """With `timed`, the inputs' second axis is the step, and its length is the run's."""
     run = _Run(network, timed)
-    run.phased() if network.schedule == "phased" else run.streaming()
+    getattr(run, network.schedule)()
     readout: Any = run.steps if timed else network.readout_weights(network.steps)
     results = decode(network, run.weighted, readout)
     results = results if isinstance(results, tuple) else (results,)
@@ -171,6 +171,18 @@ class _Run:
 
         self.builder.loop(self.steps, variables, body)
         self.weighted = {name: variables[name] for name in network.tail.inputs}
+
+    def framed(self) -> None:
+        """A layer's spikes add up to its number, so the numbers alone give the outputs."""
+        numbers = dict(self.levels)
+        for layer in self.network.layers:
+            neuron: Any = layer.neuron
+            potentials = list(layer.bias.astype(self.dtype))
+            for each in layer.connections:
+                arriving = current(self.network, each, numbers[each.source])
+                potentials[each.port] = potentials[each.port] + arriving
+            numbers[layer.name] = neuron.respond({}, potentials)
+        self.weighted = {name: numbers[name] for name in self.network.tail.inputs}
 
     def phased(self) -> None:
         trains: Variables = {}

@@ -23,7 +23,7 @@ def current(network: Network, connection: Connection, spikes: Symbol) -> Any:
     """`Connection.apply`. Large integers go through digit by digit."""
     if not network.is_integer:
         return _apply(connection, spikes).astype(np.float64)
-    base, peak = exact_peak(connection), max(map(abs, network[connection.source].spike_range))
+    base, peak = exact_peak(connection), network[connection.source].greatest
     rest: Any = spikes
     digits = []
     while peak > base:

@@ -110,7 +110,7 @@ def calibrate(
     statistics = {}
     for name, counted in counts.items():
         spreads = surveys[name].currents, surveys[name].value, len(samples), sizes[name]
-        effects = sensitivity[name][0], sensitivity[name][1:]
+        effects = sensitivity[name][0], sensitivity[name][1], sensitivity[name][2:]
         statistics[name] = LayerStatistics(*spreads, counted.sum(0), counted[1], *effects)
     values = {name: each.value for name, each in surveys.items()}
     # A framed network is rounded once, and a rate-coded one in each round of tuning.

@@ -107,13 +107,14 @@ class LayerStatistics(Survey):
 
     `negatives` counts those among them that are below zero. Noise of variance v in a channel's
     values adds `sensitivity` v to the task's squared error, and in a port's current
-    `current_sensitivity` v.
+    `current_sensitivity` v. Putting its mean in a channel's place adds its `saliency`.
     """
 
     samples: int
     size: torch.Tensor
     histogram: torch.Tensor
     negatives: torch.Tensor
+    saliency: torch.Tensor
     sensitivity: torch.Tensor
     current_sensitivity: torch.Tensor
 
@@ -200,10 +201,10 @@ def sensitivities(
     task: Task,
     usual: Outputs,
 ) -> dict[str, torch.Tensor]:
-    """For a population's value and each port's current: a squared gradient, summed over a channel.
+    """By channel: the saliency, and a squared gradient for the value and for each port's current.
 
-    It is that of the task's random projection and, since the task may pass over much, of a little
-    of the whole read-out's.
+    The gradient is that of the task's random projection and, since the task may pass over much, of
+    a little of the whole read-out's.
     """
     rng, samples = np.random.default_rng(0), 0
     found: dict[str, torch.Tensor] = {}
@@ -214,12 +215,18 @@ def sensitivities(
     def note(name: str, row: int, gradient: torch.Tensor) -> None:
         found[name][row] += gradient.nan_to_num().square().sum(SAMPLE_AXES)
 
+    def weigh(name: str, value: torch.Tensor, gradient: torch.Tensor) -> None:
+        moves = gradient.nan_to_num() * (value - surveys[name].value.mean.view(-1, 1, 1))
+        found[name][0] += moves.sum((2, 3)).square().sum(0)
+
     def watch(each: Population, currents: list[torch.Tensor], value: torch.Tensor) -> torch.Tensor:
-        found.setdefault(each.name, value.new_zeros(1 + len(currents), value.shape[1]))
+        found.setdefault(each.name, value.new_zeros(2 + len(currents), value.shape[1]))
         value = value.view_as(value)  # A relay's value is its current.
-        for row, tensor in enumerate([value, *currents]):
+        for row, tensor in enumerate([value, *currents], 1):
             if tensor.requires_grad:
                 tensor.register_hook(partial(note, each.name, row))
+        if value.requires_grad:
+            value.register_hook(partial(weigh, each.name, value.detach()))
         return value
 
     for batch in batches:

@@ -18,10 +18,10 @@ from neurodeploy_sim.core.neurons import Neuron
 from neurodeploy_sim.core.synapses import Connection
 from neurodeploy_sim.core.window import Window
 
+from ..channels import is_depthwise
 from ..lowering.model import Population
 from .layers import LayerBuilder, by_source, column
-from .precision import band_of, outcome, rounding_offset
-from .ranges import GRADED_COST
+from .precision import band_of, event_cost, outcome, rounding_offset
 from .units import Units
 
 STEEPEST = 6
@@ -54,10 +54,11 @@ class FrameLayerBuilder(LayerBuilder):
             return ()
         spikes = self._seen(connection, self._outcome(connection.source)[1])
         events = spikes * prod(population.shape[1:]) * connection.pooled
-        events *= 1 if self.parameters.codes[connection.source].form == "weighted" else GRADED_COST
-        return PRUNING_HARM * found.harm(
-            connection.port
-        ) * steps**2, events * self.parameters.prices[population.name]
+        events *= event_cost(self.parameters.codes[connection.source])
+        saving = events * self.parameters.prices[population.name]
+        if connection.source in self.parameters.idle and not is_depthwise(connection):
+            saving[self.parameters.idle[connection.source]] = torch.inf
+        return PRUNING_HARM * found.harm(connection.port) * steps**2, saving
 
     def _shortfall(
         self, connection: Connection, exact: torch.Tensor, rounded: torch.Tensor

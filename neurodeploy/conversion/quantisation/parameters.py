@@ -10,6 +10,7 @@ from ..codes import Code
 from ..lowering.rates import RateModel
 from ..settings import Settings
 from .curves import fit_pieces
+from .idle_channels import idle_channels
 from .precision import choose_units
 from .ranges import choose_ranges
 from .scales import Scales
@@ -20,6 +21,7 @@ class Parameters:
 
     `headroom` multiplies the range that a layer keeps free for its potentials. `prices` has the
     squared error that each layer accepts to save an event, and `greatest` a framed one's limit.
+    No weight reads the channels that `idle` marks.
     """
 
     def __init__(
@@ -29,8 +31,10 @@ class Parameters:
         self.codes, self.settings = codes, settings
         self.model = RateModel(lowered, device)
         self.scales, self.greatest = Scales(lowered, device), dict[str, int]()
+        self.idle: dict[str, torch.Tensor] = {}
         if settings.framed:
             self.prices, self.greatest = choose_units(calibration, self.scales, codes, settings)
+            self.idle = idle_channels(calibration, self.scales, codes, self.prices)
         else:
             self.prices = choose_ranges(calibration, self.scales, codes, settings)
         rounds = settings.reset == "subtract" and not settings.recipe.spiking_yolo

@@ -34,6 +34,10 @@ def band_of(code: Code) -> int:
     return BAND * FRACTION * (code.form == "message")
 
 
+def event_cost(code: Code) -> float:
+    return 1 if code.form == "weighted" else GRADED_COST
+
+
 def rounding_offset(code: Code) -> float:
     """In sixteenths. A message is rounded down, so half a unit is added first."""
     return FRACTION / 2 * (code.form == "message")
@@ -91,7 +95,7 @@ class _Curves:
         harm *= self.size[:, None] ** 2
         self.rounding = harm @ squares * self.bins**2
         self.clipping = CLIPPING_HARM * harm @ (self.bins[:, None] - self.bins).clamp(min=0) ** 2
-        self.events = reach @ spikes * (1 if code.form == "weighted" else GRADED_COST)
+        self.events = reach @ spikes * event_cost(code)
 
     def _aligned(self, found: LayerStatistics, counts: torch.Tensor) -> torch.Tensor:
         """Summed by group, on the group's bins."""

@@ -166,7 +166,10 @@ class Sender(FrameNeuron):
         raise NotImplementedError
 
     def steady_rate(self, currents: Sequence[np.ndarray]) -> np.ndarray:
-        return self.value([np.rint(each).astype(np.int64) for each in currents]) / FRACTION
+        """A message is rounded down, which takes half a unit off on average."""
+        value = self.value([np.rint(each).astype(np.int64) for each in currents]) / FRACTION
+        value -= 0 if self.weighted or self.pool else 0.5
+        return value if self.low else np.maximum(value, 0)
 
     def respond(self, state: State, potentials: Sequence[np.ndarray]) -> np.ndarray:
         due = np.clip(self.value(potentials), FRACTION * self.low, FRACTION * self.high)

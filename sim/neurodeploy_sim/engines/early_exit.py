@@ -35,8 +35,11 @@ def run_with_early_exit(
     """
     if not 0 < confidence < 1:
         raise NeuroDeployError(f"early_exit is {confidence}. Give a probability between 0 and 1.")
-    if network.schedule == "phased":
-        raise NeuroDeployError("A phased network has no early answer. Use the streaming schedule.")
+    if network.schedule != "streaming":
+        raise NeuroDeployError(
+            f"A {network.schedule} network has no early answer. Convert with a rate code, such "
+            'as spikes="auto", and the streaming schedule.'
+        )
     for drives in drive_batches(network, inputs, engine.batch_size):
         longest = steps_for(network, drives, None)
         checkpoints = sorted({max(round(share * longest), 1) for share in CHECKPOINTS})

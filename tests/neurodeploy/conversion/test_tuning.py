@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -67,15 +69,15 @@ def test_error_feedback_beats_plain_rounding_on_unseen_images():
     images = gaussian_filter(noise + noise[:, :1], (0, 0, 1.5, 1.5)).astype(np.float32)
     model = RateModel(lower(open_model(seeded(lambda: nn.Conv2d(3, 16, 3)), images).graph))
     ((connection, weight),) = model.weights.items()
-    feedback = kernel_inputs(model, [(images[:32],)])[connection].feedback
+    seen = kernel_inputs(model, [(images[:32],)])[connection]
     mantissas, unseen = weight * 7 / weight.abs().max(), torch.tensor(images[32:])
 
     def error(feedback):
-        rounded = round_weights(mantissas, 7, feedback, torch.ones(3))
+        rounded = round_weights(mantissas, 7, replace(seen, feedback=feedback), torch.ones(3))
         assert rounded.equal(rounded.round().clamp(-7, 7))
         return deliver(connection, rounded - mantissas, unseen).std()
 
-    assert error(feedback) < 0.4 * error(None)
+    assert error(seen.feedback) < 0.4 * error(None)
 
 
 @pytest.mark.parametrize(("name", "share"), [("vgg", 1), ("resnet", 0.9)])

@@ -64,6 +64,8 @@ class GpuEngine:
     batch_size = 256
 
     def __init__(self, network: Network, device: str = "cuda") -> None:
+        if network.is_framed:
+            raise NeuroDeployError('The GPU engine runs rate codes only. Use backend="cpu".')
         self.network, self.device = network, torch.device(device)
         self.on_gpu = self.device.type == "cuda"
         self.memory = 1 << 30

@@ -43,7 +43,7 @@ def is_proven_for(network: Network) -> bool:
     Floating-point sums can differ, and the leaky neuron has run only in Triton's interpreter.
     """
     leaky = any(np.any(getattr(layer.neuron, "decay", 0)) for layer in network.layers)
-    return network.is_integer and not leaky
+    return network.is_integer and not leaky and not network.is_framed
 
 
 def require_gpu() -> None:
