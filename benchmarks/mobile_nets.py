@@ -70,4 +70,6 @@ def mobilenet_v3_small():
 
 
 def efficientnet_b0():
-    return _network("efficientnet_b0.ra_in1k", (1, 2, 2, 2, 1, 2, 1), nn.SiLU, (nn.SiLU, nn.Sigmoid))
+    return _network(
+        "efficientnet_b0.ra_in1k", (1, 2, 2, 2, 1, 2, 1), nn.SiLU, (nn.SiLU, nn.Sigmoid)
+    )

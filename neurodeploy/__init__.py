@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .analysis.cores import map_cores as map_cores
     from .analysis.diagnosis import diagnose as diagnose
     from .analysis.energy import energy as energy
+    from .analysis.frontier import frontier as frontier
     from .analysis.latency import latency as latency
     from .analysis.parity import parity as parity
     from .analysis.published import energy_table as energy_table
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
     from .runtime.streams import stream as stream
     from .runtime.targets import export as export
     from .search.convert import convert as convert
+    from .search.finetune import finetune as finetune
+    from .search.optimise import optimise as optimise
 
 _HOMES = {
     "LIF": ".conversion.settings",
@@ -47,11 +50,14 @@ _HOMES = {
     "energy": ".analysis.energy",
     "energy_table": ".analysis.published",
     "export": ".runtime.targets",
+    "finetune": ".search.finetune",
+    "frontier": ".analysis.frontier",
     "inspect": ".conversion.inspection",
     "latency": ".analysis.latency",
     "load": "neurodeploy_sim.importers.loading",
     "map_cores": ".analysis.cores",
     "open_data": ".data.dataset",
+    "optimise": ".search.optimise",
     "parity": ".analysis.parity",
     "quantise": ".conversion.imported",
     "save": "neurodeploy_sim.nir_io",

@@ -12,6 +12,7 @@ from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.files import PathLike, staged
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.samples import Batch, batches
+from neurodeploy_sim.hardware import load_chip
 from neurodeploy_sim.importers.loading import load
 from neurodeploy_sim.nir_io import save
 
@@ -22,6 +23,7 @@ from .ann.input_names import input_names
 from .ann.source import SourceModel, open_model
 from .conversion.calibration.samples import collect, peek
 from .conversion.imported import quantise
+from .cost.prices import BUILT_IN, load_cost_model
 from .data.chunks import chunks, label_array
 from .data.dataset import Dataset, calibration_ranges
 from .data.ranges import Ranges, measures
@@ -31,12 +33,15 @@ from .results.tables import Table
 from .runtime.backends import Simulator, simulate
 from .runtime.targets import export
 from .search.convert import convert
+from .search.optimise import optimise
 from .tasks.choice import task_for
 from .tasks.classification import classifier_for
 
 NETWORK_FILE, LAVA_FOLDER = "network.nir", "lava"
 REPORT_FILE, PAGE_FILE = "report.json", "report.html"
 REPORT_VERSION = 1
+GOALS = {"agreement", "chips", "latency"}
+REPORT_SETTINGS = ("task", "chip", "cost")
 LOAD_SETTINGS = ("dt", "graded_input", "reset", "tool")
 
 Making = tuple[SourceModel | Network, Callable[[], Network]]
@@ -117,13 +122,16 @@ def _converted(
     _check_test_data(
         source, calibration_ranges(calibration), test, labels, settings.get("task", "auto")
     )
-    return source, lambda: convert(source, calibration, **settings)
+    if settings.keys() & GOALS and settings.get("steps") != "auto":
+        return source, lambda: optimise(source, calibration, **settings)
+    stated = {name: value for name, value in settings.items() if name != "cost"}
+    return source, lambda: convert(source, calibration, **stated)
 
 
 def _quantised(
     model: Any, calibration: Any, test: Any, labels: Any, settings: dict[str, Any]
 ) -> Making:
-    allowed = ["scaling", "task", *(() if isinstance(model, Network) else LOAD_SETTINGS)]
+    allowed = ["scaling", *REPORT_SETTINGS, *(() if isinstance(model, Network) else LOAD_SETTINGS)]
     if unknown := settings.keys() - allowed:
         raise NeuroDeployError(
             f"The model is a spiking network already, so '{min(unknown)}' does not apply. "
@@ -163,8 +171,9 @@ def deploy(
     """Write the .nir file, the Lava bundle and the report into `out`, whole or not at all.
 
     The figures are those of the saved file, on `test`. Its first `lava_samples` samples also run
-    in real Lava. `classes` names the classes in the report. Further keywords go to `convert` or,
-    if the model is a spiking network or its file, to `load` and `quantise`.
+    in real Lava. `classes` names the classes in the report. Further keywords go to `convert`;
+    with an `agreement`, `chips` or a `latency`, to `optimise`; and if the model is a spiking
+    network or its file, to `load` and `quantise`. The report is for their `chip` and `cost` model.
     """
     if Path(out).is_file():
         raise NeuroDeployError(f"{out} is a file. Name a folder for the results.")
@@ -175,14 +184,15 @@ def deploy(
         prepare = _quantised if is_spiking(model) else _converted
         source, make = prepare(model, calibration, test, labels, conversion)
         classes = task_for(source, conversion.get("task", "auto"), classes, model).known_names
+        reported = {name: conversion[name] for name in REPORT_SETTINGS if name in conversion}
+        load_cost_model(reported.get("cost", BUILT_IN[0]))  # Faults should come before the work.
+        load_chip(reported.get("chip", "loihi2"))
         if lava_samples:
             lava_python()  # Setting Lava up can fail too.
 
         save(make(), folder / NETWORK_FILE)
         network = load(folder / NETWORK_FILE)
-        found = diagnose(
-            source, network, test, labels, classes=classes, task=conversion.get("task")
-        )
+        found = diagnose(source, network, test, labels, classes=classes, **reported)
         timed = _first_answered(network, test, max(lava_samples, DISTINCT_SAMPLES))
         samples = tuple(each[: lava_samples or 2] for each in timed)
         export(network, "lava", folder / LAVA_FOLDER, samples)

@@ -112,7 +112,9 @@ class Attribution:
                 currents = [current.floor() for current in currents]  # As the host rounds.
             asked = asked_rate(layer, each, self.codes.get(name, Code("if")), currents)
             possible, scale = asked.clamp(*layer.neuron.rate_range), tensor(layer.scale)
-            whole = rates[name] if layer.is_framed else in_whole_spikes(layer, possible, self.window)
+            whole = (
+                rates[name] if layer.is_framed else in_whole_spikes(layer, possible, self.window)
+            )
             totals["saturated", layer.name] = int((asked != possible).sum())
             parts[name] = [
                 (possible - asked) * scale,

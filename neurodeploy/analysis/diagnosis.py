@@ -25,19 +25,19 @@ from neurodeploy.tasks.task import Score, Task
 from neurodeploy_exporters.lava import needs_microcode
 from neurodeploy_sim.core.files import PathLike
 from neurodeploy_sim.core.network import Network
-from neurodeploy_sim.hardware import DoesNotFit, load_chip, place
+from neurodeploy_sim.hardware import Chip, DoesNotFit, load_chip, place
 
 from . import recording, verdict
 from .cores import CoreMap
 from .energy import Energy, priced
 from .errors import Errors, split_errors
+from .frontier import FRONTIER, Frontier, frontier
 from .parity import Parity, compare
 from .quantised import quantising_errors
 from .reference import open_source
 from .selection import Sample, SampleSelector
 from .verdict import ChipFit
 
-CHIP = "loihi2"
 EXAMINED_VALUES = 1 << 23
 """Errors are split on as many samples as have this many neurons' values, within `EXAMINED`."""
 EXAMINED = 4, 256
@@ -60,6 +60,7 @@ class Exhibits:
     worst: dict[str, Sample]
     files: dict[str, Path]
     bgr: bool
+    frontier: Frontier | None
 
 
 @dataclass(repr=False)
@@ -88,7 +89,7 @@ class Diagnosis(Report):
         return [
             self.accuracy_check(),
             verdict.steps_check(self.parity, self.detection),
-            verdict.energy_check(self.parity, self.energy.estimates[BUILT_IN[0]]),
+            verdict.energy_check(next(iter(self.energy.estimates.values()))),
             verdict.chip_check(self.chip, list(self.needs_microcode)),
             self.lava_check(),
         ]
@@ -112,8 +113,7 @@ class Diagnosis(Report):
         display.presenter().save(self, path, overwrite, subject)
 
 
-def _fit(network: Network, counted: Totals) -> tuple[ChipFit, CoreMap | None]:
-    chip = load_chip(CHIP)
+def _fit(network: Network, chip: Chip, counted: Totals) -> tuple[ChipFit, CoreMap | None]:
     try:
         cores = CoreMap.of(place(network, chip), counted)
     except DoesNotFit as error:
@@ -132,14 +132,17 @@ def diagnose(
     scheduler: Any = None,
     classes: PathLike | Sequence[str] | None = None,
     task: str | None = None,
+    chip: PathLike = "loihi2",
+    cost: PathLike = BUILT_IN[0],
 ) -> Diagnosis:
     """Measure parity, and find which layer loses most, how, and what to change.
 
     The arguments are those of `parity`; `steps` is a sweep around the network's own by default.
     For a detector on a folder of images, `labels` may name its annotations. `classes` are the
-    classes' names, or a file of them.
+    classes' names, or a file of them. The verdict is for this `chip` and `cost` model.
     """
     simulator = Simulator(snn, backend, threads)
+    limits, costs = load_chip(chip), load_cost_models([cost, *BUILT_IN])
     source, stated = open_source(model, snn), task or task_of(snn)
     classes = classes or getattr(inputs, "model_classes", None) or None
     found = task_for(snn, stated, classes=classes, model=model)
@@ -170,7 +173,7 @@ def diagnose(
         errors, densities = split_errors(source, *alike, joined, parity)
     else:  # Errors are split layer for layer, and this network's layers are others.
         errors, densities = Errors(0, [], {}, None), {}
-    fit, cores = _fit(snn, counted)
+    fit, cores = _fit(snn, limits, counted)
     names = inputs.names if isinstance(inputs, Dataset) else range(parity.samples)
     shown = {str(names[each.number]): each for each in worst}
     paths = (
@@ -181,13 +184,14 @@ def diagnose(
     files = {name: paths[each.number] for name, each in shown.items() if paths}
     culprit = errors.finding.layer if errors.finding else None
     rasters = recording.rasters(snn, spread[0].inputs, parity.steps, culprit)
+    bgr, tried = stored_preprocessing(snn).bgr, frontier(snn) if FRONTIER in snn.metadata else None
     return Diagnosis(
         snn.metadata,
         parity,
         scorer.score(readings) if scorer else None,
-        priced(snn, counted, counter, load_cost_models(BUILT_IN)),
+        priced(snn, counted, counter, costs),
         errors,
         fit,
         needs_microcode(snn),
-        Exhibits(densities, rasters, cores, found, shown, files, stored_preprocessing(snn).bgr),
+        Exhibits(densities, rasters, cores, found, shown, files, bgr, tried),
     )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
+from neurodeploy.cost.prices import BUILT_IN
 from neurodeploy.results.checks import GOOD, Check, Status, grade
 from neurodeploy.results.tables import quantity
 from neurodeploy.tasks.classification import NEAR_CHANCE
@@ -79,9 +80,10 @@ def steps_check(parity: Parity, score: Score | None) -> Check:
     return Check("Steps", f"{parity.steps:,}", detail)
 
 
-def energy_check(parity: Parity, estimate: Estimate) -> Check:
-    joules, dense, effective = parity.joules, estimate.ann_dense, estimate.ann_effective
-    prices = f"at {estimate.cost_model.name} prices, which are not the chip's"
+def energy_check(estimate: Estimate) -> Check:
+    joules, dense, effective = estimate.snn, estimate.ann_dense, estimate.ann_effective
+    prices = f"at {estimate.cost_model.name} prices"
+    prices += ", which are not the chip's" * (estimate.cost_model.name in BUILT_IN)
     detail = f"{quantity(joules, 'J')} a sample {prices}"
     if not (dense and effective):
         return Check("Energy", quantity(joules, "J"), detail)

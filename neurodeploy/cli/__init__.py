@@ -11,13 +11,15 @@ import typer
 
 from neurodeploy_sim.core.errors import NeuroDeployError
 
-from . import building, cores, detect, figures, importing, lesions, parity, running, stdp
+from . import building, cores, detect, figures, importing, lesions, parity, running, searching, stdp
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(building.demo)
 app.command()(building.deploy)
 app.command()(building.inspect)
 app.command()(building.convert)
+app.command()(searching.optimise)
+app.command()(searching.finetune)
 app.command()(running.simulate)
 app.command()(parity.parity)
 app.command()(figures.energy)

@@ -21,6 +21,7 @@ from .options import (
     Labelling,
     Limit,
     Model,
+    NetworkOut,
     Output,
     Overwrite,
     Preparation,
@@ -55,9 +56,12 @@ class Conversion(Group):
     """An option that is not given is None, so that `convert` knows which ones were stated."""
 
     steps: Annotated[str | None, _converting("Time steps, or auto.", "steps")] = None
-    agreement: Annotated[float | None, _converting("The aim of --steps auto.", "agreement")] = None
+    agreement: Annotated[
+        float | None, _converting("The share of answers to keep: see optimise.", "agreement")
+    ] = None
     max_steps: Annotated[int | None, _converting("The longest run to leave room for.")] = None
     spikes: Annotated[Spikes | None, _converting("What a spike carries.", "spikes")] = None
+    tolerance: Annotated[float | None, _converting("The error accepted to save energy.")] = None
     schedule: Annotated[Schedule | None, _converting("Layers together, or in turn.")] = None
     reset: Annotated[str | None, _converting("After a spike: subtract, or zero.", "reset")] = None
     encoding: Annotated[Encoding | None, _converting("How the input enters.", "encoding")] = None
@@ -114,6 +118,17 @@ class Conversion(Group):
         return data, (CONVERSION if run else {}) | keywords
 
 
+@dataclass(frozen=True)
+class Budget(Group):
+    cost_model: Annotated[str | None, _converting("A name or file. Default: 45nm-fp32.")] = None
+    chips: Annotated[int | None, _converting("The most chips to fill.", min=1)] = None
+    latency: Annotated[int | None, _converting("The most steps to an answer.", min=1)] = None
+
+    def keywords(self) -> dict[str, Any]:
+        named = {"cost": self.cost_model, "chips": self.chips, "latency": self.latency}
+        return {name: value for name, value in named.items() if value is not None}
+
+
 def open_source(model: Path, shape: str | None, needs_weights: bool = True) -> "SourceModel":
     import numpy as np
 
@@ -141,7 +156,7 @@ def open_test(
 def convert(
     model: Model,
     calibration: Calibration,
-    out: Annotated[Path, typer.Option("--out", "-o", help="The .nir file to write.")],
+    out: NetworkOut,
     conversion: Conversion,
     preparation: Preparation,
     output: Output,
@@ -199,6 +214,7 @@ def deploy(
     out: Annotated[Path, typer.Option("--out", "-o", help="The folder to write.")],
     labelling: Labelling,
     conversion: Conversion,
+    budget: Budget,
     importing: Importing,
     preparation: Preparation,
     output: Output,
@@ -209,6 +225,7 @@ def deploy(
 ) -> None:
     """Do the whole job: write the .nir file, the Lava bundle, report.html and report.json.
 
+    With --agreement, --chips or --latency, it takes the cheapest network that holds them.
     MODEL may also be another tool's spiking network, which is then quantised.
     """
     from neurodeploy_sim.core.files import refuse_existing
@@ -236,7 +253,15 @@ def deploy(
     labels = labelling.of(unseen, graph, conversion.task)
     names = task_for(source, conversion.task or "auto", labelling.classes, model).known_names
     result = nd.deploy(
-        source, data, unseen, out, labels, lava_samples, overwrite, names, **keywords
+        source,
+        data,
+        unseen,
+        out,
+        labels,
+        lava_samples,
+        overwrite,
+        names,
+        **keywords | budget.keywords(),
     )
     _conclude(result, output, out)
 

@@ -43,7 +43,7 @@ def map_cores(
 ) -> None:
     """Place a spiking network on a chip's cores: what each holds, and the traffic between them."""
     if picture:
-        from neurodeploy.report.cores import require_format
+        from neurodeploy.report.pictures import require_format
 
         output_file(picture, overwrite)
         require_format(picture)

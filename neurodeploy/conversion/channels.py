@@ -93,7 +93,10 @@ def _with_channels(network: Network, picks: Mapping[str, np.ndarray]) -> tuple[L
         neuron = replace(layer.neuron, **by_channel(layer.neuron))
         if neuron.pool:  # Its weights are ones, whatever it pools.
             connections[0].weights.weight[...] = 1
-        parts = {"shape": (len(own), *layer.shape[1:]), "channels": own if min(own) >= 0 else None}
+        parts: dict[str, Any] = {
+            "shape": (len(own), *layer.shape[1:]),
+            "channels": own if min(own) >= 0 else None,
+        }
         return replace(layer, neuron=neuron, connections=connections, **parts | by_channel(layer))
 
     return tuple(map(changed, network.layers))
@@ -101,7 +104,7 @@ def _with_channels(network: Network, picks: Mapping[str, np.ndarray]) -> tuple[L
 
 def without_unread_channels(network: Network) -> Network:
     """The outputs stay as they are, to the bit."""
-    shapes = {each.name: each.shape for each in (*network.inputs, *network.layers)}
+    shapes = {each.name: each.shape for each in network.inputs + network.layers}
     picks: dict[str, np.ndarray] = {}
     for family in families(network.layers, shapes, network.tail.inputs):
         readers = (x for _, x in network.connections if x.source in family and not is_depthwise(x))

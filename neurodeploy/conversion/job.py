@@ -7,6 +7,7 @@ import numpy as np
 
 from neurodeploy.ann.input_names import input_names
 from neurodeploy.ann.source import open_model
+from neurodeploy.data.chunks import label_array
 from neurodeploy.data.dataset import Dataset, ImageFolder, calibration_ranges
 from neurodeploy.data.preprocessing import Preprocessing
 from neurodeploy.data.ranges import CALIBRATION
@@ -15,6 +16,7 @@ from neurodeploy.tasks.classification import recognise_task
 from neurodeploy.tasks.detection.task import Detection
 from neurodeploy.tasks.held_out import split
 from neurodeploy.tasks.task import Task
+from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.graph import Graph
 
 from .calibration.samples import Samples, collect, peek
@@ -40,6 +42,14 @@ class Job:
     fitted: Samples
     wanted: list[np.ndarray]
     metadata: dict[str, Any]
+
+    def labels(self, given: Any) -> np.ndarray:
+        """Those of `samples`, from one for each sample of the user's data."""
+        if len(labels := label_array(given)) != self.samples.seen:
+            raise NeuroDeployError(
+                f"There are {len(labels):,} labels for {self.samples.seen:,} samples."
+            )
+        return labels[self.samples.numbers]
 
     @property
     def from_pixels(self) -> bool:

@@ -1,8 +1,6 @@
 """A placement as one figure: the chips, each layer's load, and the traffic between cores."""
 
-import warnings
 from math import ceil, sqrt
-from pathlib import Path
 from textwrap import shorten
 
 import numpy as np
@@ -14,14 +12,11 @@ from matplotlib.ticker import MaxNLocator
 from scipy import sparse
 
 from neurodeploy.analysis.cores import CoreMap
-from neurodeploy_sim.core.errors import NeuroDeployError
-from neurodeploy_sim.core.files import PathLike, staged
 from neurodeploy_sim.hardware.chip import RESOURCES
 from neurodeploy_sim.hardware.placement import Placement
 
 from .plots import labels
 
-FORMATS = (".png", ".svg", ".pdf")
 TRAFFIC_CELLS = 160
 LABELLED_CHIPS = 64
 FREE, WHITE = (0.91, 0.91, 0.91, 1), (1, 1, 1, 1)
@@ -115,15 +110,3 @@ def draw(cores: CoreMap) -> Figure:
     _draw_layers(right.add_subplot(beside[0, 0]), right.add_subplot(beside[0, 1]), placement)
     figure.suptitle(shorten(placement.summary, 120), size=15, parse_math=False)
     return figure
-
-
-def require_format(path: PathLike) -> None:
-    if Path(path).suffix.lower() not in FORMATS:
-        raise NeuroDeployError(f"The picture {path} must end in one of {', '.join(FORMATS)}.")
-
-
-def save_picture(cores: CoreMap, path: PathLike, overwrite: bool) -> None:
-    require_format(path)
-    with staged(path, overwrite) as fresh, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # Names may be in any script.
-        draw(cores).savefig(fresh)

@@ -1,6 +1,7 @@
 """The report's plots, as matplotlib figures. They leave pyplot and its settings alone."""
 
 from collections.abc import Iterable, Sequence
+from itertools import cycle
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,6 +12,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 from neurodeploy.analysis.advice import TITLES
 from neurodeploy.analysis.energy import Energy, Estimate
 from neurodeploy.analysis.errors import Errors
+from neurodeploy.analysis.frontier import Frontier
 from neurodeploy.analysis.parity import Parity
 from neurodeploy.cost.prices import HOST_EVENTS, NEURON_EVENTS, SYNAPSE_EVENTS
 from neurodeploy.results.names import short_names
@@ -178,6 +180,29 @@ def against_steps(
     panels[-1].yaxis.set_major_formatter(EngFormatter("J"))
     for axes in panels[-2:]:
         axes.set_ylim(0, 1.08 * axes.get_ylim()[1])
+    return figure
+
+
+def frontier(found: Frontier) -> Figure:
+    title = f"{found.measure.capitalize()} against energy at {printable(found.cost)} prices"
+    figure, (axes,) = _panels(4, [title])
+    codes = dict.fromkeys(each.code for each in found.trials)
+    for code, colour in zip(codes, cycle((BLUE, GREEN, PURPLE, GREY)), strict=False):
+        trials = sorted((x for x in found.trials if x.code == code), key=lambda x: x.joules)
+        axes.plot(
+            [x.joules for x in trials], [x.reached for x in trials], "o-", c=colour, label=code
+        )
+    marked = [(x, "x", "breaks a limit") for x in found.trials if x.obstacles]
+    for each, mark, label in marked + [(x, "o", "chosen") for x in [found.chosen] if x]:
+        label = "_" * (label in axes.get_legend_handles_labels()[1]) + label
+        axes.plot(each.joules, each.reached, mark, c="black", mfc="none", ms=13, label=label)
+    axes.axhline(found.goal, color=GREY, ls=":", label="goal")
+    if found.ann_joules:
+        axes.axvline(found.ann_joules, color=ORANGE, ls="--", label="ANN")
+    axes.set(xlabel="Energy for a sample", xlim=(0, None))
+    axes.xaxis.set_major_formatter(EngFormatter("J"))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend(fontsize=9, edgecolor="none")
     return figure
 
 

@@ -6,10 +6,12 @@ from neurodeploy.analysis.cores import CoreMap
 from neurodeploy.analysis.diagnosis import Diagnosis
 from neurodeploy.analysis.energy import Energy
 from neurodeploy.analysis.errors import Errors
+from neurodeploy.analysis.frontier import Frontier
 from neurodeploy.analysis.parity import Parity
 from neurodeploy_sim.core.files import PathLike, staged
 
 from . import cores, examples, html, plots
+from .pictures import save_figure
 
 
 def figures(result: Any) -> list[Any]:
@@ -23,6 +25,8 @@ def figures(result: Any) -> list[Any]:
             return [plots.costs_by_layer(result)]
         case CoreMap():
             return [cores.draw(result)]
+        case Frontier():
+            return [plots.frontier(result)]
     return []
 
 
@@ -40,8 +44,8 @@ def fragment(result: Any) -> str:
 
 
 def save(result: Any, path: PathLike, overwrite: bool, subject: str = "") -> None:
-    """A core map as a picture, or a diagnosis as a page."""
-    if isinstance(result, CoreMap):
-        return cores.save_picture(result, path, overwrite)
+    """A diagnosis as a page, and any other result as its picture."""
+    if not isinstance(result, Diagnosis):
+        return save_figure(figures(result)[0], path, overwrite)
     with staged(path, overwrite) as fresh:
         fresh.write_text(_page(result, "page.html", subject), "utf-8", errors="backslashreplace")

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,33 +12,18 @@ from neurodeploy.conversion.devices import run_on_best
 from neurodeploy.conversion.job import Job, open_job
 from neurodeploy.conversion.settings import Settings
 from neurodeploy.data.preprocessing import Preprocessing
-from neurodeploy.results.progress import say
 from neurodeploy_sim.core.files import PathLike
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.hardware import load_chip
 
-from .fewest_steps import fewest_steps, samples_needed
+from .defaults import by_default
+from .fewest_steps import fewest_steps
+from .goals import samples_needed
 
 NEUTRAL = {"seed", "task"}
 """Settings that leave the conversion a default one."""
-HOPELESS_ERROR = 0.8
-"""From here, full tuning does not make up for what a quick conversion loses."""
 
 Strategy = Callable[[Converter, Settings], Attempt]
-
-
-def by_default(converter: Converter, settings: Settings) -> Attempt:
-    """Binary spikes where they can be; graded ones if that would make the network useless."""
-    found = converter.attempt(replace(settings, method="quick"))
-    if found.held_out.error < HOPELESS_ERROR:
-        found = converter.attempt(settings)
-        if not found.held_out.useless:
-            return found
-    say(
-        f"Binary and signed spikes give an error of {found.held_out.error:.2f}, so the network "
-        "gets graded ones. They need microcode on a chip, and each event is a multiplication."
-    )
-    return converter.attempt(replace(settings, spikes="graded", steps=8))
 
 
 def carry_out(job: Job, strategy: Strategy, device: str | torch.device, stated: bool) -> Network:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 
@@ -32,21 +32,6 @@ def _are_probabilities(scores: np.ndarray) -> bool:
     return bool(scores.min() >= 0 and scores.max() <= 1)
 
 
-def expected_agreement(actual: np.ndarray, wanted: np.ndarray) -> float:
-    """The agreement if every sample's errors met every sample's scores, rank by rank.
-
-    Few samples hold few close calls, so this varies far less between draws than their agreement.
-    """
-    ours, theirs = (each.reshape(len(each), -1).astype(float) for each in (actual, wanted))
-    if _are_probabilities(theirs):  # Errors add to logits, not to probabilities.
-        ours, theirs = (np.c_[x, 1 - x] if x.shape[1] == 1 else x for x in (ours, theirs))
-        ours, theirs = (np.log(each.clip(1e-30)) for each in (ours, theirs))
-    ranks = np.argsort(-theirs, axis=1, kind="stable")[:, :RIVALS]
-    scores = np.take_along_axis(theirs, ranks, 1)
-    errors = np.take_along_axis(ours, ranks[: len(ours)], 1) - scores[: len(ours)]
-    return float(np.mean((scores[:, None] + errors).argmax(axis=2) == 0))
-
-
 @dataclass(frozen=True)
 class Classifier(Task):
     """The greatest of `outputs` scores wins. A single score means class 1 above `threshold`."""
@@ -68,10 +53,49 @@ class Classifier(Task):
             else None
         )
 
-    def expected_agreement(self, actual: Outputs, wanted: Outputs) -> float | None:
+    def _logits(self, scores: Any, probabilities: bool) -> Any:
+        """One for each class, of an array or a tensor."""
+        scores = scores.reshape(len(scores), -1)
+        if self.outputs == 1:
+            scores = scores[:, [0, 0]] * 1
+            scores[:, 0] = 1 - scores[:, 1] if self.threshold else 0
+        if not (self.threshold or (probabilities and self.outputs > 1)):
+            return scores
         return (
-            expected_agreement(*actual, *wanted) if self.is_certain and len(wanted) == 1 else None
+            np.log(scores.clip(1e-30))
+            if isinstance(scores, np.ndarray)
+            else scores.clip(1e-30).log()
         )
+
+    def chances(
+        self, actual: np.ndarray, wanted: np.ndarray, others: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The best classes of `others`, and how often each wins if their scores get these errors.
+
+        Errors meet scores rank by rank. Few samples hold few close calls, so this varies far less
+        between draws than their own agreement does.
+        """
+        ours, theirs, scores = (
+            self._logits(each.astype(float), _are_probabilities(others))
+            for each in (actual, wanted[: len(actual)], others)
+        )
+        ranks, classes = (
+            np.argsort(-x, axis=1, kind="stable")[:, :RIVALS] for x in (theirs, scores)
+        )
+        errors = np.take_along_axis(ours - theirs, ranks, 1)
+        winners = (np.take_along_axis(scores, classes, 1)[:, None] + errors).argmax(axis=2)
+        return classes, (winners[..., None] == np.arange(classes.shape[1])).mean(axis=1)
+
+    def targets(self, labels: np.ndarray, wanted: Outputs) -> np.ndarray:
+        classes = self.classes_of(labels)
+        return super().targets(labels, wanted) if classes is None else classes.astype(np.int64)
+
+    def label_loss(self, output: Tensor, targets: Tensor) -> Tensor:
+        """The cross-entropy."""
+        if targets.is_floating_point():
+            return super().label_loss(output, targets)
+        logits = self._logits(output, _are_probabilities(output.detach()))
+        return -logits.log_softmax(dim=1).gather(1, targets[:, None]).mean()
 
     def projection(self, outputs: Sequence[Tensor], signs: Signs, usual: Outputs) -> Tensor:
         """What counts is the winner's lead over its nearest rivals, against the usual lead."""

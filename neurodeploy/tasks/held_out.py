@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -46,20 +46,17 @@ def output_error(actual: Outputs, wanted: Outputs) -> float:
 
 @dataclass(frozen=True)
 class HeldOut:
-    """The two agreements are the task's, if it has them."""
+    """The agreement is the task's, if it has one. `outputs` are the network's."""
 
     agreement: float | None
     error: float
     samples: int
-    expected: float | None = None
+    outputs: Outputs = field(default=(), repr=False, compare=False)
 
     @classmethod
     def of(cls, actual: Outputs, wanted: Outputs, task: Task) -> "HeldOut":
-        agreement, expected = (
-            task.agreement(actual, wanted),
-            task.expected_agreement(actual, wanted),
-        )
-        return cls(agreement, output_error(actual, wanted), len(actual[0]), expected)
+        agreement, error = task.agreement(actual, wanted), output_error(actual, wanted)
+        return cls(agreement, error, len(actual[0]), actual)
 
     def to_dict(self) -> dict[str, float | None]:
         """As stored in `metadata["conversion"]["held_out"]`."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from neurodeploy.results.checks import Check
 from neurodeploy.results.tables import Table
+from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.graph import Tensor
 from neurodeploy_sim.core.network import Network
 
@@ -45,9 +46,9 @@ class Task:
         """The share of the source's answers that are kept, if the task has answers."""
         return None
 
-    def expected_agreement(self, actual: Outputs, wanted: Outputs) -> float | None:
-        """An estimate of it that a search can rely on with few samples."""
-        return None
+    def answers(self, outputs: Outputs) -> int:
+        """How many answers an agreement on these samples rests on."""
+        return len(outputs[0])
 
     def distance(self, actual: Outputs, wanted: Outputs) -> np.ndarray:
         """How badly each sample fares; zero where there is nothing to show."""
@@ -58,6 +59,20 @@ class Task:
         """Each output's squared error over its variance, from torch tensors."""
         pairs = zip(actual, wanted, strict=True)
         return [(a - w).square().mean() / (w.var(correction=0) + 1e-20) for a, w in pairs]
+
+    def targets(self, labels: np.ndarray, wanted: Outputs) -> np.ndarray:
+        """Users' labels, checked, as `label_loss` takes them."""
+        shape = wanted[0].shape[1:]
+        fits = labels.dtype.kind in "biuf" and labels[0].size == wanted[0][0].size
+        if len(wanted) > 1 or not fits or not np.isfinite(labels).all():
+            raise NeuroDeployError(
+                f"Labels must be classes, or finite values for a model's only output, here of "
+                f"shape {shape}. Without labels, the network learns to follow the model."
+            )
+        return labels.reshape(-1, *shape).astype(np.float32)
+
+    def label_loss(self, output: Tensor, targets: Tensor) -> Tensor:
+        return Task.losses(self, [output], [targets])[0].log1p()
 
     def projection(self, outputs: Sequence[Tensor], signs: Signs, usual: Outputs) -> Tensor:
         """A random sum of torch outputs, which errors move by about the harm that they do.

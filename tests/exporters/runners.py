@@ -26,8 +26,11 @@ LAVA_DL = ("lava-dl==0.6.0", "h5py==3.11.0")
 
 
 def reading_every_layer(network):
-    """The network with all layers as outputs, so that any spike that moves shows."""
-    shapes = {layer.name: layer.shape for layer in network.layers}
+    """The network with all layers as outputs, so that any spike that moves shows.
+
+    A framed one reads out its totals alone.
+    """
+    shapes = {x.name: x.shape for x in network.layers if not (x.is_framed and x.spiking)}
     return replace(network, tail=Graph(shapes, (), tuple(shapes)))
 
 
@@ -96,7 +99,7 @@ RUNNERS = {"lava": in_lava, "netx": in_netx, "snntorch": in_snntorch, "onnx": in
 
 
 def assert_target_matches(target, network, inputs, folder):
-    if target != "netx" and not network.is_framed:  # These read out their last layer alone.
+    if target != "netx":  # It has one output.
         network = reading_every_layer(network)
     expected = nd.simulate(network, inputs, backend="reference").outputs
     for found, wanted in zip(RUNNERS[target](network, inputs, folder), expected, strict=True):

@@ -19,13 +19,18 @@ MAX_BYTES = 1 << 29
 
 @dataclass(frozen=True, eq=False)
 class Samples:
+    """`numbers` has each one's place among the `seen` samples of the user's data, if known."""
+
     arrays: Batch
+    numbers: np.ndarray | None = None
+    seen: int = 0
 
     def __len__(self) -> int:
         return len(self.arrays[0])
 
     def __getitem__(self, which: slice | np.ndarray) -> "Samples":
-        return Samples(tuple(array[which] for array in self.arrays))
+        numbers = None if self.numbers is None else self.numbers[which]
+        return Samples(tuple(array[which] for array in self.arrays), numbers, self.seen)
 
     def batches(self, size: int) -> Iterator[Batch]:
         return (self[start : start + size].arrays for start in range(0, len(self), size))
@@ -43,7 +48,7 @@ def collect(data: Any, shapes: Shapes, seed: int) -> Samples:
     room = max(min(MAX_SAMPLES, MAX_BYTES // (4 * sum(map(prod, shapes)))), 1)
     rng = np.random.default_rng(seed)
     # Samples are copied at once, since a generator may fill the same array again.
-    kept = Samples(tuple(np.empty((room, *shape), np.float32) for shape in shapes))
+    kept, numbers = tuple(np.empty((room, *x), np.float32) for x in shapes), np.arange(room)
     samples = (
         one
         for batch in batches(data, shapes, 64, "calibration")
@@ -52,9 +57,10 @@ def collect(data: Any, shapes: Shapes, seed: int) -> Samples:
     for seen, sample in enumerate(samples):
         place = seen if seen < room else int(rng.integers(seen + 1))
         if place < room:
-            for column, array in zip(kept.arrays, sample, strict=True):
+            numbers[place] = seen
+            for column, array in zip(kept, sample, strict=True):
                 column[place] = array
-    return kept[: seen + 1]
+    return Samples(kept, numbers, seen + 1)[: seen + 1]
 
 
 def augmented(

@@ -21,7 +21,8 @@ def idle_channels(
     calibration: Calibration, scales: Scales, codes: dict[str, Code], prices: dict[str, float]
 ) -> dict[str, torch.Tensor]:
     """A channel goes if its mean would do for its readers, at the price of all that it causes."""
-    lowered, statistics, idle = calibration.lowered, calibration.statistics, {}
+    lowered, statistics = calibration.lowered, calibration.statistics
+    idle: dict[str, torch.Tensor] = {}
     populations, readers = {each.name: each for each in lowered.populations}, lowered.readers
     events = {
         name: outcome(statistics[name], codes[name], scales[name])[1] * event_cost(codes[name])
@@ -39,6 +40,6 @@ def idle_channels(
             if not all(is_depthwise(each) for _, each in readers[name]):
                 near = found.currents[0].highest + 2 * found.currents[0].spread > 0
                 variance = found.value.spread**2 + RARE * near * found.size**2
-                balance -= CHANNEL_HARM * (found.saliency + found.steady_sensitivity * variance)
+                balance -= CHANNEL_HARM * (found.saliency + found.sensitivity * variance)
         idle |= dict.fromkeys(family, balance > balance.quantile(0.25).clamp(min=0))
     return idle

@@ -63,6 +63,9 @@ class Detection(Task):
         ours = self.boxes(actual)
         return share_found(self.boxes([each[: len(ours)] for each in wanted]), ours)[0]
 
+    def answers(self, outputs: Outputs) -> int:
+        return sum(map(len, self.boxes(outputs)))
+
     def distance(self, actual: Outputs, wanted: Outputs) -> np.ndarray:
         pairs = zip(self.boxes(wanted), self.boxes(actual), strict=True)
         return np.array([len(a) + len(s) - 2 * count_shared(a, s) for a, s in pairs])

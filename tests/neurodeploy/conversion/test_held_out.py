@@ -10,7 +10,7 @@ from torch import nn
 import neurodeploy as nd
 from neurodeploy.cli import main
 from neurodeploy.conversion.tuning import tuner as tuning
-from neurodeploy.tasks.classification import expected_agreement
+from neurodeploy.tasks.classification import Classifier
 from neurodeploy.tasks.held_out import HeldOut, output_error, split
 from tests.small_classifier import classifier
 from tests.zoo import apply, seeded
@@ -65,7 +65,7 @@ def test_a_constant_answer_scores_one():
 def test_a_useless_network_is_an_error_by_default_and_else_a_warning():
     with pytest.raises(nd.NeuroDeployError, match=r"would be useless.*Layer '.*' loses most. Try"):
         nd.convert(cancelling(1e5), ROWS)
-    with pytest.warns(UserWarning, match=r"is useless.*Layer '1' loses most. Try spikes=.graded"):
+    with pytest.warns(UserWarning, match=r"is useless.*Layer '1' loses most. Try spikes=.weighted"):
         snn = nd.convert(cancelling(1e5), ROWS, steps=32)
     assert held_out(snn)["error"] > 0.5
 
@@ -105,7 +105,8 @@ def test_the_expected_agreement_varies_less_than_the_counted_one():
     scores = rng.normal(size=(200, 40, 10))
     noisy = scores + 0.05 * rng.normal(size=scores.shape)
     counted = (scores.argmax(2) == noisy.argmax(2)).mean(axis=1)
-    expected = np.array(list(map(expected_agreement, noisy, scores)))
+    chances = map(Classifier(10).chances, noisy, scores, scores)
+    expected = np.array([shares[:, 0].mean() for _, shares in chances])
     assert expected.mean() == pytest.approx(counted.mean(), abs=0.005)
     assert expected.std() < 0.6 * counted.std()
 

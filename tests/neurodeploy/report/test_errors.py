@@ -155,7 +155,7 @@ def test_the_costs_add_up_to_the_real_error_of_the_outputs(settings):
         [np.square(a - b).mean() / n for a, b, n in zip(wanted, outputs, sizes, strict=True)]
     )
     attribution = Attribution(
-        lowered_like(source.graph, network), network, Settings.stored_in(network), 32, sizes
+        *lowered_like(source.graph, network), Settings.stored_in(network), 32, sizes
     )
     totals = attribution.measure((TEST,))
     costs = sum(totals["costs", layer.name].sum() for layer in network.layers)

@@ -1,0 +1,173 @@
+"""`finetune`: trains a converted network further, as the integers that it is."""
+
+from dataclasses import replace
+from math import ceil, inf, log
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from neurodeploy.analysis.energy import energy as measure_energy
+from neurodeploy.analysis.frontier import FRONTIER
+from neurodeploy.analysis.recording import weighted_sums
+from neurodeploy.analysis.reference import open_reference
+from neurodeploy.ann.defaults import plain_torch
+from neurodeploy.conversion.activations import lowered_like
+from neurodeploy.conversion.calibration.samples import augmented
+from neurodeploy.conversion.job import open_job
+from neurodeploy.conversion.lowering.rates import channels_last
+from neurodeploy.conversion.settings import Settings
+from neurodeploy.conversion.tuning.integer_model import IntegerModel
+from neurodeploy.conversion.tuning.tuner import WARM_UP_ROUNDS
+from neurodeploy.cost.prices import BUILT_IN, load_cost_model
+from neurodeploy.data.dataset import calibration_ranges
+from neurodeploy.data.ranges import Ranges
+from neurodeploy.results.progress import say, track
+from neurodeploy.results.tables import quantity
+from neurodeploy.runtime.backends import require_network, simulate
+from neurodeploy.tasks.held_out import HeldOut
+from neurodeploy_sim.core.errors import NeuroDeployError, RangeError
+from neurodeploy_sim.core.files import PathLike
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.samples import Batch
+
+BATCH_NEURONS, MOST_BATCH = 1 << 23, 16
+LEAST_ROUNDS, CHECKS, PRUNINGS = 100, 4, 6
+HALVING_WEIGHT = 30
+"""With this weight on energy, about half of the synapses' is worth pruning away."""
+SOURCE_SHARE = 1.0
+"""With labels, the weight that the distance from the source model keeps in the loss."""
+
+
+class Standing(NamedTuple):
+    """A network's figures on the held-out samples."""
+
+    network: Network
+    held_out: HeldOut
+    loss: float
+    joules: float
+
+
+class Trainer:
+    def __init__(self, model: Any, snn: Network, data: Any, labels: Any, cost: PathLike) -> None:
+        self.source, self.settings = open_reference(model, snn), Settings.stored_in(snn)
+        lowered_like(self.source.graph, snn)  # It refuses another model's network.
+        self.job = job = open_job(
+            self.source, data, self.settings, snn.metadata.get("preprocessing")
+        )
+        if problem := calibration_ranges(data, job.samples.arrays).problem(Ranges.stored_in(snn)):
+            raise NeuroDeployError(f"The data does not suit the network. {problem}")
+        self.targets = None if labels is None else job.task.targets(job.labels(labels), job.wanted)
+        self.cost, self.prices = cost, load_cost_model(cost)
+        neurons = sum(int(np.prod(layer.shape)) for layer in snn.layers)
+        self.size = min(max(BATCH_NEURONS // neurons, 2), MOST_BATCH)
+        self.rng = np.random.default_rng(self.settings.seed)
+
+    def _loss(self, outputs: Any, wanted: Any, rows: np.ndarray) -> torch.Tensor:
+        """The first outputs are those for these `rows` of the job's samples."""
+        losses = self.job.task.losses(outputs, list(map(torch.tensor, wanted)))
+        distance = torch.stack(losses).log1p().mean()
+        if self.targets is None:
+            return distance
+        missed = self.job.task.label_loss(outputs[0][: len(rows)], torch.tensor(self.targets[rows]))
+        return missed + SOURCE_SHARE * distance
+
+    def standing(self, network: Network) -> Standing:
+        job, count = self.job, len(self.job.held)
+        outputs = simulate(network, job.held.arrays, "cpu").outputs
+        wanted = [each[:count] for each in job.wanted]
+        loss = self._loss(list(map(torch.tensor, outputs)), wanted, np.arange(count))
+        (priced,) = measure_energy(
+            network, job.held[:32].arrays, None, [self.cost]
+        ).estimates.values()
+        held_out = HeldOut.of(outputs, job.wanted, job.task)
+        return Standing(network, held_out, float(loss.nan_to_num(inf)), priced.pipelined)
+
+    def _batch(self, network: Network) -> tuple[Batch, np.ndarray]:
+        """Labelled samples as they are, and then made-up ones, which the source model labels."""
+        job, labelled = self.job, 0 if self.targets is None else self.size // 2
+        rows = self.rng.integers(len(job.held), len(job.samples), labelled)
+        size = self.size - labelled
+        made = augmented(self.rng, job.fitted, network.inputs, size, job.task, job.from_pixels)
+        return tuple(map(np.concatenate, zip(job.samples[rows].arrays, made, strict=True))), rows
+
+    def train(self, start: Standing, epochs: int, weight: float) -> list[Standing]:
+        """The loss and the energy both count as shares of what they are at first."""
+        rounds = max(ceil(epochs * len(self.job.fitted) / self.size), LEAST_ROUNDS)
+        bits = self.settings.weight_bits or 8
+        student, passed = IntegerModel(start.network, (1 << bits - 1) - 1), []
+        optimiser = torch.optim.Adam(student.changes.values(), betas=(0.9, 0.99), eps=1e-15)
+        usual, prunings = start.loss, np.linspace(0.1 * rounds, 0.4 * rounds, PRUNINGS, dtype=int)
+        for done in track(range(1, rounds + 1), "Training"):
+            network = student.network()
+            if done % (rounds // CHECKS) == 0 and done <= rounds - rounds // CHECKS:
+                passed.append(self.standing(network))
+            batch, rows = self._batch(network)
+            try:
+                sums = weighted_sums(network, batch, network.steps)
+            except RangeError:  # A made-up sample may lie beyond what the calibration saw.
+                continue
+            total = network.readout_weights(network.steps).sum()
+            rates = {k: channels_last(torch.from_numpy(x).float() / total) for k, x in sums.items()}
+            outputs, picojoules = student(batch, rates, self.prices)
+            loss = self._loss(outputs, self.source.run(batch), rows)
+            usual += (loss.item() - usual) / done if done <= WARM_UP_ROUNDS else 0
+            optimiser.zero_grad()
+            (loss / (usual + 1e-12) + weight * 1e-12 * picojoules / start.joules).backward()
+            optimiser.param_groups[0]["lr"] = min(done / WARM_UP_ROUNDS, 1) * (1 - done / rounds)
+            optimiser.step()
+            if weight and done in prunings:
+                student.prune(1 - (1 + weight / HALVING_WEIGHT) ** (-1 / PRUNINGS), optimiser)
+        return [*passed, self.standing(student.network())]
+
+
+def _require_trainable(snn: Network, epochs: int, energy: float) -> None:
+    require_network(snn)
+    carries = snn.remembers or any(each.delay for _, each in snn.connections)
+    if snn.is_imported or carries or not snn.is_integer or "conversion" not in snn.metadata:
+        raise NeuroDeployError(
+            "finetune takes an integer network for still samples, from `convert` or `optimise`."
+        )
+    if not (isinstance(epochs, Integral) and epochs > 0):
+        raise NeuroDeployError(f"epochs is {epochs!r}. Give a whole number of 1 or more.")
+    if not (isinstance(energy, Real) and 0 <= energy < inf):
+        raise NeuroDeployError(f"energy is {energy!r}. Give a weight of 0 or more.")
+
+
+@plain_torch()
+def finetune(
+    model: Any,
+    snn: Network,
+    data: Any,
+    labels: Any = None,
+    epochs: int = 10,
+    energy: float = 2.0,
+    cost: PathLike = BUILT_IN[0],
+) -> Network:
+    """Train a network's integer weights and biases further, and return the new network.
+
+    It learns to follow the model and, given `labels`, to meet those. Some samples are held out,
+    and the network that does best on them is returned, which may be the one that was given.
+
+    Args:
+        epochs: How often it goes through the data.
+        energy: Saving 1% of the energy is worth this many percent more loss. 0 ignores energy.
+        cost: The cost model, by name or as a TOML file.
+    """
+    _require_trainable(snn, epochs, energy)
+    trainer = Trainer(model, snn, data, labels, cost)
+    start = trainer.standing(snn)
+    with torch.inference_mode(False), torch.enable_grad():
+        trained = trainer.train(start, epochs, energy)
+    best = min([start, *trained], key=lambda x: log(x.loss + 1e-12) + energy * log(x.joules))
+    say(f"Before: {quantity(start.joules, 'J')} a sample. {start.held_out}")
+    if best is start:
+        say("Training did not improve on that, so the network is unchanged.")
+        return snn
+    say(f"After: {quantity(best.joules, 'J')} a sample. {best.held_out}")
+    record = {"epochs": int(epochs), "energy": float(energy), "labelled": labels is not None}
+    conversion = snn.metadata["conversion"] | {"held_out": best.held_out.to_dict()}
+    conversion["finetuning"] = [*conversion.get("finetuning", ()), record]
+    metadata = {key: value for key, value in snn.metadata.items() if key != FRONTIER}
+    return replace(best.network, metadata=metadata | {"conversion": conversion})
