@@ -1,109 +1,171 @@
-"""The Lava processes that a plan becomes, and how they are wired."""
+"""The Lava processes that a plan becomes, and how they are wired: the same for a chip and the CPU.
+
+The host's values enter through adapters, and every synapse ends in a neuron.
+"""
 
 from collections import defaultdict
-from dataclasses import replace
+from math import prod
 
 import numpy as np
 from scipy import sparse
 
-from .core import Conv, Layer
-from .netlist import Netlist, Port
+from .clock import add_clock
+from .core import DECAY_UNIT, Conv, Layer, Shape
+from .limits import CONV_BITS, GRADED_BITS, MAX_DELAY
+from .netlist import Netlist, Part, Port, lava_shape
 from .plan import Link, Plan, Sender
-from .stock import MAX_DECAY, STOCK, Ports, needs_microcode
-from .wiring import Synapses, diagonal, mantissas
+from .stock import STOCK, Ports, needs_microcode
+from .wiring import Synapses, diagonal
+
+MOST_RELAYS = 16
+"""A wait that would take more is left to one synapse, out of range."""
+
+BINARY = 0, 1
 
 
 class Circuit(Netlist):
-    """`readers` are the ports that each input feeds, and `outputs` are the layers' own."""
+    """`readers` are the ports that the host feeds, and `outputs` those that it can read.
+
+    A chip offers only the outputs of `plan.read`, which pass an adapter.
+    """
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
+        layers = plan.network.layers
+        self.microcode = needs_microcode(plan.network)
         self.readers: dict[Sender, list[Port]] = defaultdict(list)
         self.outputs: dict[str, Port] = {}
-        self.microcode = needs_microcode(plan.network)
-        currents: dict[tuple[str, int], list[Port]] = defaultdict(list)
+        self.adapters: dict[tuple[Sender, bool], Port] = {}
+        currents: dict[str, list[Port]] = {}
+        for layer in layers:
+            currents[layer.name], self.outputs[layer.name] = self.add_layer(layer)
         for link in plan.links:
-            currents[link.layer.name, link.port] += self.add_link(link)
-        for name, current in self.add_pulses().items():
-            currents[name, 0].append(current)
-        for layer in plan.network.layers:
-            if layer.spiking or plan.joins_currents(layer):
-                ports, self.outputs[layer.name] = self.add_layer(layer)
-                for index, port in enumerate(ports):
-                    self.connect(currents[layer.name, index], port)
-            else:
-                [self.outputs[layer.name]] = currents[layer.name, 0]
-        for name, output in self.outputs.items():
-            for port in self.readers.pop(name, []):
-                self.connect([output], port)
+            self.connect(self.add_link(link), currents[link.layer.name][link.port])
+        for (name, port), current in add_clock(self, filter(self.is_pulsed, layers)).items():
+            self.connect([current], currents[name][port])
+        self.outputs |= {x.name: self.add_output(x) for x in layers if x.name in plan.read}
+
+    def is_pulsed(self, layer: Layer) -> bool:
+        stock = STOCK.get(type(layer.neuron))
+        return bool(stock and stock.pulsed) and layer.name not in self.microcode
 
     def add_layer(self, layer: Layer) -> Ports:
-        if not layer.spiking:
-            unit = self.add_sparse(layer, diagonal(1, layer.shape), 0, graded=True)
-            return [(unit, "s_in")], (unit, "a_out")
-        if layer.name not in self.microcode:
+        if layer.name in self.microcode:
+            shape, timer = self.plan.network.current_shape(layer), self.plan.timer(layer)
+            kind = "FrameNeurons" if layer.is_framed else "Neurons"
+            neurons = self.add(kind, layer, layer=layer, current_shape=shape, timer=timer)
+            return [(neurons, "a_in"), (neurons, "factor_in")], (neurons, "s_out")
+        if layer.spiking:
             return STOCK[type(layer.neuron)].build(self, layer)
-        shape, timer = self.plan.network.current_shape(layer), self.plan.timer(layer)
-        kind = "FrameNeurons" if layer.is_framed else "Neurons"
-        neurons = self.add(kind, layer, layer=layer, current_shape=shape, timer=timer)
-        return [(neurons, "a_in"), (neurons, "factor_in")], (neurons, "s_out")
+        if self.plan.is_read_as_state(layer):
+            # It takes back what it held, so its state is one step's current.
+            neurons = self.add("Sigma", layer, shape=lava_shape(layer.shape))
+            forget = self.add_sparse(layer, diagonal(-1, layer.shape), 0, graded=True)
+            self.chain((neurons, "s_out"), forget, neurons)
+        else:
+            neurons = self.add_repeater(layer, layer.shape, graded=True)
+        return [(neurons, "a_in")], (neurons, "s_out")
 
-    def add_pulses(self) -> dict[str, Port]:
-        """Bias and the like, from one clock. A clock spike's size is its weights' exponent."""
-        plan = self.plan
-        lines: list[np.ndarray] = []
-        columns: dict[Layer, dict[int, np.ndarray]] = defaultdict(dict)
-        for layer in plan.network.layers:
-            stock = STOCK.get(type(layer.neuron))
-            if not stock or not stock.pulsed or layer.name in self.microcode:
-                continue
-            for current, steps in plan.pulses(layer):
-                times = (np.array(steps) + plan.starts[layer.name] - 1) % plan.period
-                for values, exponent in mantissas(current):
-                    columns[layer][len(lines)] = np.broadcast_to(values, layer.shape).T.ravel()
-                    lines.append(np.zeros(plan.period, np.int32))
-                    lines[-1][times] = 1 << exponent
-        if not lines:
-            return {}
-        clock, currents = self.add("RingBuffer", next(iter(columns)), data=np.stack(lines)), {}
-        every_line = sparse.identity(len(lines), np.int8, "csr")
-        for layer, by_line in columns.items():
-            weights = sparse.csr_matrix(np.stack(list(by_line.values()), axis=1))
-            synapse = self.add_sparse(layer, weights @ every_line[list(by_line)], 0, graded=True)
-            self.connect([(clock, "s_out")], (synapse, "s_in"))
-            currents[layer.name] = synapse, "a_out"
-        return currents
+    def add_output(self, layer: Layer) -> Port:
+        source, shape = self.outputs[layer.name], lava_shape(layer.shape)
+        if self.plan.is_read_as_state(layer):
+            adapter = self.add("Read" if len(shape) == 1 else "ReadConv", layer, shape=shape)
+            self.connect([(source[0], "sigma")], (adapter, "ref"))
+        else:
+            bits = GRADED_BITS * (layer.spike_range != BINARY)
+            adapter = self.add("NxToPyAdapter", layer, shape=shape, num_message_bits=bits)
+            self.connect([source], (adapter, "inp"))
+        adapter.watched = {"layer": layer.name, "lag": self.plan.lags.output}
+        return adapter, "out"
+
+    def add_adapter(self, owner: str, shape: Shape, to_conv: bool, graded: bool) -> Part:
+        if to_conv:
+            adapter = self.add("PyToN3ConvAdapter", owner, shape=shape[::-1])
+        else:
+            adapter = self.add("PyToNxAdapter", owner, shape=(prod(shape),))
+        adapter.options["num_message_bits"] = (CONV_BITS if to_conv else GRADED_BITS) * graded
+        adapter.watched = {"lag": self.plan.lags.input}
+        return adapter
+
+    def add_held_current(self, link: Link) -> Port:
+        """The host sends only what changes, so a still input crosses to the chip twice a sample."""
+        layer, shape = link.layer, link.synapses.seen
+        # Only a LIF's current is sure to fit the 16 bits of the adapter for images.
+        to_conv = self.is_pulsed(layer) and prod(shape[1:]) > 1
+        adapter = self.add_adapter(layer.name, shape, to_conv, graded=True)
+        changes = self.add("Changes", layer, **adapter.options, layer=layer.name)
+        self.readers[link.sender].append((changes, "inp"))
+        self.connect([(changes, "out")], (adapter, "inp"))
+        if to_conv:
+            unit = Conv(np.eye(shape[0], dtype=np.int8)[..., None, None])
+            synapse = self.add_conv(layer, unit, 0, shape, CONV_BITS)
+        else:
+            synapse = self.add_sparse(layer, diagonal(1, shape), 0, graded=True)
+        holder = self.add("Sigma", layer, shape=lava_shape(shape))
+        return self.chain((adapter, "out"), synapse, holder)
+
+    def source_of(self, link: Link, shape: Shape, to_conv: bool, graded: bool) -> Port:
+        sender = link.sender
+        if isinstance(sender, str) and sender in self.outputs:
+            return self.outputs[sender]
+        if self.plan.is_held(sender):
+            return self.add_held_current(link)
+        if (sender, to_conv) not in self.adapters:
+            adapter = self.add_adapter(link.layer.name, shape, to_conv, graded)
+            self.readers[sender].append((adapter, "inp"))
+            self.adapters[sender, to_conv] = adapter, "out"
+        return self.adapters[sender, to_conv]
 
     def add_link(self, link: Link) -> list[Port]:
         """Only sparse synapses can delay, so a late convolution gets a relay in front."""
-        synapses, lag, sender = link.synapses, self.plan.lag(link), link.sender
-        graded = not isinstance(sender, str) or self.plan.network[sender].spike_range != (0, 1)
-        if lag and synapses.relay is None and isinstance(synapses.weights, Conv):
-            synapses, lag = replace(synapses, relay=diagonal(1, synapses.seen)), lag - 1
-        relayed = []
+        layer, synapses, lag = link.layer, link.synapses, self.plan.lag(link)
+        shape, graded, peak = synapses.seen, True, 0
+        if isinstance(link.sender, str):
+            part = self.plan.network[link.sender]
+            shape, graded = part.shape, part.spike_range != BINARY
+            peak = max(map(abs, part.spike_range))
+        first = synapses.weights if synapses.relay is None else synapses.relay
+        kept = 0 if isinstance(first, Conv) else min(lag, MAX_DELAY)
+        to_conv = isinstance(first, Conv) and not first.is_dense(shape) and not lag
+        source = self.source_of(link, shape, to_conv, graded)
+        source = self.add_wait(layer, source, shape, lag - kept, graded)
         if synapses.relay is not None:
-            graded = graded or synapses.relay.sum(axis=1).max() > 1
-            relayed = self.add_relay(link, synapses, lag, graded)
-            lag = 0
-        currents = []
-        for weights, exponent in synapses.pieces():
-            if isinstance(weights, Conv):
-                synapse = self.add_conv(link.layer, weights, exponent, synapses.seen, graded)
-            else:
-                synapse = self.add_sparse(link.layer, weights, exponent, graded, lag)
-            self.connect(relayed, (synapse, "s_in"))
-            if not relayed:
-                self.readers[sender].append((synapse, "s_in"))
-            currents.append((synapse, "a_out"))
-        return currents
+            pooled = int(synapses.relay.sum(axis=1).max())
+            graded, peak = graded or pooled > 1, peak * pooled
+            source = self.add_relay(layer, source, synapses.relay, synapses.seen, kept, graded)
+            kept = 0
+        bits = (GRADED_BITS if peak >> CONV_BITS - 1 else CONV_BITS) * graded
+        parts = [
+            self.add_conv(layer, weights, exponent, synapses.seen, bits)
+            if isinstance(weights, Conv)
+            else self.add_sparse(layer, weights, exponent, graded, kept)
+            for weights, exponent in synapses.pieces()
+        ]
+        return [self.chain(source, each) for each in parts]
 
-    def add_relay(self, link: Link, synapses: Synapses, lag: int, graded: bool) -> list[Port]:
-        pieces = Synapses(synapses.relay, 0, synapses.seen).pieces()
-        wires = [self.add_sparse(link.layer, *piece, graded, lag) for piece in pieces]
-        self.readers[link.sender] += [(each, "s_in") for each in wires]
+    def add_wait(self, layer: Layer, source: Port, shape: Shape, steps: int, graded: bool) -> Port:
+        longest = steps if steps > MOST_RELAYS * (MAX_DELAY + 1) else MAX_DELAY + 1
+        for left in range(steps, 0, -longest):
+            lag = min(left, longest) - 1
+            source = self.add_relay(layer, source, diagonal(1, shape), shape, lag, graded)
+        return source
+
+    def add_relay(
+        self,
+        layer: Layer,
+        source: Port,
+        wiring: sparse.csr_matrix,
+        shape: Shape,
+        lag: int,
+        graded: bool,
+    ) -> Port:
+        repeater = self.add_repeater(layer, shape, graded)
+        for piece in Synapses(wiring, 0, shape).pieces():
+            self.chain(source, self.add_sparse(layer, *piece, graded, lag), repeater)
+        return repeater, "s_out"
+
+    def add_repeater(self, layer: Layer, shape: Shape, graded: bool) -> Part:
+        """Neurons that send on what they take in."""
         if graded:
-            return [(each, "a_out") for each in wires]
-        shape = synapses.seen[::-1]
-        repeater = self.add("LIF", link.layer, shape=shape, du=MAX_DECAY, dv=MAX_DECAY, vth=0)
-        self.connect([(wires[0], "a_out")], (repeater, "a_in"))
-        return [(repeater, "s_out")]
+            return self.add("GradedVec", layer, shape=lava_shape(shape), vth=0)
+        return self.add("LIF", layer, shape=lava_shape(shape), du=DECAY_UNIT - 1, dv=DECAY_UNIT, vth=0)

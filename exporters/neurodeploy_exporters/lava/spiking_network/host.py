@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .core import STATE_LIMIT, Connection, Drive, Layer, RangeError, State, decode, take_in
+from .limits import GRADED_BITS
 from .plan import Plan, Sender
 
 Feed = Callable[[int], dict[Sender, np.ndarray]]
@@ -49,6 +50,8 @@ def feeder(plan: Plan, sample: Sequence[Drive], earlier: Sequence[Sequence[Drive
 def emitted(plan: Plan, layer: Layer, received: np.ndarray) -> np.ndarray:
     """One step of a layer's output port as (channels, height, width), with a read-out's bias."""
     values = received.reshape(layer.shape[::-1]).T
+    if layer.name in plan.read:  # A chip hands over 24 bits, with no sign above them.
+        values = values.astype(np.int32) << 32 - GRADED_BITS >> 32 - GRADED_BITS
     if layer.spiking or layer.is_framed:
         return values
     return _in_range(plan, layer, values.astype(np.int64) + layer.bias[0])

@@ -9,9 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from .core import Conv, Layer, Shape, symmetric_form
+from .limits import GRADED_BITS
 from .plan import Plan
 
-GRADED_BITS = 24
+SYNAPSES = "Conv", "Dense", "Sparse", "DelaySparse"
 
 
 @dataclass(eq=False)
@@ -30,21 +31,34 @@ class Part:
 Port = tuple[Part, str]
 
 
+def lava_shape(shape: Shape) -> tuple[int, ...]:
+    """Width, height, channel. A dense layer's neurons have one axis, as its synapses have."""
+    return shape[::-1] if prod(shape[1:]) > 1 else shape[:1]
+
+
 class Netlist:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.parts: list[Part] = []
         self.wires: list[tuple[Port, Port]] = []
 
-    def add(self, kind: str, owner: Layer, /, **options: Any) -> Part:
-        self.parts.append(Part(kind, owner.name, options))
+    def add(self, kind: str, owner: Layer | str, /, **options: Any) -> Part:
+        self.parts.append(Part(kind, owner if isinstance(owner, str) else owner.name, options))
         return self.parts[-1]
 
     def connect(self, sources: Iterable[Port], target: Port) -> None:
         self.wires += [(source, target) for source in sources]
 
+    def chain(self, source: Port, *parts: Part) -> Port:
+        """Lead a port through synapses and neurons, and return the last one's output."""
+        for part in parts:
+            inward, outward = ("s_in", "a_out") if part.kind in SYNAPSES else ("a_in", "s_out")
+            self.connect([source], (part, inward))
+            source = part, outward
+        return source
+
     def add_sparse(
-        self, layer: Layer, weights: sparse.csr_matrix, exponent: int, graded: bool, lag: int = 0
+        self, layer: Layer | str, weights: sparse.csr_matrix, exponent: int, graded: bool, lag: int = 0
     ) -> Part:
         doubled = 2 * weights.astype(np.int32)
         doubled.eliminate_zeros()
@@ -53,25 +67,27 @@ class Netlist:
             return self.add("Sparse", layer, weights=doubled, **options)
         return self.add("DelaySparse", layer, weights=doubled, max_delay=lag, **options)
 
-    def add_conv(self, layer: Layer, conv: Conv, exponent: int, seen: Shape, graded: bool) -> Part:
+    def add_conv(self, layer: Layer, conv: Conv, exponent: int, seen: Shape, bits: int) -> Part:
+        """`bits` is the width of the messages that it takes, or 0 for binary spikes."""
         if conv.is_dense(seen):
             rows = conv.weight.transpose(0, 3, 2, 1).reshape(-1, prod(seen))
-            options = _doubled_weight_options(exponent, graded)
+            options = _doubled_weight_options(exponent, bits > 0)
             return self.add("Dense", layer, weights=2 * rows.astype(np.int16), **options)
         window, taps = symmetric_form(conv.window, seen)
         weight = np.zeros((*conv.weight.shape[:2], *window.kernel), np.int32)
-        weight[:, :, taps[0], taps[1]] = conv.weight
+        doubled = int(exponent > 0)  # As in Intel's runs, where weights are even and have no exponent.
+        weight[:, :, taps[0], taps[1]] = conv.weight.astype(np.int32) << doubled
         return self.add(
             "Conv",
             layer,
             weight=weight[:, :, ::-1, ::-1].transpose(0, 3, 2, 1),
-            weight_exp=exponent,
+            weight_exp=exponent - doubled,
             input_shape=seen[::-1],
             padding=window.padding[::2][::-1],
             stride=window.stride[::-1],
             dilation=window.dilation[::-1],
             groups=conv.groups,
-            num_message_bits=GRADED_BITS * graded,
+            num_message_bits=bits,
         )
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .core import DECAY_UNIT, INPUT_GAIN, STATE_LIMIT, CubaLIF, IntegrateAndFire, Layer, Network
-from .netlist import Netlist, Port
+from .netlist import Netlist, Port, lava_shape
 from .wiring import Synapses, diagonal
 
 MAX_DECAY = DECAY_UNIT - 1
@@ -39,12 +39,12 @@ def _lif(netlist: Netlist, layer: Layer) -> Ports:
     lif = netlist.add(
         "LIFReset",
         layer,
-        shape=layer.shape[::-1],
+        shape=lava_shape(layer.shape),
         du=du,
         dv=dv,
         vth=threshold,
         reset_interval=netlist.plan.half_period,
-        reset_offset=timer.start + 1,
+        reset_offset=(timer.start + netlist.plan.busy + 1) % netlist.plan.half_period,
     )
     # The range check watches `v` for a plain reset to zero. A CubaLIF's `v` may saturate.
     in_v = isinstance(neuron, IntegrateAndFire) and not subtracts
@@ -53,8 +53,7 @@ def _lif(netlist: Netlist, layer: Layer) -> Ports:
         reset = Synapses(diagonal(-threshold, layer.shape), 0, layer.shape)
         for weights, exponent in reset.pieces():
             feedback = netlist.add_sparse(layer, weights, exponent, graded=False)
-            netlist.connect([(lif, "s_out")], (feedback, "s_in"))
-            netlist.connect([(feedback, "a_out")], (lif, "a_in"))
+            netlist.chain((lif, "s_out"), feedback, lif)
     return [(lif, "a_in")], (lif, "s_out")
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from .core import Connection, Conv, Route, Shape, SumPool, Window, Wiring, wiring_shapes
+from .limits import EXPONENTS
 
 MAX_SPARSE_SYNAPSES = 1 << 21
 """Beyond this a relay, which costs a step, is cheaper than spelling a convolution out."""
@@ -31,6 +32,8 @@ class Synapses:
         for values, shift in mantissas(
             weights.weight if isinstance(weights, Conv) else weights.data
         ):
+            while self.exponent + shift > EXPONENTS[-1] and (values >> 6 == values >> 7).all():
+                values, shift = values << 1, shift - 1
             if isinstance(weights, Conv):
                 piece = replace(weights, weight=values)
             else:

@@ -38,20 +38,14 @@ class BridgeModel(PyLoihiProcessModel):
         self.pipe = proc_params["pipe"]
 
     def run_spk(self) -> None:
-        message = None
-        if self.pipe:
-            self.pipe.send(None)
-            message = self.pipe.recv()
-        if message is None:  # The host has finished. Lava can only stop between steps.
-            self.pipe, message = None, ([None] * self.proc_params["inputs"], {})
-        values, wanted = message
+        self.pipe.send(None)
+        values, wanted = self.pipe.recv()
         for index, value in enumerate(values):
             port = getattr(self, f"sender{index}")
             port.send(np.zeros(port.shape, np.int32) if value is None else value)
         outputs = range(self.proc_params["outputs"])
         received = [getattr(self, f"receiver{index}").recv() for index in outputs]
-        if self.pipe:
-            self.pipe.send({index: received[index].astype(kind) for index, kind in wanted.items()})
+        self.pipe.send({index: received[index].astype(kind) for index, kind in wanted.items()})
 
 
 def _model_for(senders: int, receivers: int) -> type:

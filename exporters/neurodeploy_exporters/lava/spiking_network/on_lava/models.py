@@ -11,7 +11,6 @@ from lava.proc.lif.models import PyLifResetModelBitAcc
 from lava.proc.sparse.models import PyDelaySparseModelBitAcc, PySparseModelBitAcc
 
 from ..core import DECAY_UNIT, INPUT_GAIN, STATE_LIMIT, RangeError, Window
-from ..plan import HOLD
 
 EXACT_IN_FLOAT32 = 1 << 24
 
@@ -35,7 +34,7 @@ class CheckedLif(PyLifResetModelBitAcc):
             if decay:
                 kept = np.trunc(kept * (1 - decay / DECAY_UNIT))
             current = activation_in.astype(np.int64) * INPUT_GAIN
-            potential = kept + current + (INPUT_GAIN * HOLD if step < timer.intake else 0)
+            potential = kept + current + (INPUT_GAIN * timer.hold if step < timer.intake else 0)
             wraps = in_v and np.abs(current).max() >= STATE_LIMIT
             if wraps or np.abs(potential).max() >= timer.limit:
                 raise RangeError(timer.layer)

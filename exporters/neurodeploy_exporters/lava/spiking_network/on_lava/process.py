@@ -1,15 +1,15 @@
 """The whole network as one Lava Process, and the configuration to run it with."""
 
-import os
 from typing import Any
 
 from lava.magma.core.decorator import implements
 from lava.magma.core.model.sub.model import AbstractSubProcessModel
 from lava.magma.core.process.ports.ports import InPort, OutPort
 from lava.magma.core.process.process import AbstractProcess
+from lava.magma.core.process.variable import Var
 from lava.magma.core.run_configs import Loihi2HwCfg, Loihi2SimCfg, RunConfig
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
-from lava.utils import loihi
+from lava.utils.system import Loihi2
 
 from ..circuit import Circuit
 from ..netlist import Port
@@ -22,8 +22,8 @@ COMPILE_CONFIG = {"pypy_channel_size": 2}
 
 
 def chip_is_present() -> bool:
-    """Whether Intel's extension is installed, and has been told where a chip is."""
-    return loihi.is_installed() and any(map(os.environ.get, ("SLURM", "NXSDKHOST")))
+    """Asked as Intel's tutorials ask, which also sets SLURM and LOIHI_GEN unless they are set."""
+    return bool(Loihi2.is_loihi2_available)
 
 
 class SpikingNetwork(AbstractProcess):
@@ -31,7 +31,8 @@ class SpikingNetwork(AbstractProcess):
 
     Send `host.feeder`'s values to `inputs` in the first `plan.steps` steps of a period, and zeros
     in the rest. `outputs[name]` gives that layer's spikes from step `plan.sends[name]` on. Connect
-    only the outputs you need. `stock_models` takes Lava's own CPU models, at their speed.
+    only the outputs you need: a chip has those of `plan.read`, as raw bits that `host.emitted`
+    decodes. `stock_models` takes Lava's own CPU models, at their speed.
     """
 
     def __init__(self, plan: Plan, on_chip: bool = False, stock_models: bool = False) -> None:
@@ -39,14 +40,19 @@ class SpikingNetwork(AbstractProcess):
         self.circuit, self.cpu_model = Circuit(plan), SpikingNetworkModel
         self.parts = {part: make(part, on_chip, stock_models) for part in self.circuit.parts}
         for source, target in self.circuit.wires:
-            connect(self.port(source), self.port(target))
+            if isinstance(state := self.port(source), Var):
+                self.parts[target[0]].connect_var(state)
+            else:
+                connect(self.port(source), self.port(target))
         seen = {link.sender: link.synapses.seen for link in plan.links}
         self.inputs: dict[Sender, InPort] = {}
         for sender in self.circuit.readers:
             shape = plan.network[sender].shape if isinstance(sender, str) else seen[sender]
             self.inputs[sender] = InPort(shape[::-1])
         self.outputs = {
-            x: OutPort(self.port(port).shape) for x, port in self.circuit.outputs.items()
+            name: OutPort(self.port(port).shape)
+            for name, port in self.circuit.outputs.items()
+            if name in plan.read or not on_chip
         }
         name_members(self, "input", self.inputs.values())
         name_members(self, "output", self.outputs.values())

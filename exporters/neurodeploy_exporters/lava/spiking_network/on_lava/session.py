@@ -1,15 +1,17 @@
 """Streams samples through a running network, and watches over Lava's processes."""
 
+import contextlib
 import errno
 import multiprocessing
 import resource
+import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import wait
 from typing import Any
 
 import numpy as np
-from lava.magma.core.run_conditions import RunContinuous
+from lava.magma.core.run_conditions import RunSteps
 
 from ..core import Drive, Layer, NeuroDeployError, State
 from ..host import add_up, emitted, feeder
@@ -38,9 +40,9 @@ class Session:
 
     def _build(self) -> None:
         self.process = SpikingNetwork(self.plan, self.on_chip, self.stock_models)
-        self.pipe, far_end = multiprocessing.Pipe()
+        self.pipe, self.far_end = multiprocessing.Pipe()
         outputs = [self.process.outputs[layer.name] for layer in self.layers]
-        Bridge(far_end, list(self.process.inputs.values()), outputs)
+        Bridge(self.far_end, list(self.process.inputs.values()), outputs)
         self.config = run_config(self.on_chip)
         self.actors: list[Any] = []
         self.time = 0
@@ -51,7 +53,7 @@ class Session:
     def __enter__(self) -> "Session":
         try:
             with starting(len(self.process.parts)):
-                self.process.run(RunContinuous(), self.config, dict(COMPILE_CONFIG))
+                self.process.create_runtime(self.config, compile_config=dict(COMPILE_CONFIG))
         except BaseException as error:
             self._kill()
             if getattr(error, "errno", None) == errno.EMFILE:
@@ -66,7 +68,6 @@ class Session:
     def __exit__(self, failure: type | None, *_: object) -> None:
         try:
             if self.stop_gently and not failure:  # A chip must be handed back.
-                self.pipe.send(None)
                 self.process.stop()
         finally:
             self._kill()
@@ -95,10 +96,13 @@ class Session:
         }
         # All layers' trains end in a frame's last step.
         windows = [trains[x.name][:, plan.steps - plan.length(x.name) :] for x in self.layers]
-        while self.time % plan.period:
-            self._step(self.time % plan.period, {})
+        rest = -self.time % plan.period
         # One step more, which no process begins before all have ended the last without a fault.
-        for time in range((count - 1) * plan.period + plan.latency + 1):
+        steps = (count - 1) * plan.period + plan.latency + 1
+        self.process.run(RunSteps(rest + steps, blocking=False))
+        for _ in range(rest):
+            self._step(self.time % plan.period, {})
+        for time in range(steps):
             sample, step = divmod(time, plan.period)
             if step == 0 and sample < count:
                 # Later periods repeat the last sample, which is known to stay in range.
@@ -112,9 +116,11 @@ class Session:
                     due[index] = place
             for index, received in self._step(step, due).items():
                 windows[index][due[index]] = emitted(plan, self.layers[index], received)
+        self._finish()
         for layer, window in zip(self.layers, windows, strict=True):
-            for steps in window if layer.is_framed and not layer.spiking else ():
-                steps[-1], steps[:-1] = add_up(plan, layer, steps, self.totals[layer.name]), 0
+            for currents in window if layer.is_framed and not layer.spiking else ():
+                currents[-1] = add_up(plan, layer, currents, self.totals[layer.name])
+                currents[:-1] = 0
         return trains
 
     def _step(self, step: int, due: dict[int, Any]) -> dict[int, np.ndarray]:
@@ -127,6 +133,15 @@ class Session:
         self.pipe.send(([values.get(sender) for sender in self.process.inputs], wanted))
         self.time += 1
         return self._receive()
+
+    def _finish(self) -> None:
+        def wait_for_lava() -> None:
+            with contextlib.suppress(RuntimeError):  # The process that failed says why.
+                self.process.wait()
+                self.far_end.send(None)
+
+        threading.Thread(target=wait_for_lava, daemon=True).start()
+        self._receive()
 
     def _receive(self) -> Any:
         """Lava itself would wait for ever for a process that has died."""
