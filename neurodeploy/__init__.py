@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from neurodeploy_sim.importers.loading import load as load
     from neurodeploy_sim.nir_io import save as save
 
+    from .analysis.chip_check import check_chip as check_chip
     from .analysis.cores import map_cores as map_cores
     from .analysis.diagnosis import diagnose as diagnose
     from .analysis.energy import energy as energy
@@ -44,6 +45,7 @@ _HOMES = {
     "Preprocessing": ".data.preprocessing",
     "Run": "neurodeploy_sim.core.simulation",
     "bin_events": "neurodeploy_sim.importers.events",
+    "check_chip": ".analysis.chip_check",
     "convert": ".search.convert",
     "deploy": ".api",
     "diagnose": ".analysis.diagnosis",

@@ -91,7 +91,7 @@ class Deployment(Diagnosis):
 
     def tables(self) -> list[Table]:
         figures = [*self.summaries(), self.energy.summary(), *self.latency.tables()]
-        return [*figures, *self.errors.advice(), self.verdict()]
+        return [*figures, self.chip_check.summary(), *self.errors.advice(), self.verdict()]
 
 
 def _check_test_data(source: SourceModel, known: Ranges, test: Any, labels: Any, task: str) -> None:

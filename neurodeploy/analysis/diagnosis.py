@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from math import prod
+from math import ceil, prod
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +23,13 @@ from neurodeploy.tasks.choice import task_for
 from neurodeploy.tasks.classification import task_of
 from neurodeploy.tasks.task import Score, Task
 from neurodeploy_exporters.lava import needs_microcode
+from neurodeploy_exporters.lava.checker import check_layers
 from neurodeploy_sim.core.files import PathLike
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.hardware import Chip, DoesNotFit, load_chip, place
 
 from . import recording, verdict
+from .chip_check import ChipCheck
 from .cores import CoreMap
 from .energy import Energy, priced
 from .errors import Errors, split_errors
@@ -67,6 +69,7 @@ class Exhibits:
 class Diagnosis(Report):
     """`needs_microcode` has the layers that no stock process runs on a chip, each with the reason.
 
+    `chip_check` has all that a real chip would make of each layer.
     `detection` is the task's own score, if it has one for these inputs.
     """
 
@@ -77,6 +80,7 @@ class Diagnosis(Report):
     errors: Errors
     chip: ChipFit
     needs_microcode: dict[str, str]
+    chip_check: ChipCheck
     exhibits: Exhibits
 
     def lava_check(self) -> Check:
@@ -90,7 +94,7 @@ class Diagnosis(Report):
             self.accuracy_check(),
             verdict.steps_check(self.parity, self.detection),
             verdict.energy_check(next(iter(self.energy.estimates.values()))),
-            verdict.chip_check(self.chip, list(self.needs_microcode)),
+            verdict.chip_check(self.chip, self.chip_check),
             self.lava_check(),
         ]
 
@@ -113,12 +117,17 @@ class Diagnosis(Report):
         display.presenter().save(self, path, overwrite, subject)
 
 
-def _fit(network: Network, chip: Chip, counted: Totals) -> tuple[ChipFit, CoreMap | None]:
+def _fit(
+    network: Network, chip: Chip, counted: Totals, found: ChipCheck
+) -> tuple[ChipFit, CoreMap | None]:
     try:
         cores = CoreMap.of(place(network, chip), counted)
     except DoesNotFit as error:
         return ChipFit(chip.description, None, None, str(error)), None
-    return ChipFit(chip.description, cores.cores, cores.chips), cores
+    helpers = sum(ceil(layer.helpers / chip.compartments) for layer in found.layers)
+    helpers *= chip.compiler == "lava"
+    chips = max(cores.chips, ceil((cores.cores + helpers) / chip.cores))
+    return ChipFit(chip.description, cores.cores, chips, helper_cores=helpers), cores
 
 
 def diagnose(
@@ -173,7 +182,8 @@ def diagnose(
         errors, densities = split_errors(source, *alike, joined, parity)
     else:  # Errors are split layer for layer, and this network's layers are others.
         errors, densities = Errors(0, [], {}, None), {}
-    fit, cores = _fit(snn, limits, counted)
+    on_chip = ChipCheck(check_layers(snn, spread[0].inputs), measured=True)
+    fit, cores = _fit(snn, limits, counted, on_chip)
     names = inputs.names if isinstance(inputs, Dataset) else range(parity.samples)
     shown = {str(names[each.number]): each for each in worst}
     paths = (
@@ -193,5 +203,6 @@ def diagnose(
         errors,
         fit,
         needs_microcode(snn),
+        on_chip,
         Exhibits(densities, rasters, cores, found, shown, files, bgr, tried),
     )

@@ -1,6 +1,5 @@
 """The few results that say whether a network is ready."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -10,7 +9,9 @@ from neurodeploy.results.tables import quantity
 from neurodeploy.tasks.classification import NEAR_CHANCE
 from neurodeploy.tasks.held_out import GOOD_ERROR, USELESS_ERROR
 from neurodeploy.tasks.task import Score
+from neurodeploy_exporters.lava.checker import MICROCODE, OUT_OF_RANGE, UNPROVEN
 
+from .chip_check import ChipCheck
 from .energy import Estimate
 from .parity import Parity
 
@@ -19,12 +20,16 @@ DOUBTFUL_ERROR = 0.3
 
 @dataclass
 class ChipFit:
-    """`problem` says why there is no placement, if there is none."""
+    """`problem` says why there is no placement, if there is none.
+
+    `chips` has room for the `helper_cores` too, whose neurons hold inputs and relay spikes in Lava.
+    """
 
     chip: str
     cores: int | None
     chips: int | None
     problem: str | None = None
+    helper_cores: int = 0
 
 
 def _grade_error(error: float) -> Status:
@@ -97,11 +102,22 @@ def energy_check(estimate: Estimate) -> Check:
     return Check("Energy against the ANN", against(dense), detail, status)
 
 
-def chip_check(fit: ChipFit, needs_microcode: Sequence[str]) -> Check:
+def chip_check(fit: ChipFit, found: ChipCheck) -> Check:
+    """Good only if the network fits one chip, and nothing needs microcode or is out of range."""
     if fit.problem:
         return Check(fit.chip, "Does not fit", fit.problem, "bad")
-    detail = f"{fit.cores:,} core{'s' * (fit.cores != 1)}"
-    detail += f"; layers that need microcode: {len(needs_microcode)}" if needs_microcode else ""
-    if fit.chips == 1:
-        return Check(fit.chip, "Fits one chip", detail, "good")
-    return Check(fit.chip, f"Needs {fit.chips:,} chips", detail, "doubtful")
+    size = "Fits one chip" if fit.chips == 1 else f"Needs {fit.chips:,} chips"
+    parts = [f"{fit.cores:,} core{'s' * (fit.cores != 1)}"]
+    parts[0] += f", and {fit.helper_cores:,} to hold and relay" * bool(fit.helper_cores)
+    titles = {OUT_OF_RANGE: "out of range", MICROCODE: "that need microcode", UNPROVEN: "unproven"}
+    counts = {status: len(found.having(status)) for status in titles}
+    parts += [f"layers {titles[status]}: {count}" for status, count in counts.items() if count]
+    if found.ready:
+        detail = "; ".join([*parts, "no chip has run it"])
+        return Check(fit.chip, size, detail, "good" if fit.chips == 1 else "doubtful")
+    detail = "; ".join(
+        [f"room on {fit.chips:,} chip{'s' * (fit.chips != 1)}: {parts[0]}", *parts[1:]]
+    )
+    if counts[OUT_OF_RANGE]:
+        return Check(fit.chip, "Out of range", detail, "bad")
+    return Check(fit.chip, "Needs microcode", detail, "doubtful")

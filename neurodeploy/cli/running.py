@@ -89,5 +89,8 @@ def export(
 ) -> None:
     """Write a spiking network for another tool."""
     network = nd.load(snn)
-    nd.export(network, target, out, inputs and preparation.open(inputs, network, limit), overwrite)
+    samples = inputs and preparation.open(inputs, network, limit)
+    nd.export(network, target, out, samples, overwrite)
+    if target == "lava":
+        typer.echo(nd.check_chip(network, samples).summary().render())
     typer.echo(f"Wrote {out}", err=True)

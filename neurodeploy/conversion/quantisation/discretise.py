@@ -17,7 +17,13 @@ def discretise(calibration: Calibration, parameters: Parameters) -> Network:
     lowered, settings = calibration.lowered, parameters.settings
     builder = (FrameLayerBuilder if settings.framed else LayerBuilder)(calibration, parameters)
     layers = tuple(map(builder.layer, lowered.populations))
-    network = partial(Network, lowered.inputs, layers, lowered.tail, formats=settings.formats)
+    network = partial(
+        Network,
+        lowered.inputs,
+        layers,
+        lowered.tail,
+        formats=settings.formats.for_schedule(settings.schedule),
+    )
     if settings.framed:
         steps = max(getattr(layer.neuron, "steps", 1) for layer in layers)
         return network(steps, steps, "framed")

@@ -11,7 +11,7 @@ from math import ceil, inf, log2
 import numpy as np
 import torch
 
-from neurodeploy_sim.core.formats import DECAY_UNIT, INPUT_GAIN
+from neurodeploy_sim.core.formats import DECAY_UNIT, EXPONENTS, INPUT_GAIN, LIF_INPUT_LIMIT
 from neurodeploy_sim.core.synapses import Connection
 from neurodeploy_sim.core.validation import CURRENT_LIMIT
 
@@ -24,6 +24,8 @@ HEADROOM, TRACKER_HEADROOM = 1.25, 4
 """Room above the calibration's greatest current, at `max_steps`. An IF has few bits to spare."""
 OUTLIER_HEADROOM, OUTLIER_COST = 4, 1.1
 """An IF keeps that much room at `steps` too, if its squared error grows by no more than this."""
+STEP_HEADROOM = 2
+"""Of a LIF's input of one step, above the steady current and the reset."""
 FRAME_HEADROOM = 4
 READOUT_HEADROOM = 16
 """A read-out takes single steps' currents, and a burst is far above the mean."""
@@ -75,8 +77,14 @@ class Units:
 
     def _in_range(self, total: torch.Tensor) -> torch.Tensor:
         """The least unit at which a potential can hold this much."""
-        limit = self.settings.formats.state_limit(self.settings.schedule == "phased")
+        schedule = self.settings.schedule
+        limit = self.settings.formats.for_schedule(schedule).state_limit(schedule == "phased")
         return (total * self.headroom / limit).clamp(min=1e-30)
+
+    def _within_exponents(self, port: int) -> torch.Tensor:
+        """The least unit at which no weight on the chip needs a greater exponent than it has."""
+        sizes = [x.largest * (not x.on_host) for x in self.loads if x.connection.port == port]
+        return torch.stack(sizes).amax(dim=0) / (self.top << EXPONENTS[-1])
 
     def _beside(self, main: Load, unit: torch.Tensor) -> torch.Tensor:
         """A shortcut has one exponent for all channels, so none may be far finer than the rest."""
@@ -92,7 +100,7 @@ class Units:
 
     def _balanced(self, main: Load, side: Load, unit: torch.Tensor) -> torch.Tensor:
         """The units, for the exponent of `side` at which both connections round least harmfully."""
-        powers = 2.0 ** torch.arange(16, device=unit.device)[:, None]
+        powers = 2.0 ** torch.arange(EXPONENTS.stop, device=unit.device)[:, None]
         units = unit.maximum(side.largest / (self.top * powers))
         mantissas = (side.largest / (units * powers) + 1e-3).floor()
         lone = np.count_nonzero(side.connection.weights.weight, axis=(1, 2, 3)).max() <= 1
@@ -120,12 +128,14 @@ class Units:
             # A current that never changed in the calibration data may yet do so.
             peak = current.peak.maximum(self.found.size * (self.code.rule == "curve"))
             least = self._in_range((TRACKER_HEADROOM * peak + burst) * self.settings.longest_run)
+        least = least.maximum(self._within_exponents(port))
         unit = main.largest / self.top
         # The exponent lets the weights keep their bits while the unit becomes as fine as the range
         # allows, for the sake of the bias. Only the host's exponent can make the unit coarser.
         live = (unit > 0) & (current.spread > 0) & (self.found.value.spread > 0)
         needed = float((least / unit)[live].quantile(1 - 2 * OUTLIER_SHARE)) if live.any() else 1
-        exponent = min(max(ceil(log2(needed)), self._finest_exponent(main)), 23 * main.rounded_once)
+        coarsest = 23 if main.on_host else -EXPONENTS[0] * main.rounded_once
+        exponent = min(max(ceil(log2(needed)), self._finest_exponent(main)), coarsest)
         return self._exact(main, self._beside(main, least.maximum(unit * 2.0**exponent)))
 
     def _exact(self, load: Load, unit: torch.Tensor) -> torch.Tensor:
@@ -180,6 +190,8 @@ class Units:
         main, found, code = self._main(0), self.found, self.code
         # A potential rises to its threshold, and the leak's fractions take bits too.
         least = self._in_range((total + 2 * scale) * INPUT_GAIN)
+        in_a_step = STEP_HEADROOM * (found.currents[0].peak + scale) / LIF_INPUT_LIMIT
+        least = least.maximum(in_a_step).maximum(self._within_exponents(0))
         thresholds = torch.tensor(THRESHOLDS, device=scale.device)[:, None]
         # The host's exponent may be negative, so its weights need not limit the unit.
         least = least if main.on_host else least.maximum(main.largest / self.top)
@@ -217,4 +229,4 @@ class Units:
         if self.code.weight_bits is None:
             return 0
         exponent = ceil(log2(max(float((load.largest / unit).max()) / (self.top + 0.5), 2.0**-24)))
-        return exponent if load.rounded_once else max(exponent, 0)
+        return exponent if load.on_host else max(exponent, EXPONENTS[0] * load.rounded_once)

@@ -6,6 +6,7 @@ from .errors import *
 from .files import *
 from .formats import *
 from .frame_neurons import *
+from .frame_player import *
 from .geometry import *
 from .imported_neurons import *
 from .layers import *

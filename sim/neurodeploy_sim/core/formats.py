@@ -1,6 +1,6 @@
 """A chip's number formats. A network carries those that it was made for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from .errors import NeuroDeployError
@@ -13,6 +13,12 @@ INPUT_GAIN = 1 << 6
 
 DECAY_UNIT = 1 << 12
 """Its decay is a 12-bit fraction."""
+
+LIF_INPUT_LIMIT = 1 << 15
+"""Its input of one step has 16 bits."""
+
+EXPONENTS = range(-7, 9)
+"""A chip's exponents of weights. Lava's run from -8 to 7, and take our mantissas doubled."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,13 @@ class Formats:
         for name, least in (("state_bits", 14), ("weight_bits", 2), ("input_bits", 8)):
             if not least <= getattr(self, name) <= (most := getattr(Formats, name)):
                 raise NeuroDeployError(f"{name} is {getattr(self, name)}. Give {least} to {most}.")
+
+    def for_schedule(self, schedule: str) -> "Formats":
+        """A phased LIF is held back by one step's input, so its potential must be within that."""
+        most = (2 * INPUT_GAIN * LIF_INPUT_LIMIT).bit_length()
+        return (
+            replace(self, state_bits=min(self.state_bits, most)) if schedule == "phased" else self
+        )
 
     def state_limit(self, phased: bool = False) -> int:
         """The magnitude that no neuron's state may reach.

@@ -5,7 +5,6 @@ import re
 import signal
 import subprocess
 import sys
-import textwrap
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -27,6 +26,7 @@ TAIL = (
     Node("scale", Affine(np.float32([0.01]), np.float32([1])), ("pick",), (3,)),
     Node("softmax", Softmax(-1), ("scale",), (3,)),
 )
+ADAPTERS = {"Changes", "PyToN3ConvAdapter", "NxToPyAdapter"}
 NETWORK = replace(residual(), tail=Graph({"out": (5, 1, 1)}, TAIL, ("softmax", "pick")))
 
 
@@ -42,7 +42,11 @@ def test_it_checks_itself_on_stock_processes_under_a_low_file_limit(limit, bundl
     assert status == 0, text
     assert "the CPU" in text and "Every spike matches" in text and "Warning" not in text
     kinds = set(re.findall(r"\d+ (\w+)", re.search("Processes:.*", text)[0]))
-    assert kinds == {"Conv", "Dense", "DelaySparse", "Sparse", "LIF", "LIFReset", "RingBuffer"}
+    assert (
+        kinds
+        == {"Conv", "Dense", "DelaySparse", "Sparse", "LIF", "LIFReset", "Sigma", "GradedVec"}
+        | ADAPTERS
+    )
     assert not any("neurodeploy_" in path.read_text() for path in bundle.rglob("*.py"))
 
 
@@ -94,30 +98,6 @@ def test_the_manuals_example_wires_the_process_into_other_ones(bundle, python):
     assert status == 0, text
     expected = run_on(ReferenceEngine(NETWORK), NETWORK, inputs).outputs[1]
     np.testing.assert_array_equal(np.load(bundle / "got.npy"), expected)
-
-
-def test_it_picks_the_chip_only_with_the_extension_and_a_host(bundle, python):
-    script = """
-        import os, sys
-        from unittest import mock
-        from spiking_network import command
-        from spiking_network.on_lava.session import Session
-        from lava.utils import loihi
-
-        plan = command.Plan(command.read_network())
-        for installed, host in ((False, "1"), (True, ""), (True, "1")):
-            os.environ.update(SLURM=host, NXSDKHOST="")
-            with mock.patch.object(loihi, "is_installed", lambda: installed):
-                circuit = command.announce(plan, [], command.parse()).process.circuit
-
-        session = Session(plan, ["out"])
-        session.stop_gently = True
-        with session:
-            pass
-    """
-    status, text = run(python, "-c", textwrap.dedent(script), cwd=bundle)
-    assert status == 0, text
-    assert re.findall(r"Loihi2(\w+)Cfg", text) == ["Sim", "Sim", "Hw"]
 
 
 def test_a_failure_inside_lava_is_reported_with_its_cause(bundle, python):

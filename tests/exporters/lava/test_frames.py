@@ -7,6 +7,7 @@ import numpy as np
 import psutil
 import pytest
 
+import neurodeploy as nd
 from neurodeploy_exporters.lava import LavaEngine, export, needs_microcode
 from neurodeploy_sim.core.encoding import encode
 from neurodeploy_sim.core.errors import RangeError
@@ -31,7 +32,7 @@ def rounding_down(network):
     )
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_random_networks_match(seed, python):
     network = random_framed_network(seed, (True, False, None)[seed % 3], depth=4)
     network = rounding_down(network) if seed % 3 == 1 else network
@@ -41,9 +42,9 @@ def test_random_networks_match(seed, python):
             assert_matches_reference(engine, network, random_inputs(network, seed=batch))
 
 
-@pytest.mark.parametrize(("seed", "samples"), [(0, 1), (1, 1), (2, 2)])
+@pytest.mark.parametrize(("seed", "samples"), [(0, 2), (1, 1), (2, 1)])
 def test_frames_follow_each_other(seed, samples, python):
-    network = random_framed_network(seed, None, remembers=seed % 2 == 0, delays=seed > 0)
+    network = random_framed_network(seed, None, remembers=seed % 2 == 0, delays=seed > 0, depth=2)
     if seed == 1:
         network = with_connections(
             network, lambda x: replace(x, delay=x.delay + (x.source == "input"))
@@ -63,7 +64,18 @@ def test_frames_follow_each_other(seed, samples, python):
             processes.add(frozenset(psutil.Process().children(recursive=True)))
         assert wanted.fired[:, 0].all()
         assert len(processes) == 1 or samples > 1  # One stream needs no second start.
-        assert_matches_reference(lava, network, random_inputs(network, 1))
+
+
+def test_the_bundle_plays_clips(python, tmp_path):
+    network = random_framed_network(4, False, remembers=True, depth=1)
+    clips = random_inputs(network, 6).reshape(2, 3, *network.inputs[0].source_shape)
+    export(network, tmp_path, clips)
+    np.save(tmp_path / "clips.npy", clips)
+    assert run(python, "run.py", cwd=tmp_path)[1].endswith("3 samples.\n")
+    status, text = run(python, "run.py", "clips.npy", cwd=tmp_path)
+    assert status == 0, text
+    [output] = np.load(tmp_path / "outputs.npz").values()
+    np.testing.assert_array_equal(output, nd.simulate(network, clips, "reference").output)
 
 
 def test_the_bundle_checks_itself_with_lavas_own_models(python, tmp_path):

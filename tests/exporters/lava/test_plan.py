@@ -50,11 +50,11 @@ def test_mantissas_add_up():
 
 
 @pytest.mark.parametrize("schedule", ["streaming", "phased"])
-def test_layers_start_one_step_after_the_networks_own_count(schedule):
+def test_layers_follow_the_networks_own_count_once_the_input_is_on_the_chip(schedule):
     network = residual(schedule)
     plan = Plan(network)
-    assert plan.starts == {name: at[0].start + 1 for name, at in network.windows(8).items()}
-    assert plan.latency == network.latency_steps + 1
+    assert plan.starts == {name: at[0].start + 3 for name, at in network.windows(8).items()}
+    assert plan.latency == network.latency_steps + 3
     assert not needs_microcode(network)
 
 

@@ -168,4 +168,6 @@ class Circuit(Netlist):
         """Neurons that send on what they take in."""
         if graded:
             return self.add("GradedVec", layer, shape=lava_shape(shape), vth=0)
-        return self.add("LIF", layer, shape=lava_shape(shape), du=DECAY_UNIT - 1, dv=DECAY_UNIT, vth=0)
+        return self.add(
+            "LIF", layer, shape=lava_shape(shape), du=DECAY_UNIT - 1, dv=DECAY_UNIT, vth=0
+        )

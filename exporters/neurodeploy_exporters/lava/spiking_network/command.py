@@ -1,22 +1,36 @@
 """Runs this spiking network in Lava. Without inputs, it checks itself against recorded spikes."""
 
 import argparse
+import json
 import signal
 import sys
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from zipfile import BadZipFile
 
 import numpy as np
 
-from .core import RECORDED, Drive, drive_batches, request_for, require_kind, staged, steps_for
-from .host import model_output
+from .core import (
+    RECORDED,
+    Drive,
+    Network,
+    NeuroDeployError,
+    drive_batches,
+    request_for,
+    require_kind,
+    staged,
+    steps_for,
+)
+from .host import as_frames, model_output
+from .on_lava.probe import measure_lags
 from .on_lava.process import chip_is_present
 from .on_lava.session import Session
-from .plan import Plan
-from .storage import BUNDLE, read_network
+from .plan import Lags, Plan
+from .storage import BUNDLE, CHIP_CHECK, read_network
 
 BATCH = 16
+BLOCKING = "needs microcode", "out of range"
 
 
 def parse() -> argparse.Namespace:
@@ -27,52 +41,103 @@ def parse() -> argparse.Namespace:
     add("--overwrite", action="store_true", help="replace that file if it exists")
     add("--cpu", action="store_true", help="simulate, even where a chip is present")
     add("--stock-models", action="store_true", help="take Lava's own, slower CPU models")
-    return parser.parse_args()
+    add("--probe", action="store_true", help="only test and time the adapters, with 12 neurons")
+    add("--lags", nargs=2, type=int, metavar=("IN", "OUT"), help="the adapters' steps, if known")
+    add("--read", nargs="*", metavar="LAYER", help="check only the outputs and these, as on a chip")
+    add("--force", action="store_true", help="try a chip even with layers that are out of range")
+    options = parser.parse_args()
+    if min(options.lags or [0]) < 0:
+        parser.error("--lags takes no negative number")
+    options.on_chip = not options.cpu and chip_is_present()
+    return options
 
 
-def announce(plan: Plan, record: list[str], options: argparse.Namespace) -> Session:
-    on_chip = chip_is_present() and not options.cpu
-    session = Session(plan, record, on_chip, options.stock_models)
-    circuit = session.process.circuit
-    kinds = Counter(part.kind for part in circuit.parts)
-    where = "Loihi 2" if on_chip else "the CPU, simulating Loihi 2 in fixed point"
-    print(f"Running on {where} ({type(session.config).__name__}).")
+def probe(on_chip: bool) -> Lags:
+    lags = measure_lags(on_chip)
+    whose = "The chip's adapters" if on_chip else "The CPU's stand-ins for the adapters"
+    print(f"{whose} work, and take these steps: --lags {lags.input} {lags.output}", flush=True)
+    return lags
+
+
+def list_findings(options: argparse.Namespace) -> None:
+    """What the checker found. A chip is not given what it is known to get wrong."""
+    layers = json.loads((BUNDLE / CHIP_CHECK).read_text("utf-8"))
+    counts = Counter(layer["status"] for layer in layers)
+    print("On a real Loihi 2:", ", ".join(f"{n} {status}" for status, n in counts.items()) + ".")
+    for layer in layers:
+        for status, reasons in layer["findings"].items():
+            print(f"  {layer['name']!r}: {status}: {'; '.join(reasons)}")
+    blocking = {status for layer in layers for status in layer["findings"]} & {*BLOCKING}
+    if options.on_chip and blocking - ({BLOCKING[1]} if options.force else set()):
+        raise NeuroDeployError(
+            f"A chip cannot run this network: a layer {' or is '.join(sorted(blocking))}. "
+            "--cpu simulates it, and README.md says what else to do."
+        )
+
+
+def announce(
+    network: Network, steps: int, record: Iterable[str], options: argparse.Namespace
+) -> Session:
+    list_findings(options)
+    lags = Lags(*options.lags) if options.lags else probe(True) if options.on_chip else Lags()
+    plan = Plan(network, steps, lags, options.read or ())
+    session = Session(plan, list(record), options.on_chip, options.stock_models)
+    kinds = Counter(part.kind for part in session.process.parts)
+    where = "Loihi 2" if options.on_chip else "the CPU, simulating Loihi 2 in fixed point"
     print("Processes:", ", ".join(f"{count} {kind}" for kind, count in sorted(kinds.items())))
-    lines = [f"{name!r}: needs microcode, as {why}" for name, why in circuit.microcode.items()]
-    print("No known hardware model:", *lines or ["none"], sep="\n  ", flush=True)
+    print(f"Running on {where} ({type(session.config).__name__}).", flush=True)
     return session
-
-
-def run_samples(session: Session, drives: list[Drive]) -> dict[str, np.ndarray]:
-    """Each from rest."""
-    if not session.plan.stateful:
-        return session.run(drives)
-    runs = []
-    for index in range(len(drives[0])):
-        session.reset()
-        runs.append(session.run([drive[index : index + 1] for drive in drives]))
-    return {name: np.concatenate([run[name] for run in runs]) for name in runs[0]}
 
 
 def check(options: argparse.Namespace) -> bool:
     network = read_network()
+    names = [layer.name for layer in network.layers]
+    if unknown := set(options.read or ()) - set(names):
+        raise ValueError(f"There is no layer {min(unknown)!r}. {CHIP_CHECK} lists them.")
+    read = names
+    if options.on_chip or options.read is not None:
+        read = [name for name in names if name in (*network.tail.inputs, *(options.read or ()))]
     with np.load(BUNDLE / RECORDED) as file:
-        recorded = dict(file)
-    inputs = tuple(recorded[f"input{index}"] for index in range(len(network.inputs)))
+        inputs = tuple(file[f"input{index}"] for index in range(len(network.inputs)))
+        recorded = {name: file[f"layer{names.index(name)}"] for name in read}
     [drives] = drive_batches(network, inputs, len(inputs[0]))
-    plan = Plan(network, steps_for(network, drives, None))
-    with announce(plan, [layer.name for layer in network.layers], options) as session:
-        trains = run_samples(session, drives)
+    steps = network.steps if network.is_framed else steps_for(network, drives, None)
+    with announce(network, steps, read, options) as session:
+        trains = session.run(as_frames(network, drives) if network.is_framed else drives)
     matches = True
-    for index, layer in enumerate(network.layers):
-        expected = recorded[f"layer{index}"]
-        if wrong := np.count_nonzero(trains[layer.name] != expected):
-            print(f"Layer {layer.name!r} differs in {wrong:,} of {expected.size:,} values.")
+    for name, expected in recorded.items():
+        if len(wrong := np.argwhere(trains[name] != expected)):
+            first = tuple(wrong[0])
+            print(
+                f"Layer {name!r} differs in {len(wrong):,} of {expected.size:,} values. The first "
+                f"is {trains[name][first]} for {expected[first]}, in sample {first[0]}, step "
+                f"{first[1]}, neuron {wrong[0, 2:].tolist()}."
+            )
             matches = False
     if matches:
-        counts = f"{len(network.layers)} layers, {plan.steps} steps, {len(inputs[0])} samples"
+        layers = f"{len(read)}{f' of {len(names)}' * (read != names)} layers"
+        counts = f"{layers}, {steps} steps, {len(recorded[read[0]])} samples"
         print(f"Every spike matches the recording: {counts}.")
     return matches
+
+
+def answers(session: Session, drives: list[Drive]) -> tuple[np.ndarray, ...]:
+    """The model's outputs. Each sample or clip starts from rest."""
+    plan = session.plan
+    clips = plan.network.is_framed and any(drive.timed for drive in drives)
+    if not (clips or plan.stateful):
+        return _outputs(session, drives)
+    rows = []
+    for index in range(len(drives[0])):
+        session.reset()
+        frames = as_frames(plan.network, [drive[index : index + 1] for drive in drives])
+        rows.append(_outputs(session, frames))
+    return tuple(map(np.stack if clips else np.concatenate, zip(*rows, strict=True)))
+
+
+def _outputs(session: Session, drives: list[Drive]) -> tuple[np.ndarray, ...]:
+    output = model_output(session.plan, session.run(drives))
+    return output if isinstance(output, tuple) else (output,)
 
 
 def infer(options: argparse.Namespace) -> None:
@@ -82,12 +147,12 @@ def infer(options: argparse.Namespace) -> None:
         raise ValueError(f"Give one .npy file for each of the model's inputs: {names}.")
     inputs = tuple(np.load(path) for path in options.inputs)
     batches = list(drive_batches(network, inputs, BATCH))
-    plan = Plan(network, request_for(network, steps_for(network, batches[0], None)).steps)
+    steps = network.steps if network.is_framed else steps_for(network, batches[0], None)
+    request_for(network, steps)  # It refuses steps that the network cannot run.
     require_kind(options.out, folder=False)
     with staged(options.out, options.overwrite) as fresh:
-        with announce(plan, list(network.tail.inputs), options) as session:
-            results = [model_output(plan, run_samples(session, drives)) for drives in batches]
-        rows = (each if isinstance(each, tuple) else (each,) for each in results)
+        with announce(network, steps, network.tail.inputs, options) as session:
+            rows = [answers(session, drives) for drives in batches]
         with fresh.open("wb") as file:
             np.savez(file, *map(np.concatenate, zip(*rows, strict=True)))
     print(f"Wrote the model's outputs, in order, to {options.out}.")
@@ -97,9 +162,12 @@ def main() -> int:
     options = parse()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        if not options.inputs:
-            return 0 if check(options) else 1
-        infer(options)
+        if options.probe:
+            probe(options.on_chip)
+        elif options.inputs:
+            infer(options)
+        elif not check(options):
+            return 1
     except KeyboardInterrupt:
         return 130
     except (BadZipFile, EOFError, OSError, ValueError) as error:

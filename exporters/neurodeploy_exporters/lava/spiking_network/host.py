@@ -6,11 +6,35 @@ from typing import Any
 
 import numpy as np
 
-from .core import STATE_LIMIT, Connection, Drive, Layer, RangeError, State, decode, take_in
+from .core import (
+    STATE_LIMIT,
+    Connection,
+    Drive,
+    Layer,
+    Network,
+    RangeError,
+    State,
+    change_of,
+    decode,
+    take_in,
+)
 from .limits import GRADED_BITS
 from .plan import Plan, Sender
 
 Feed = Callable[[int], dict[Sender, np.ndarray]]
+
+
+def as_frames(network: Network, clip: Sequence[Drive]) -> list[Drive]:
+    """One clip with a row for each frame. After the first, a sigma-delta input sends changes."""
+    length, frames = max(drive.values.shape[1] for drive in clip), []
+    for drive in clip:
+        rows = np.broadcast_to(drive.values[0], (length, *drive.source.shape))[:, None].copy()
+        frames.append(Drive(drive.source, rows, timed=False))
+        sent = rows[:1].copy()
+        for number in range(1, length) if network.remembers else ():
+            rows[number] = change_of(frames[-1][number : number + 1], sent).values[0]
+            sent += rows[number]
+    return frames
 
 
 def feeder(plan: Plan, sample: Sequence[Drive], earlier: Sequence[Sequence[Drive]] = ()) -> Feed:

@@ -58,7 +58,12 @@ class Netlist:
         return source
 
     def add_sparse(
-        self, layer: Layer | str, weights: sparse.csr_matrix, exponent: int, graded: bool, lag: int = 0
+        self,
+        layer: Layer | str,
+        weights: sparse.csr_matrix,
+        exponent: int,
+        graded: bool,
+        lag: int = 0,
     ) -> Part:
         doubled = 2 * weights.astype(np.int32)
         doubled.eliminate_zeros()
@@ -75,7 +80,9 @@ class Netlist:
             return self.add("Dense", layer, weights=2 * rows.astype(np.int16), **options)
         window, taps = symmetric_form(conv.window, seen)
         weight = np.zeros((*conv.weight.shape[:2], *window.kernel), np.int32)
-        doubled = int(exponent > 0)  # As in Intel's runs, where weights are even and have no exponent.
+        doubled = int(
+            exponent > 0
+        )  # As in Intel's runs, where weights are even and have no exponent.
         weight[:, :, taps[0], taps[1]] = conv.weight.astype(np.int32) << doubled
         return self.add(
             "Conv",

@@ -175,6 +175,8 @@ class Plan:
     def _align(self) -> dict[str, int]:
         """Start each layer when the slowest of its inputs arrives. Its bias takes time too."""
         starts = {layer.name: CLOCK_STEPS + bool(self.wait) for layer in self.network.layers}
+        if self.network.is_framed:  # All of a frame's input arrives within its own period.
+            starts = {x.name: max(CLOCK_STEPS, self.intake(x)) for x in self.network.layers}
         for _ in range(len(starts) + 1):
             moved = []
             for link in self.links:

@@ -6,4 +6,5 @@ from pathlib import Path
 from . import core
 
 BUNDLE = Path(__file__).resolve().parents[1]
+CHIP_CHECK = "chip_check.json"
 read_network = partial(core.read_network, BUNDLE)

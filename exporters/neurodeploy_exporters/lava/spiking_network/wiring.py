@@ -6,8 +6,7 @@ from math import prod
 import numpy as np
 from scipy import sparse
 
-from .core import Connection, Conv, Route, Shape, SumPool, Window, Wiring, wiring_shapes
-from .limits import EXPONENTS
+from .core import EXPONENTS, Connection, Conv, Route, Shape, SumPool, Window, Wiring, wiring_shapes
 
 MAX_SPARSE_SYNAPSES = 1 << 21
 """Beyond this a relay, which costs a step, is cheaper than spelling a convolution out."""

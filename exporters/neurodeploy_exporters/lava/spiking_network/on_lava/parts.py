@@ -47,7 +47,9 @@ KINDS = {
     "Sigma": Kind(Sigma),
     "Changes": Kind(adapters.Adapter, adapters.ChangesModel, True),
     "PyToNxAdapter": Kind(adapters.Adapter, adapters.InputModel, True, "spike.PyToNxAdapter"),
-    "PyToN3ConvAdapter": Kind(adapters.Adapter, adapters.InputModel, True, "spike.PyToN3ConvAdapter"),
+    "PyToN3ConvAdapter": Kind(
+        adapters.Adapter, adapters.InputModel, True, "spike.PyToN3ConvAdapter"
+    ),
     "NxToPyAdapter": Kind(adapters.Adapter, adapters.OutputModel, True, "spike.NxToPyAdapter"),
     "Read": Kind(adapters.StateReader, adapters.StateReaderModel, True, "state.Read"),
     "ReadConv": Kind(adapters.StateReader, adapters.StateReaderModel, True, "state.ReadConv"),
