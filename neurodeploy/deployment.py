@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from .analysis.latency import DISTINCT_SAMPLES, Latency, latency
 from .analysis.reference import is_spiking
 from .ann.input_names import input_names
 from .ann.source import SourceModel, open_model
+from .conversion.calibration.clips import are_clips, collect_clips, open_for_frames
 from .conversion.calibration.samples import collect, peek
 from .conversion.imported import quantise
 from .cost.prices import BUILT_IN, load_cost_model
@@ -94,17 +96,25 @@ class Deployment(Diagnosis):
         return [*figures, self.chip_check.summary(), *self.errors.advice(), self.verdict()]
 
 
-def _check_test_data(source: SourceModel, known: Ranges, test: Any, labels: Any, task: str) -> None:
+def _frames(batch: Batch, source: SourceModel) -> Batch:
+    return tuple(x.reshape(-1, *shape) for x, shape in zip(batch, source.input_shapes, strict=True))
+
+
+def _check_test_data(
+    source: SourceModel, known: Ranges, test: Any, labels: Any, task: str, clips: bool
+) -> None:
     """Read all of it once, so that a fault there does not come to light after the conversion."""
-    read = batches(test, source.input_shapes, 64, "test", names=input_names(source))
-    measured = [list(map(measures, batch)) for batch in read]
+    measured, samples, has_frames = [], 0, False
+    for batch in batches(test, source.input_shapes, 64, "test", clips, input_names(source)):
+        measured.append(list(map(measures, _frames(batch, source))))
+        samples += len(batch[0])
+        has_frames |= len(measured[-1][0]) > len(batch[0])
     found = test.ranges if isinstance(test, Dataset) else Ranges.of_measures(measured)
     if problem := found.problem(known):
         raise NeuroDeployError(f"The test data does not suit the calibration. {problem}")
-    samples = sum(len(batch[0]) for batch in measured)
     classifier = classifier_for(source.graph, labels is not None, task)
     if classifier and labels is not None:
-        classifier.classes_of(labels)
+        classifier.classes_of(None if has_frames else labels)
         if len(labels) != samples:
             raise NeuroDeployError(f"There are {len(labels)} labels for {samples} test samples.")
 
@@ -115,14 +125,23 @@ def _converted(
     if settings.get("weight_bits", 8) is None:
         raise NeuroDeployError("Lava runs integers. Use `convert` for a floating-point network.")
     example, data = peek(calibration, input_names(model))
-    source = open_model(model, example)
-    source.verify(next(batches(example, source.input_shapes, 16, "calibration")))
-    if not isinstance(calibration, Dataset):  # It may be a generator, which runs only once.
-        calibration = collect(data, source.input_shapes, settings.get("seed", 0)).arrays
-    _check_test_data(
-        source, calibration_ranges(calibration), test, labels, settings.get("task", "auto")
-    )
-    if settings.keys() & GOALS and settings.get("steps") != "auto":
+    searches = bool(settings.keys() & GOALS) and settings.get("steps") != "auto"
+    clips = settings["spikes"] == "sigma-delta" if "spikes" in settings else searches
+    open_with = partial(open_model, model)
+    source = open_for_frames(open_with, example) if clips else open_with(example)
+    shapes, seed = source.input_shapes, settings.get("seed", 0)
+    first = _frames(next(batches(example, shapes, 16, "calibration", clips)), source)
+    source.verify(tuple(each[:16] for each in first))
+    if isinstance(calibration, Dataset):
+        known = calibration_ranges(calibration)
+    else:  # It may be a generator, which runs only once.
+        if clips and are_clips(calibration, example, shapes):
+            calibration = collect_clips(calibration, data, shapes, seed).keys.arrays
+        else:
+            calibration = collect(data, shapes, seed).arrays
+        known = calibration_ranges(_frames(calibration, source))
+    _check_test_data(source, known, test, labels, settings.get("task", "auto"), clips)
+    if searches:
         return source, lambda: optimise(source, calibration, **settings)
     stated = {name: value for name, value in settings.items() if name != "cost"}
     return source, lambda: convert(source, calibration, **stated)
@@ -196,6 +215,8 @@ def deploy(
         timed = _first_answered(network, test, max(lava_samples, DISTINCT_SAMPLES))
         samples = tuple(each[: lava_samples or 2] for each in timed)
         export(network, "lava", folder / LAVA_FOLDER, samples)
+        if found.parity.over_time:  # The first frames are timed and checked as a clip.
+            timed, samples = (tuple(each[None] for each in x) for x in (timed, samples))
         ann = source if isinstance(source, SourceModel) else None
         result = Deployment(**vars(found), latency=latency(network, timed, ann, seconds=0.5))
         if lava_samples:

@@ -1,6 +1,6 @@
 """The setting that removes a cause of error, given those that the conversion had."""
 
-from neurodeploy.conversion.settings import TOLERANCE, Settings
+from neurodeploy.conversion.settings import Settings
 from neurodeploy_sim.core.layers import Layer
 from neurodeploy_sim.core.network import Network
 
@@ -29,7 +29,7 @@ CALIBRATE = True, "calibration", "Calibrate on more samples, as varied as these.
 
 
 def _framed_options(cause: str, network: Network, old: Settings) -> list[Option]:
-    lower = f"Convert with tolerance={(old.tolerance or TOLERANCE) / 2:g}, for about a third more"
+    lower = f"Convert with tolerance={old.aim / 2:g}, for about a third more"
     finer = True, "tolerance", f"{lower} energy."
     if cause == "clipping":
         more = "Convert without a limit on steps, for a longer latency."

@@ -99,7 +99,9 @@ class Diagnosis(Report):
         ]
 
     def summaries(self) -> list[Table]:
-        return [self.parity.summary(), *([self.detection.summary()] if self.detection else [])]
+        frames = self.parity.over_time.tables() if self.parity.over_time else []
+        scores = [self.detection.summary()] if self.detection else []
+        return [*frames, self.parity.summary(), *scores]
 
     def verdict(self) -> Table:
         rows = [check[:3] for check in self.checks()]

@@ -23,6 +23,7 @@ from neurodeploy.runtime.backends import Backend, Simulator
 from neurodeploy.runtime.cluster import map_batches
 from neurodeploy_sim.core.network import Network
 
+from .over_time import OverTime
 from .reference import open_reference, require_still
 
 if TYPE_CHECKING:
@@ -106,7 +107,7 @@ def _estimate(
 class Energy(Report):
     """Means for one sample. `accumulates` and `macs` are synaptic events, as in a `Run`.
 
-    A pipelined network takes a new sample every `period_steps`.
+    A pipelined network takes a new sample every `period_steps`. Clips give `over_time`.
     """
 
     samples: int
@@ -123,6 +124,7 @@ class Energy(Report):
     parts: list[Part]
     ann_layers: list["AnnLayer"]
     placement: str | None
+    over_time: OverTime | None = None
 
     def to_dict(self) -> dict[str, Any]:
         result = plain(self)
@@ -139,7 +141,8 @@ class Energy(Report):
     def tables(self) -> list[Table]:
         cost = next(iter(self.estimates.values())).cost_model
         ann = [self._ann_table(cost)] if self.ann_layers else []
-        return [self._snn_table(cost), *ann, self.summary()]
+        frames = self.over_time.tables() if self.over_time else []
+        return [self._snn_table(cost), *ann, *frames, self.summary()]
 
     def _snn_table(self, cost: CostModel) -> Table:
         counted = {
@@ -307,4 +310,5 @@ def priced(
         parts=parts,
         ann_layers=ann,
         placement=loihi.note if loihi else None,
+        over_time=OverTime.of(totals["by frame"]) if "by frame" in totals else None,
     )

@@ -1,7 +1,9 @@
 """How long an answer takes: measured on this machine, and estimated for a chip."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -9,10 +11,11 @@ import torch
 
 from neurodeploy.cost.chip_estimate import ChipEstimate, estimate_on_loihi2
 from neurodeploy.cost.loihi import TIME_METHOD, OnLoihi, record_totals
-from neurodeploy.data.chunks import take_samples
+from neurodeploy.data.chunks import first_clip, take_samples
 from neurodeploy.results.progress import track
 from neurodeploy.results.tables import Column, Report, Table
 from neurodeploy.runtime.backends import Simulator, simulate
+from neurodeploy.runtime.streams import stream
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.samples import Batch
@@ -23,6 +26,7 @@ from .timing import Timing
 
 DISTINCT_SAMPLES = 16
 """A spiking network's time depends on its input, so the timed runs take turns among these."""
+TIMED_FRAMES = 64
 
 
 @dataclass(repr=False)
@@ -65,6 +69,13 @@ def _timed_batches(network: Network, inputs: Any, size: int) -> list[Batch]:
     return [tuple(each[batch] for each in samples) for batch in rows.reshape(-1, size)]
 
 
+def _time_stream(timing: Timing, snn: Network, clip: Batch, threads: int, seconds: float) -> Timing:
+    """The clip plays forwards and backwards, so that it never jumps."""
+    frames = [tuple(each[t, None] for each in clip) for t in range(len(clip[0]))]
+    with stream(snn, "cpu", threads) as running:
+        return timing.measure(running.step, frames + frames[-2:0:-1], seconds)
+
+
 def latency(
     snn: Network,
     inputs: Any,
@@ -82,10 +93,15 @@ def latency(
     simulator = Simulator(snn, "cpu", threads, steps)
     if not isinstance(batch_size, int) or batch_size < 1 or not seconds >= 0:
         raise NeuroDeployError("batch_size must be at least 1, and seconds at least 0.")
-    batches = _timed_batches(snn, inputs, batch_size)
+    if snn.keeps_state and isinstance(inputs, Iterator):  # It is read twice.
+        inputs = list(islice(inputs, max(batch_size, DISTINCT_SAMPLES)))
+    clip = first_clip(snn, inputs, TIMED_FRAMES) if snn.keeps_state else None
+    if clip and batch_size > 1:
+        raise NeuroDeployError("A clip's frames come one at a time, so batch_size must be 1.")
+    batches = _timed_batches(snn, clip or inputs, batch_size)
     source = None if model is None else open_reference(model, snn)
     firsts = tuple(np.concatenate(parts)[:DISTINCT_SAMPLES] for parts in zip(*batches, strict=True))
-    totals = record_totals(simulator, firsts)
+    totals = record_totals(simulator, tuple(x[None] for x in clip) if clip else firsts)
     loihi, loihi2 = OnLoihi.of(snn, totals), estimate_on_loihi2(snn, totals)
     steps = round(loihi.activity.steps)
     hardware = {
@@ -98,8 +114,13 @@ def latency(
 
         require_still(snn, batches[0])
         timings += track(time_ann(source, batches, hardware, threads, seconds), "Timing", 4)
+    if clip:
+        later = Timing("SNN, later frames", "NeuroDeploy", "CPU", hardware["CPU"])
+        timings.append(_time_stream(later, snn, clip, threads, seconds))
     for device, backend in (("CPU", "cpu"), ("GPU", "cuda")):
-        timing = Timing("SNN", "NeuroDeploy", device, hardware[device])
+        timing = Timing(
+            "SNN" + ", first frame" * bool(clip), "NeuroDeploy", device, hardware[device]
+        )
         if device == "GPU" and not gpu.available():
             timings.append(timing.skipped(str(gpu.obstacle()) if timing.hardware else "no GPU"))
         else:

@@ -17,6 +17,7 @@ from neurodeploy.cost.snn_counts import count_parts, spike_totals
 from neurodeploy.data.chunks import Chunk, chunks
 from neurodeploy.results.tables import Column, Report, Table
 from neurodeploy.results.totals import (
+    ByFrame,
     FirstFew,
     Largest,
     Totals,
@@ -40,6 +41,7 @@ from neurodeploy_sim.core.layers import Layer
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.simulation import Run, own_steps, request_for
 
+from .over_time import OverTime, errors_by_frame
 from .reference import open_source, require_still
 from .selection import Sample, SampleSelector
 
@@ -94,6 +96,7 @@ class Parity(Report, Outcome):
     Agreement needs a classifier, and accuracy needs labels too; else they are None.
     `disagreements` has the numbers of the first samples on which the two networks differ.
     `source` is "ANN", or "source" where the fields of that name describe a spiking network.
+    Each frame of a clip is a sample, and clips give `over_time`.
     """
 
     source: str
@@ -103,6 +106,7 @@ class Parity(Report, Outcome):
     disagreements: list[int]
     layers: list[LayerParity]
     sweep: list[Outcome]
+    over_time: OverTime | None = None
 
     @property
     def heading(self) -> str:
@@ -115,7 +119,8 @@ class Parity(Report, Outcome):
         columns += [Column("Correlation", ".4f"), Column("Error", ".1%")]
         rows = [list(vars(layer).values()) for layer in self.layers]
         title = f"Firing rate against {self.source} activation, at {self.steps} steps"
-        return [Table(title, columns, rows), self.summary()]
+        frames = self.over_time.tables() if self.over_time else []
+        return [Table(title, columns, rows), *frames, self.summary()]
 
     def summary(self) -> Table:
         shown = {
@@ -209,6 +214,9 @@ class _Comparison:
                     totals[steps, "correct"] = (answers == labels).sum()
                 if main:
                     totals["differ"] = FirstFew(chunk.start + np.flatnonzero(answers != decided))
+            if chunk.clips:
+                same = answers == decided if self.classifier else None
+                totals |= errors_by_frame(self.simulator.network, run, wanted, same)
         return totals | {"readings": self.read(outputs) if self.read else []}
 
     def _figures(self, chunk: Chunk, run: Run, steps: int, wanted: Outputs) -> Totals:
@@ -241,15 +249,26 @@ def _answered(run: Run) -> np.ndarray | slice:
     return slice(None) if run.answered.all() else run.answered
 
 
-def _error(totals: Totals, steps: int, answered: int) -> float:
-    """As `output_error` of held-out samples gives it."""
-    errors = []
-    for number, squares in enumerate(totals[steps, "squares"]):
+def _spreads(totals: Totals, steps: int) -> list[float]:
+    """Each output's variance between samples, summed over its values."""
+    spreads = []
+    for number in range(len(totals[steps, "squares"])):
         means, powers = totals["wanted", number] / totals["samples"]
         spread = (powers - means**2).sum()
-        spread = spread if spread > 1e-13 * powers.sum() else powers.sum()
-        errors.append(sqrt(squares / answered / (spread or 1)))
-    return max(errors)
+        spreads.append((spread if spread > 1e-13 * powers.sum() else powers.sum()) or 1)
+    return spreads
+
+
+def _error(totals: Totals, steps: int, answered: int) -> float:
+    """As `output_error` of held-out samples gives it."""
+    return sqrt(max(totals[steps, "squares"] / answered / _spreads(totals, steps)))
+
+
+def _over_time(totals: Totals, steps: int) -> OverTime | None:
+    if not (errors := totals.get("errors by frame")):
+        return None
+    sums = ByFrame(totals[steps, "counted", "by frame"].columns | errors.columns)
+    return OverTime.of(sums, _spreads(totals, steps))
 
 
 def _share(totals: Totals, key: Any, whole: str) -> float | None:
@@ -368,6 +387,7 @@ def compare(
             if layer.spiking
         ],
         sweep=outcomes,
+        over_time=_over_time(totals, main),
     )
     if result.near_chance:
         warnings.warn(NEAR_CHANCE, stacklevel=3)

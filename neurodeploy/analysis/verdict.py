@@ -57,7 +57,8 @@ def _answers_check(parity: Parity) -> Check:
 
 
 def accuracy_check(parity: Parity, score: Score | None) -> Check:
-    check = (score and score.check(parity.steps)) or _answers_check(parity)
+    boxes = parity.over_time and parity.over_time.boxes_check()
+    check = (score and score.check(parity.steps)) or boxes or _answers_check(parity)
     if not parity.unanswered:
         return check
     answered = grade(1 - parity.unanswered / parity.samples)

@@ -11,7 +11,19 @@ import typer
 
 from neurodeploy_sim.core.errors import NeuroDeployError
 
-from . import building, cores, detect, figures, importing, lesions, parity, running, searching, stdp
+from . import (
+    building,
+    cores,
+    detect,
+    figures,
+    importing,
+    lesions,
+    parity,
+    running,
+    searching,
+    stdp,
+    streaming,
+)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(building.demo)
@@ -21,6 +33,7 @@ app.command()(building.convert)
 app.command()(searching.optimise)
 app.command()(searching.finetune)
 app.command()(running.simulate)
+app.command()(streaming.stream)
 app.command()(parity.parity)
 app.command()(figures.energy)
 app.command()(figures.latency)

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from neurodeploy_sim.core.graph import Graph
     from neurodeploy_sim.core.network import Network
 
-DATA_HELP = "A .npy or .npz file, an image, or a folder of images."
+DATA_HELP = "A .npy or .npz file, an image, a video, a WAV file, or a folder of such files."
 MODEL_HELP = "The trained model: .onnx, .pt2, a Darknet .cfg beside its .weights, or a run folder."
 
 Model = Annotated[Path, typer.Argument(help=MODEL_HELP, metavar="MODEL")]
@@ -136,6 +136,8 @@ class Preparation(Group):
         _preparing(help="Fit whole images on grey: centre for YOLOv5 and v8, top-left for YOLOX."),
     ] = None
     bgr: Annotated[bool | None, _preparing("--bgr/--rgb", help="The model's colour order.")] = None
+    hop: Annotated[int | None, _preparing(help="A sound's samples from frame to frame.")] = None
+    spectrum: Annotated[bool | None, _preparing(help="Take a sound's FFT magnitudes.")] = None
 
     def over(self, stored: "Preprocessing | None" = None) -> "Preprocessing":
         """The stored preprocessing, or the default, with these options in place of its own."""

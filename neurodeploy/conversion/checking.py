@@ -10,7 +10,7 @@ from neurodeploy_sim.core.encoding import encode
 from neurodeploy_sim.core.engine import Engine
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.samples import Batch
-from neurodeploy_sim.core.simulation import join_runs, request_for, run_batches
+from neurodeploy_sim.core.simulation import request_for, run_batches
 
 from .calibration.calibrate import Calibration, batch_size
 from .calibration.samples import Samples
@@ -21,7 +21,7 @@ from .lowering.model import Population
 from .lowering.rates import RateModel, Values
 from .quantisation.headroom import within_range
 from .quantisation.parameters import Parameters
-from .settings import TOLERANCE, Settings
+from .settings import Settings
 
 RANGE_CHECK_UPDATES = 1 << 35
 """The fitted samples run too, as far as this many neuron updates go: about half a minute."""
@@ -32,7 +32,7 @@ def check(job: Job, calibration: Calibration, parameters: Parameters) -> tuple[N
     """A network that stays in range on the job's samples, and what it loses on the held ones."""
 
     def run(network: Network, engine: Engine) -> tuple[Network, HeldOut]:
-        outputs = join_runs(run_batches(network, engine, job.held.arrays)).outputs
+        outputs = job.run_held(network, engine).outputs
         updates = (16 if network.is_framed else network.steps) * sum(
             prod(layer.shape) for layer in network.layers
         )
@@ -89,7 +89,7 @@ def remedy(settings: Settings) -> str:
         (settings.reset == "zero" and not settings.neuron, 'reset="subtract"'),
         (settings.neuron, "neuron=None"),
         (settings.framed and settings.steps < Settings.steps, "no limit on steps"),
-        (settings.framed, f"tolerance={(settings.tolerance or TOLERANCE) / 4:g}"),
+        (settings.framed, f"tolerance={settings.aim / 4:g}"),
         (rate_coded and settings.exact, 'spikes="weighted"'),
         (rate_coded and settings.spikes != "graded", f"steps={4 * settings.steps}"),
         (rate_coded and settings.method != "tuned", 'method="tuned"'),

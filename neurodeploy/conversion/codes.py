@@ -13,7 +13,7 @@ from neurodeploy_sim.core.graph import Function
 from neurodeploy_sim.core.neurons import IntegrateAndFire
 
 from .lowering.model import LoweredModel, Population
-from .settings import TOLERANCE, Reset, Settings, matches
+from .settings import Reset, Settings, matches
 
 Rule = Literal["if", "imbalanced", "curve", "product", "max-pool", "read-out"]
 
@@ -151,7 +151,7 @@ def choose_codes(lowered: LoweredModel, settings: Settings) -> dict[str, Code]:
             continue
         code = _code(population, own, depths[name])
         bits = own.weight_bits and min(own.weight_bits, settings.formats.weight_bits)
-        tolerance = own.tolerance or (TOLERANCE if own.framed else None)
+        tolerance = own.aim if own.framed else own.tolerance
         codes[name] = replace(code, weight_bits=bits, sparsity=own.sparsity, tolerance=tolerance)
         if code.rule == "read-out":
             continue

@@ -8,7 +8,7 @@ import torch
 from neurodeploy.tasks.held_out import HeldOut
 from neurodeploy_sim.core.network import Network
 
-from .calibration.calibrate import Calibration, calibrate
+from .calibration.calibrate import Calibration, calibrate, with_changes
 from .calibration.inputs import standardised
 from .channels import with_all_channels, without_unread_channels
 from .checking import check, costliest_layer, remedy
@@ -46,6 +46,9 @@ class Converter:
         signs = ((x.low == 0, x.centred, x.rule == "imbalanced") for x in codes.values())
         if (key := (layout, settings.framed, *signs)) not in self._calibrations:
             self._calibrations[key] = calibrate(lowered, job.fitted, codes, job.task, self.device)
+            if job.clips:
+                found = self._calibrations[key]
+                self._calibrations[key] = with_changes(found, job.clips, job.task, job.wanted)
         return self._calibrations[key]
 
     def attempt(self, settings: Settings) -> Attempt:

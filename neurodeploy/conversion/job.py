@@ -1,6 +1,7 @@
 """A model and its calibration data, read and checked."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,21 +17,28 @@ from neurodeploy.tasks.classification import recognise_task
 from neurodeploy.tasks.detection.task import Detection
 from neurodeploy.tasks.held_out import split
 from neurodeploy.tasks.task import Task
+from neurodeploy_sim.core.engine import Engine
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.graph import Graph
+from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.simulation import Run, join_runs, run_batches
 
-from .calibration.samples import Samples, collect, peek
+from .calibration.clips import Clips, are_clips, collect_clips, open_for_frames
+from .calibration.samples import Samples, augmented, collect, peek
 from .lowering.lower import lower
 from .settings import Settings
 
 SPREAD_SAMPLES = 32
 """With fewer held out, fitted samples help to tell how far the outputs spread."""
+FADED_SAMPLES = 64
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
     """`samples` are the `held` ones and then the `fitted` ones. `wanted` has the source model's
     outputs for the first of them. `metadata` goes into every network.
+
+    A sigma-delta network has `clips` to fit on, and `held_clips` that end in the `held` samples.
     """
 
     graph: Graph
@@ -42,9 +50,13 @@ class Job:
     fitted: Samples
     wanted: list[np.ndarray]
     metadata: dict[str, Any]
+    clips: Clips | None = None
+    held_clips: Clips | None = None
 
     def labels(self, given: Any) -> np.ndarray:
         """Those of `samples`, from one for each sample of the user's data."""
+        if self.samples.numbers is None:
+            raise NeuroDeployError("Labels are for stills. With clips, leave them out.")
         if len(labels := label_array(given)) != self.samples.seen:
             raise NeuroDeployError(
                 f"There are {len(labels):,} labels for {self.samples.seen:,} samples."
@@ -55,19 +67,53 @@ class Job:
     def from_pixels(self) -> bool:
         return self.metadata.get("preprocessing", {}).get("for_pixels", False)
 
+    def run_held(self, network: Network, engine: Engine) -> Run:
+        if self.held_clips:
+            return self.held_clips.play(network, engine)
+        return join_runs(run_batches(network, engine, self.held.arrays))
+
+
+def _with_fades(job: Job) -> Job:
+    """Stills stand for clips that fade into them, from a mixture of others."""
+    rng, inputs = np.random.default_rng(job.settings.seed), lower(job.graph).inputs
+    fitted = job.fitted[:: -(-len(job.fitted) // FADED_SAMPLES)]
+    clips, held = (
+        Clips.fading(x, augmented(rng, job.fitted, inputs, len(x), job.task, job.from_pixels))
+        for x in (fitted, job.held)
+    )
+    return replace(job, clips=clips, held_clips=held)
+
 
 def open_job(
-    model: Any, calibration: Any, settings: Settings, preprocessing: Any, least_held: int = 0
+    model: Any,
+    calibration: Any,
+    settings: Settings,
+    preprocessing: Any,
+    least_held: int = 0,
+    clips_decide: bool = False,
 ) -> Job:
-    """Up to half of the samples are held out, to make that `least_held`."""
+    """Up to half of the samples are held out, to make that `least_held`.
+
+    With `clips_decide`, clips make it a sigma-delta network.
+    """
     example, data = peek(calibration, input_names(model))
-    source = open_model(model, example)
+    open_with = partial(open_model, model)
+    takes_clips = settings.remembers or clips_decide
+    source = open_for_frames(open_with, example) if takes_clips else open_with(example)
     letterbox = (source.preprocessing or {}).get("letterbox")
     if letterbox and isinstance(calibration, ImageFolder):
         calibration = calibration.letterboxed()
         data = peek(calibration)[1]
     macs = lower(source.graph).macs  # It refuses what cannot be converted.
-    samples = collect(data, source.input_shapes, settings.seed)
+    clips = held_clips = None
+    if takes_clips and are_clips(calibration, example, source.input_shapes):
+        settings = replace(settings, spikes="sigma-delta")
+        whole = collect_clips(calibration, data, source.input_shapes, settings.seed)
+        clips, held_clips, fit, held = whole.split(macs, settings.seed, least_held)
+        samples = whole.frames
+    else:
+        samples = collect(data, source.input_shapes, settings.seed)
+        fit, held = split(len(samples), settings.seed, min(least_held, len(samples) // 2))
     source.verify(samples[:2].arrays)
     metadata = {CALIBRATION: calibration_ranges(calibration, samples.arrays).to_dict()}
     used = calibration.preprocessing if isinstance(calibration, Dataset) else None
@@ -75,7 +121,6 @@ def open_job(
         plain = kept.to_dict() if isinstance(kept, Preprocessing) else dict(kept)
         unstated = letterbox and plain.get("letterbox") is None
         metadata["preprocessing"] = plain | ({"letterbox": True} if unstated else {})
-    fit, held = split(len(samples), settings.seed, min(least_held, len(samples) // 2))
     samples, count = samples[np.append(held, fit)], len(held)
     examined = samples[: max(count, SPREAD_SAMPLES)]
     outputs = zip(*map(source.run, examined.batches(16)), strict=True)
@@ -86,7 +131,7 @@ def open_job(
     metadata |= task_metadata(source, task)
     if isinstance(task, Detection) and isinstance(calibration, ImageFolder):
         task.layout.check(calibration.preprocessing)
-    return Job(
+    job = Job(
         source.graph,
         macs,
         settings,
@@ -96,4 +141,7 @@ def open_job(
         samples[count:],
         wanted,
         metadata,
+        clips,
+        held_clips,
     )
+    return _with_fades(job) if settings.remembers and not clips else job

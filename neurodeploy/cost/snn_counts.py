@@ -1,19 +1,21 @@
 """Everything that a spiking network and its host do for a sample, from the spikes of real runs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
+from operator import itemgetter
 
 import numpy as np
 
 from neurodeploy.data.chunks import Chunk
-from neurodeploy.results.totals import Totals
+from neurodeploy.results.totals import ByFrame, Totals
 from neurodeploy.runtime.backends import Unanswered
 from neurodeploy_sim.core.layers import Layer
 from neurodeploy_sim.core.network import Network
-from neurodeploy_sim.core.simulation import Run
+from neurodeploy_sim.core.simulation import Run, map_run
 from neurodeploy_sim.core.synapses import Connection, wiring_shapes
 
 from .operations import arithmetic
+from .prices import BUILT_IN, load_cost_model
 
 Events = dict[str, float]
 """A mean count a sample for each event that cost models price."""
@@ -33,6 +35,28 @@ class Part:
 
 
 def spike_totals(network: Network, chunk: Chunk, run: Run) -> Totals:
+    totals = _sums(network, chunk, run)
+    if len(run.frames):
+        totals["by frame"] = costs_by_frame(run, joules_of_each(network, chunk, run))
+    return totals
+
+
+def costs_by_frame(run: Run, joules: np.ndarray) -> ByFrame:
+    rows = run.answered
+    return ByFrame.of(run.frames[rows], {"events": run.events[rows].sum(1), "joules": joules[rows]})
+
+
+def joules_of_each(network: Network, chunk: Chunk, run: Run) -> np.ndarray:
+    """Each sample's energy at the first built-in cost model's prices, or NaN without an answer."""
+    cost, joules = load_cost_model(BUILT_IN[0]), np.full(len(run.steps), np.nan)
+    run = replace(run, spike_counts={}, spikes={})
+    for row in np.flatnonzero(run.answered):
+        parts = count_parts(network, _sums(network, chunk, map_run(run, itemgetter([row]))))
+        joules[row] = sum(cost.joules(part.once) + cost.joules(part.running) for part in parts)
+    return joules
+
+
+def _sums(network: Network, chunk: Chunk, run: Run) -> Totals:
     timed = [
         samples.ndim > len(source.source_shape) + 1
         for source, samples in zip(network.inputs, chunk.inputs, strict=True)
@@ -45,6 +69,8 @@ def spike_totals(network: Network, chunk: Chunk, run: Run) -> Totals:
         "macs": run.macs.sum(),
         "events": run.events.sum(axis=0),
         "fired": run.fired.sum(axis=0),
+        "woken": run.woken.sum(axis=0),
+        "later": np.count_nonzero(run.frames),
         "timed": np.array(timed, np.int64),
         **{("neurons", name): abs(n).sum(axis=0) for name, n in run.spike_counts.items()},
     }
@@ -74,12 +100,17 @@ def _neurons(network: Network, layer: Layer, steps: float, latency: float, spike
     return Part(layer.name, False, once, running)
 
 
-def _frame_neurons(network: Network, layer: Layer, latency: float, spikes: float) -> Part:
-    """A port doubles its potential in each step of its input but the first."""
+def _frame_neurons(
+    network: Network, layer: Layer, latency: float, spikes: float, woken: float
+) -> Part:
+    """A port doubles its potential in each step of its input but the first.
+
+    Only the share `woken` of the neurons computes anything. The others wait.
+    """
     intake = [1] * layer.neuron.ports
     for each in layer.connections:
         intake[each.port] = max(intake[each.port], network.sending_steps(each.source))
-    neurons, potentials = prod(layer.shape), prod(network.current_shape(layer))
+    neurons, potentials = woken * prod(layer.shape), woken * prod(network.current_shape(layer))
     updates = potentials * (max(intake) - 1) + neurons * network.sending_steps(layer.name)
     adds, multiplies = layer.neuron.arithmetic
     once = {
@@ -87,7 +118,7 @@ def _frame_neurons(network: Network, layer: Layer, latency: float, spikes: float
         "neuron_add": neurons * adds + potentials * (sum(intake) - len(intake)),
         "neuron_multiply": neurons * multiplies,
         "spike": spikes,
-        "neuron_wait": max(neurons * latency - updates, 0),
+        "neuron_wait": max(prod(layer.shape) * latency - updates, 0),
     }
     return Part(layer.name, False, once, {})
 
@@ -126,11 +157,14 @@ def count_parts(network: Network, totals: Totals, pipelined: bool = False) -> li
         - round(steps)
     )
     timed = {each.name: flag for each, flag in zip(network.inputs, totals["timed"], strict=True)}
+    sizes = np.array([prod(layer.shape) for layer in network.layers])
+    shares = (totals["woken"] / samples if network.remembers else sizes) / sizes
+    fired = (totals["fired"] / samples).tolist()
     layers = {
-        layer.name: _frame_neurons(network, layer, latency, spikes)
+        layer.name: _frame_neurons(network, layer, latency, spikes, woken)
         if network.is_framed
         else _neurons(network, layer, steps, latency, spikes)
-        for layer, spikes in zip(network.layers, (totals["fired"] / samples).tolist(), strict=True)
+        for layer, spikes, woken in zip(network.layers, fired, shares.tolist(), strict=True)
     }
     first: dict[str, Part] = {}
     events = (totals["events"] / samples).tolist()
@@ -145,4 +179,7 @@ def count_parts(network: Network, totals: Totals, pipelined: bool = False) -> li
     # Turning a value into spikes takes an addition in every step.
     encoded = sum(prod(each.shape) for each in network.inputs if each.encoding != "direct")
     encoder = [Part("input encoding", True, {}, {"host_add": encoded * steps})] if encoded else []
+    if network.remembers:  # Taking a change and testing it against the band are two.
+        values = sum(prod(each.shape) for each in network.inputs) * totals["later"] / samples
+        encoder = [Part("input's changes", True, {"host_add": 2 * float(values)}, {})]
     return [*encoder, *first.values(), *layers.values(), _read_out(network, steps), _tail(network)]

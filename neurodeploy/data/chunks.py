@@ -160,9 +160,27 @@ def _frames(network: Network, clips: Chunk, start: int, size: int) -> Iterator[C
             start += len(numbers)
 
 
+def _recorded(network: Network, files: Any, labels: Any, size: int) -> Iterator[Chunk]:
+    """Each file is a clip, and no batch has frames of two."""
+    clips, first = Clips(1), 0
+
+    def noting_clips() -> Iterator[np.ndarray]:
+        nonlocal clips, first
+        read = 0
+        for batches in files.clips():
+            clips, first = Clips(1), read
+            for batch in batches:
+                read += len(batch)
+                yield batch
+
+    for chunk in _samples(network, noting_clips(), labels, size):
+        frames = chunk.start - first + np.arange(len(chunk.inputs[0]))
+        yield chunk._replace(clips=clips, frames=frames)
+
+
 def _cut(network: Network, inputs: Any, labels: Any, size: int) -> Iterator[Chunk]:
-    start = 0
-    for whole in _samples(network, inputs, labels, size):
+    start, recorded = 0, network.keeps_state and hasattr(inputs, "clips")
+    for whole in (_recorded if recorded else _samples)(network, inputs, labels, size):
         are_clips = network.is_framed and has_time_axis(network, whole.inputs)
         for chunk in _frames(network, whole, start, size) if are_clips else [whole]:
             if not start:
@@ -197,3 +215,17 @@ def take_samples(network: Network, inputs: Any, count: int) -> Batch:
         if chunk.start + len(chunk.inputs[0]) >= count:
             break
     return tuple(np.concatenate(parts)[:count] for parts in zip(*taken, strict=True))
+
+
+def first_clip(network: Network, inputs: Any, most: int) -> Batch | None:
+    """At most so many of the first clip's frames, or None if the inputs are stills."""
+    pieces = _cut(network, inputs, None, most)
+    first = next(pieces)
+    if not first.clips:
+        return None
+    parts = [tuple(each[: len(each) // first.clips.count] for each in first.inputs)]
+    while sum(len(each[0]) for each in parts) < most and (more := next(pieces, None)):
+        if more.clips is not first.clips:
+            break
+        parts.append(more.inputs)
+    return tuple(np.concatenate(each)[:most] for each in zip(*parts, strict=True))

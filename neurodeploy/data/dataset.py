@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain, islice, starmap
 from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -23,6 +24,7 @@ from .ranges import Ranges, measures
 if TYPE_CHECKING:
     from .classes import ClassOrder
     from .labels import LabelFile, Order
+    from .recordings import Recording
 
 MEASURED_SAMPLES = 256
 """The calibration's ranges come from so many of a file's samples."""
@@ -271,6 +273,14 @@ class ArrayFile(Dataset):
         return found
 
 
+def _only_input(shapes: dict[str, Shape]) -> Shape:
+    if len(shapes) > 1:
+        raise NeuroDeployError(
+            f"The model has several inputs. Pass a .npz file with the arrays {list(shapes)}."
+        )
+    return next(iter(shapes.values()))
+
+
 class ImageFolder(Dataset):
     """A folder of images, or a single one. `paths` are the files that it yields."""
 
@@ -281,17 +291,13 @@ class ImageFolder(Dataset):
 
         if not path.is_dir() and not is_image(path):
             raise NeuroDeployError(
-                f"{path} is not data. Pass a .npy or .npz file, an image or a folder of images."
+                f"{path} is not data. Pass a .npy or .npz file, an image, a video, a WAV file or "
+                "a folder of such files."
             )
-        if len(shapes) > 1:
-            raise NeuroDeployError(
-                f"The model has several inputs. Pass a .npz file with the arrays {list(shapes)}."
-            )
+        shape = _only_input(shapes)
         files, root = (find_images(path), path) if path.is_dir() else ([path], path.parent)
         self._all_names = [file.relative_to(root).as_posix() for file in files]
-        super().__init__(
-            path, len(files), [*shapes.values()], replace(steps, for_pixels=True), limit
-        )
+        super().__init__(path, len(files), [shape], replace(steps, for_pixels=True), limit)
         self.paths = [files[row] for row in self.rows]
 
     @property
@@ -356,6 +362,68 @@ class ImageFolder(Dataset):
         return np.array(folders)
 
 
+class Recordings(Dataset):
+    """Video or sound files. A sample is a frame, and a `limit` takes the first ones."""
+
+    def __init__(
+        self,
+        path: Path,
+        files: list[Path],
+        shapes: dict[str, Shape],
+        steps: Preprocessing,
+        limit: int | None,
+    ) -> None:
+        from .recordings import open_recordings
+
+        self.recordings = open_recordings(files, shape := _only_input(shapes), steps)
+        stored = sum(each.length for each in self.recordings)
+        super().__init__(path, stored, [shape], self.recordings[0].steps, None)
+        self.rows = range(stored)[:limit]
+
+    def chosen(self) -> Iterator[tuple["Recording", np.ndarray]]:
+        """Each recording, with the numbers of the frames that it gives."""
+        rows = np.asarray(self.rows)
+        for each in self.recordings:
+            if len(own := rows[(rows >= 0) & (rows < each.length)]):
+                yield each, own
+            rows = rows - each.length
+
+    @property
+    def names(self) -> list[str]:
+        root = self.path if self.path.is_dir() else self.path.parent
+        files = ((x.path.relative_to(root).as_posix(), own) for x, own in self.chosen())
+        return [f"{file}:{number}" for file, own in files for number in own]
+
+    def _batches(self, recording: "Recording", numbers: np.ndarray) -> Iterator[np.ndarray]:
+        from .recordings import chosen_frames
+
+        frames = chosen_frames(recording, numbers)
+        samples = (recording.prepare(each, self.preprocessing) for each in frames)
+        while batch := list(islice(samples, self.batch_size)):
+            yield np.stack(batch)
+
+    def clips(self) -> Iterator[Iterator[np.ndarray]]:
+        """Each file's batches."""
+        return starmap(self._batches, self.chosen())
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return chain.from_iterable(self.clips())
+
+    @property
+    def _bits(self) -> int | None:
+        return 8 if self.preprocessing.for_pixels else None
+
+    def _only(self, places: np.ndarray) -> Self:
+        """A video's first frames stand for others, which would take decoding all in between."""
+        return super()._only(np.arange(len(places)) if self._bits else places)
+
+    def _from_file(self, file: "LabelFile") -> np.ndarray:
+        return file.for_rows(self.stored)
+
+    def _own_labels(self, column: str | int | None, listed: bool) -> None:
+        return None
+
+
 def open_any_scale(
     path: PathLike,
     model_input: Shape | dict[str, Shape],
@@ -370,6 +438,11 @@ def open_any_scale(
         raise NeuroDeployError(f"limit must be at least 1, not {limit}.")
     shapes = model_input if isinstance(model_input, dict) else {"input": tuple(model_input)}
     kind = ArrayFile if path.is_file() and path.suffix.lower() in (".npy", ".npz") else ImageFolder
+    if kind is ImageFolder:
+        from .recordings import find_recordings
+
+        if files := find_recordings(path):
+            return Recordings(path, files, shapes, steps or Preprocessing(), limit)
     return kind(path, shapes, steps or Preprocessing(), limit)
 
 
@@ -379,7 +452,7 @@ def open_data(
     preprocessing: Preprocessing | None = None,
     limit: int | None = None,
 ) -> Dataset:
-    """Open a .npy or .npz file, an image or a folder of images.
+    """Open a .npy or .npz file, an image, a video, a sound file, or a folder of such files.
 
     `model_input` is the shape of one sample, or shapes by name for several inputs. Or it is a
     network, or its calibration data: their preprocessing is then the default, and data in other

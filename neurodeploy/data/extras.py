@@ -4,7 +4,12 @@ from importlib.util import find_spec
 
 from neurodeploy_sim.core.errors import NeuroDeployError
 
-_EXTRAS = {"cv2": ("OpenCV", "opencv"), "pydicom": ("pydicom", "dicom")}
+_EXTRAS = {
+    "av": ("PyAV", "video"),
+    "soundfile": ("soundfile", "audio"),
+    "cv2": ("OpenCV", "opencv"),
+    "pydicom": ("pydicom", "dicom"),
+}
 
 
 def require(module: str, purpose: str) -> None:

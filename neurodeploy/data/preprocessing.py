@@ -77,7 +77,8 @@ class Preprocessing:
     `scan` makes image files grey and resizes them with Lanczos; `clahe` equalises them first.
     `letterbox` fits the whole image on grey, unless there is a `crop`: in the "centre" as YOLOv5
     and YOLOv8 do, "top-left" as YOLOX does, or as "darknet" does, for which True stands too. None
-    leaves that to the model's file.
+    leaves that to the model's file. A sound file of `rate` samples a second gives a frame every
+    `hop` samples: those samples or, with `spectrum`, the magnitudes of their FFT.
     """
 
     scale: float | None = None
@@ -89,6 +90,9 @@ class Preprocessing:
     scan: bool = False
     clahe: bool = False
     letterbox: bool | Letterbox | None = None
+    hop: int | None = None
+    spectrum: bool = False
+    rate: int | None = None
 
     def __post_init__(self) -> None:
         for name in ("mean", "std"):
@@ -101,6 +105,8 @@ class Preprocessing:
         if self.letterbox not in (None, True, False, *get_args(Letterbox)):
             choices = ", ".join(map(repr, get_args(Letterbox)))
             raise NeuroDeployError(f"letterbox is {self.letterbox!r}. Choose from {choices}.")
+        if any(x is not None and (type(x) is not int or x < 1) for x in (self.hop, self.rate)):
+            raise NeuroDeployError("hop and rate must be whole numbers of at least 1.")
         if self.crop:
             object.__setattr__(self, "letterbox", False)
 
@@ -127,6 +133,7 @@ class Preprocessing:
         steps += [f"centre crop of {self.crop:g}"] if self.crop else []
         steps += [f"letterboxed ({self.letterbox_style})"] if self.letterbox else []
         steps += ["BGR"] * self.bgr + ["CLAHE"] * self.clahe + ["grey, Lanczos"] * self.scan
+        steps += [f"a frame every {self.hop} samples"] * bool(self.hop) + ["FFT"] * self.spectrum
         for name, values, neutral in (("mean", self.mean, 0), ("std", self.std, 1)):
             if set(values) != {neutral}:
                 steps.append(f"{name} {' '.join(f'{value:g}' for value in values)}")

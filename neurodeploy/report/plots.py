@@ -13,6 +13,7 @@ from neurodeploy.analysis.advice import TITLES
 from neurodeploy.analysis.energy import Energy, Estimate
 from neurodeploy.analysis.errors import Errors
 from neurodeploy.analysis.frontier import Frontier
+from neurodeploy.analysis.over_time import OverTime
 from neurodeploy.analysis.parity import Parity
 from neurodeploy.cost.prices import HOST_EVENTS, NEURON_EVENTS, SYNAPSE_EVENTS
 from neurodeploy.results.names import short_names
@@ -203,6 +204,25 @@ def frontier(found: Frontier) -> Figure:
     axes.xaxis.set_major_formatter(EngFormatter("J"))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend(fontsize=9, edgecolor="none")
+    return figure
+
+
+def over_time(frames: OverTime, ann: float | None = None) -> Figure:
+    """`ann` is the source model's energy for a frame."""
+    curves = {"Energy for a frame": frames.joules, "Error over spread": frames.error}
+    figure, panels = _panels(2.8, list(curves)[: 1 + (frames.first.error is not None)])
+    for axes, curve in zip(panels, curves.values(), strict=False):
+        values = np.array(curve, float)
+        axes.plot(range(1, len(values)), values[1:], color=BLUE, lw=1, marker=".", ms=2)
+        axes.plot(0, values[0], "D", color=PURPLE, ms=5, label="First frame")
+        axes.set_xlabel("Frame")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if ann:
+        panels[0].axhline(ann, color=ORANGE, ls="--", label="ANN")
+    for axes in panels:
+        axes.set_ylim(bottom=0)
+    panels[0].yaxis.set_major_formatter(EngFormatter("J"))
+    _legend(panels[0])
     return figure
 
 

@@ -7,6 +7,7 @@ from neurodeploy.analysis.diagnosis import Diagnosis
 from neurodeploy.analysis.energy import Energy
 from neurodeploy.analysis.errors import Errors
 from neurodeploy.analysis.frontier import Frontier
+from neurodeploy.analysis.over_time import OverTime
 from neurodeploy.analysis.parity import Parity
 from neurodeploy_sim.core.files import PathLike, staged
 
@@ -18,9 +19,12 @@ def figures(result: Any) -> list[Any]:
     match result:
         case Parity():
             by_layer = [plots.error_by_layer(result)] if result.layers else []
+            by_layer += figures(result.over_time)
             return by_layer + ([plots.against_steps(result)] if len(result.sweep) > 1 else [])
         case Energy():
-            return [plots.energy_by_layer(result)]
+            return [plots.energy_by_layer(result), *figures(result.over_time)]
+        case OverTime():
+            return [plots.over_time(result)]
         case Errors():
             return [plots.costs_by_layer(result)]
         case CoreMap():

@@ -50,6 +50,26 @@ class Lowest:
         return Lowest(self.count, self.ranked + other.ranked)
 
 
+class ByFrame:
+    """Named sums for each frame's number, over all clips. "count" says how many went into each."""
+
+    def __init__(self, columns: dict[str, np.ndarray]) -> None:
+        self.columns = columns
+
+    @classmethod
+    def of(cls, frames: np.ndarray, values: dict[str, np.ndarray]) -> "ByFrame":
+        sums = {name: np.bincount(frames, each, 1) for name, each in values.items()}
+        return cls(sums | {"count": np.bincount(frames, minlength=1)})
+
+    def __add__(self, other: "ByFrame") -> "ByFrame":
+        length = max(len(each.columns["count"]) for each in (self, other))
+        longer = (
+            {name: np.pad(x, (0, length - len(x))) for name, x in each.columns.items()}
+            for each in (self, other)
+        )
+        return ByFrame(add_up(longer))
+
+
 def moments(ann: np.ndarray, snn: np.ndarray) -> np.ndarray:
     """The count, both sums, both sums of squares, and the sum of products."""
     a, s = (np.ascontiguousarray(each, np.float64).ravel() for each in (ann, snn))

@@ -11,14 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy.analysis.energy import ann_joules, energy
+from neurodeploy.analysis.energy import Energy, ann_joules, energy, priced
 from neurodeploy.analysis.frontier import FRONTIER, Frontier, Trial
 from neurodeploy.conversion.converter import Attempt, Converter
 from neurodeploy.conversion.settings import FRAMED, TOLERANCE, Settings
 from neurodeploy.cost.ann_counts import MacCounter
 from neurodeploy.cost.prices import load_cost_model
+from neurodeploy.cost.snn_counts import spike_totals
+from neurodeploy.data.chunks import Chunk
 from neurodeploy.results.progress import say
 from neurodeploy.results.tables import quantity
+from neurodeploy.runtime.backends import engine_for
 from neurodeploy_exporters.lava import needs_microcode
 from neurodeploy_sim.core.errors import NeuroDeployError, UnsupportedError
 from neurodeploy_sim.core.files import PathLike
@@ -118,13 +121,21 @@ class Search:
         )
         return Attempt(replace(network, metadata=metadata), held_out)
 
+    def _energy(self, network: Network) -> Energy:
+        """Of a stream, the later frames count."""
+        job = self.converter.job
+        if not job.held_clips:
+            return energy(network, job.held[:PRICED_SAMPLES].arrays, None, [self.cost])
+        run = job.held_clips[:PRICED_SAMPLES].play(network, engine_for(network))
+        totals = spike_totals(network, Chunk(job.held.arrays, None, 0, 0), run)
+        return priced(network, totals, None, [load_cost_model(self.cost)])
+
     def _try(self, changes: dict[str, Any]) -> Trial:
         changes = {name: x for name, x in changes.items() if name not in self.stated - {"steps"}}
         named = Trial("", changes, 0, 0, 0, 0, 0, [])
         if str(named) not in self.attempts:
             attempt = self.converter.attempt(settings := replace(self.settings, **changes))
-            samples = self.converter.job.held[:PRICED_SAMPLES].arrays
-            (estimate,) = energy(attempt.network, samples, None, [self.cost]).estimates.values()
+            (estimate,) = self._energy(attempt.network).estimates.values()
             code = settings.spikes if settings.framed else f"{settings.schedule} rate code"
             limited = self.limits.measure(attempt.network)
             trial = Trial(code, changes, self.judge(attempt.held_out), estimate.pipelined, *limited)
@@ -157,7 +168,7 @@ class Search:
     def _framed(self, base: dict[str, Any]) -> None:
         """Fewer steps mend a latency, and narrower weights a size."""
         chosen, limits = self.frontier.chosen, self.limits
-        start = chosen.settings.get("tolerance", TOLERANCE) if chosen else TOLERANCE
+        start = chosen.settings.get("tolerance", TOLERANCE) if chosen else self.settings.aim
         trial = self._turn(lambda x: base | {"tolerance": float(f"{x:.3g}")}, start)
         if not trial or not trial.obstacles:
             return

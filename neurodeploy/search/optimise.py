@@ -59,6 +59,7 @@ def optimise(
     """Convert a model to the cheapest spiking network that holds an agreement or an accuracy.
 
     `frontier(snn)` then has all the networks that were tried. If none fits, the error says so.
+    Clips give a sigma-delta network, whose dead bands are what the search varies.
 
     Args:
         agreement: The share of the model's classes or boxes to keep; 0.95 by default. For other
@@ -83,7 +84,9 @@ def optimise(
         raise NeuroDeployError("optimise chooses the tolerance and the steps. Leave them out.")
     load_cost_model(cost)  # A fault in it should not wait for the calibration.
     settings = Settings.stated(**{"formats": limits.chip.formats, "agreement": goal} | stated)
-    job = open_job(model, calibration, settings, preprocessing, samples_needed(goal))
+    job = open_job(
+        model, calibration, settings, preprocessing, samples_needed(goal), "spikes" not in stated
+    )
     judge = Judge(job, None if labels is None else _classes(job, labels))
     if judge.best < goal:
         raise NeuroDeployError(

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from neurodeploy.results.progress import track
-from neurodeploy.tasks.task import Task
+from neurodeploy.tasks.task import Outputs, Task
 from neurodeploy_sim.core.synapses import Connection
 
 from ..codes import Code
@@ -16,6 +16,8 @@ from ..lowering.model import LoweredModel, Population
 from ..lowering.rates import RateModel, activate
 from ..rounding import KernelInputs, kernel_inputs
 from .centres import centred, choose_centres, find_modes
+from .changes import Changes, Projector, measure_changes
+from .clips import Clips
 from .samples import Samples
 from .statistics import (
     FLOAT_NOISE,
@@ -40,13 +42,14 @@ class Calibration:
     """It never changes, so that a search can try many steps and weights on one calibration.
 
     `model` is the source model, with the centres taken off. `values` has the extent of each input
-    and population.
+    and population. A sigma-delta network that was calibrated on clips has `changes`.
     """
 
     model: RateModel
     values: dict[str, Extent]
     statistics: dict[str, LayerStatistics]
     kernels: dict[Connection, KernelInputs]
+    changes: Changes | None = None
 
     @property
     def lowered(self) -> LoweredModel:
@@ -116,3 +119,11 @@ def calibrate(
     # A framed network is rounded once, and a rate-coded one in each round of tuning.
     kernels = kernel_inputs(model, (samples if framed else few).batches(size), thorough=framed)
     return Calibration(model, values, statistics, kernels)
+
+
+def with_changes(calibration: Calibration, clips: Clips, task: Task, usual: Outputs) -> Calibration:
+    """`usual` has the source model's outputs for many samples."""
+    model, size = calibration.model, batch_size(calibration.lowered)
+    project = Projector(model, calibration.values, task, usual, np.random.default_rng(0))
+    changes = measure_changes(project, calibration.statistics, calibration.reach, clips, size)
+    return replace(calibration, changes=changes)

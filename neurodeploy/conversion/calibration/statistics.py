@@ -12,7 +12,7 @@ from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.samples import Batch
 
 from ..lowering.model import Population
-from ..lowering.rates import RateModel
+from ..lowering.rates import RateModel, Values
 
 BINS_PER_OCTAVE = 16
 OCTAVES_BELOW, OCTAVES_ABOVE = 12, 8
@@ -194,6 +194,27 @@ def histograms(
     return found
 
 
+def projected(
+    model: RateModel,
+    values: Values,
+    extents: dict[str, Extent],
+    task: Task,
+    usual: Outputs,
+    rng: np.random.Generator,
+) -> torch.Tensor:
+    """The task's random projection and, since it may pass over much, a little of the read-out's."""
+
+    def signs(like: torch.Tensor) -> torch.Tensor:
+        return model.tensor(rng.choice([-1, 1], tuple(like.shape)))
+
+    total = task.projection(model.outputs(values), signs, usual)
+    for name in model.lowered.tail.inputs:
+        read, variance = values[name], extents[name].spread.square().mean()
+        size = (variance * read[0].numel() + 1e-30).sqrt()
+        total = total + WHOLE_READ_OUT * (read * signs(read)).sum() / size
+    return total
+
+
 def sensitivities(
     model: RateModel,
     batches: Iterable[Batch],
@@ -203,14 +224,11 @@ def sensitivities(
 ) -> dict[str, torch.Tensor]:
     """By channel: the saliency, and a squared gradient for the value and for each port's current.
 
-    The gradient is that of the task's random projection and, since the task may pass over much, of
-    a little of the whole read-out's.
+    The gradient is that of `projected`.
     """
     rng, samples = np.random.default_rng(0), 0
+    extents = {name: each.value for name, each in surveys.items()}
     found: dict[str, torch.Tensor] = {}
-
-    def signs(like: torch.Tensor) -> torch.Tensor:
-        return model.tensor(rng.choice([-1, 1], tuple(like.shape)))
 
     def note(name: str, row: int, gradient: torch.Tensor) -> None:
         found[name][row] += gradient.nan_to_num().square().sum(SAMPLE_AXES)
@@ -231,13 +249,6 @@ def sensitivities(
 
     for batch in batches:
         inputs = {name: x.requires_grad_() for name, x in model.arranged(batch).items()}
-        values = model.forward(inputs, watch)
-        total = task.projection(model.outputs(values), signs, usual)
-        for name in model.lowered.tail.inputs:
-            read, variance = values[name], surveys[name].value.spread.square().mean()
-            size = (variance * read[0].numel() + 1e-30).sqrt()
-            total = total + WHOLE_READ_OUT * (read * signs(read)).sum() / size
-        del values
-        total.backward()
+        projected(model, model.forward(inputs, watch), extents, task, usual, rng).backward()
         samples += len(batch[0])
     return {name: total / samples for name, total in found.items()}

@@ -19,7 +19,7 @@ def discretise(calibration: Calibration, parameters: Parameters) -> Network:
     layers = tuple(map(builder.layer, lowered.populations))
     network = partial(
         Network,
-        lowered.inputs,
+        parameters.inputs,
         layers,
         lowered.tail,
         formats=settings.formats.for_schedule(settings.schedule),

@@ -9,6 +9,7 @@ from ..calibration.calibrate import Calibration
 from ..codes import Code
 from ..lowering.rates import RateModel
 from ..settings import Settings
+from .bands import choose_bands
 from .curves import fit_pieces
 from .idle_channels import idle_channels
 from .precision import choose_units
@@ -32,7 +33,11 @@ class Parameters:
         self.model = RateModel(lowered, device)
         self.scales, self.greatest = Scales(lowered, device), dict[str, int]()
         self.idle: dict[str, torch.Tensor] = {}
-        if settings.framed:
+        self.inputs = lowered.inputs
+        if calibration.changes:
+            chosen = choose_bands(calibration, self.scales, codes, settings)
+            self.prices, self.greatest, self.inputs = chosen
+        elif settings.framed:
             self.prices, self.greatest = choose_units(calibration, self.scales, codes, settings)
             self.idle = idle_channels(calibration, self.scales, codes, self.prices)
         else:

@@ -17,7 +17,7 @@ from neurodeploy_sim.core.frame_neurons import FRACTION, greatest_in, number_for
 from ..calibration.calibrate import Calibration
 from ..calibration.statistics import BINS, BINS_PER_OCTAVE, LayerStatistics, bin_centres
 from ..codes import Code
-from ..settings import TOLERANCE, Settings
+from ..settings import Settings
 from .ranges import GRADED_COST, foreseen
 from .scales import Scales
 
@@ -130,7 +130,7 @@ def choose_units(
 ) -> tuple[dict[str, float], dict[str, int]]:
     """Set the scales, and return each layer's price and its greatest number."""
     curves = {name: _Curves(calibration, scales, name, codes[name]) for name in scales.groups}
-    steps, aim = min(settings.steps, MOST_STEPS), (settings.tolerance or TOLERANCE) ** 2
+    steps, aim = min(settings.steps, MOST_STEPS), settings.aim**2
     price = aim / max(calibration.lowered.macs, 1) * 10
     for _ in range(3):
         error = sum(each.choose(price, MOST_STEPS)[2] for each in curves.values())

@@ -33,6 +33,9 @@ class Trace:
     spiking layers, or int16 for single messages. `fired` has a column for each layer: its non-zero
     spikes. `events` has a column for each of `Network.connections`: the pairs of a non-zero spike
     and a non-zero weight. A still input counts once, not in every step.
+
+    A sigma-delta network has a column of `woken` for each layer: the neurons whose potential the
+    frame changed. A pool's is 0.
     """
 
     fired: np.ndarray
@@ -40,6 +43,7 @@ class Trace:
     weighted: dict[str, np.ndarray] = field(default_factory=dict)
     counts: dict[str, np.ndarray] = field(default_factory=dict)
     spikes: dict[str, np.ndarray] = field(default_factory=dict)
+    woken: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
 
 
 class Running(Protocol):

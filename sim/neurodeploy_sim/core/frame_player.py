@@ -52,6 +52,6 @@ class FramePlayer:
         if running:
             running.next_frame(drives)
         running = running or self.engine.start(drives, self.request)
-        run = summarise(network, self.request, running.advance(network.steps))
+        run = summarise(network, self.request, running.advance(network.steps), not frame)
         self.frame, self._running, self._sent = frame + 1, running, sent
         return replace(run, frames=np.full(len(frames[0]), frame))

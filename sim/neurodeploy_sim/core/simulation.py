@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
+from math import prod
 from typing import Any, Literal
 
 import numpy as np
@@ -28,7 +29,8 @@ class Run:
     for its steps and counts. The others have None there.
 
     Clips give every array a second axis, for the frame. `frames` has each frame's number in its
-    clip, and is empty for stills.
+    clip, and is empty for stills. In a sigma-delta network, `woken` has each layer's number of
+    neurons that had something to compute.
     """
 
     output: Any
@@ -40,6 +42,7 @@ class Run:
     errors: np.ndarray
     spike_counts: dict[str, np.ndarray] = field(default_factory=dict)
     spikes: dict[str, np.ndarray] = field(default_factory=dict)
+    woken: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     frames: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
 
     @property
@@ -112,7 +115,22 @@ def request_for(network: Network, steps: int, record: Record = False) -> Request
     )
 
 
-def summarise(network: Network, request: Request, trace: Trace) -> Run:
+def _woken(network: Network, trace: Trace, first: bool) -> np.ndarray:
+    """A first frame wakes all. A spike is taken to wake each of a pool's windows that it meets."""
+    sizes = np.tile([prod(layer.shape) for layer in network.layers], (len(trace.events), 1))
+    if first:
+        return sizes
+    woken = trace.woken.copy()
+    for (layer, _), events in zip(network.connections, trace.events.T, strict=True):
+        if window := layer.neuron.pool:
+            windows = prod(-(-k // s) for k, s in zip(window.kernel, window.stride, strict=True))
+            woken[:, network.layers.index(layer)] += events * windows
+    return np.minimum(woken, sizes)
+
+
+def summarise(network: Network, request: Request, trace: Trace, first: bool = True) -> Run:
+    """`first` is whether the samples started from rest."""
+
     def recorded(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         # In the layers' order; a dense layer's neurons get one axis.
         ordered = {each.name: arrays[each.name] for each in network.layers if each.name in arrays}
@@ -129,6 +147,7 @@ def summarise(network: Network, request: Request, trace: Trace) -> Run:
         errors=np.full(len(trace.events), None),
         spike_counts=recorded(trace.counts),
         spikes=recorded(trace.spikes),
+        woken=_woken(network, trace, first) if network.remembers else trace.woken,
     )
 
 
@@ -148,7 +167,7 @@ def unanswered(network: Network, request: Request, error: RangeError) -> Run:
     run = summarise(network, request, trace)
     for output in run.outputs:
         output[...] = np.nan
-    run.steps[0], run.errors[0] = 0, error
+    run.steps[0], run.errors[0], run.woken[...] = 0, error, 0
     return run
 
 

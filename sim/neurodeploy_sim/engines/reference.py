@@ -48,7 +48,7 @@ class _Running:
 
     def keep(self, samples: np.ndarray) -> None:
         self.drives = [drive[samples] for drive in self.drives]
-        for arrays in (*self.states.values(), *self.history, *self.tally.sums):
+        for arrays in (*self.states.values(), *self.history, *self.tally.sums, *self.tally.numbers):
             arrays.update({name: each[samples] for name, each in arrays.items()})
 
     def _streaming(self, drives: Sequence[Drive], span: range) -> Iterator[Emission]:
@@ -129,6 +129,9 @@ class Tally:
             {name: np.zeros((samples, *network[name].shape), dtype) for name in names}
             for names in (everything, request.weighted, request.counts)
         ]
+        longest = max(each.delay for _, each in network.connections)
+        self.numbers: deque[dict[str, np.ndarray]] = deque(maxlen=longest + 1)
+        """What a sigma-delta network's inputs and layers sent, by frames back."""
 
     def next_frame(self) -> None:
         """What sigma-delta layers have sent goes on adding up."""
@@ -140,6 +143,7 @@ class Tally:
         """Each layer's steps arrive in order."""
         network, (active, weighted, counts) = self.network, self.sums
         trains: dict[str, list[np.ndarray]] = {name: [] for name in self.request.spikes}
+        numbers = {x.source.name: x.values[:, 0] for x in drives if network.remembers}
         for drive in drives:
             for step in range(span.start, 1 if drive.still else span.stop):
                 active[drive.source.name] += drive.block(step, step + 1)[:, 0] != 0
@@ -152,6 +156,8 @@ class Tally:
             for sums, weight in zip((weighted, counts), weights, strict=True):
                 if layer.name in sums:
                     sums[layer.name] += weight * emitted
+            if network.remembers:
+                numbers[layer.name] = numbers.get(layer.name, 0) + weights[0] * emitted
             if layer.name in trains:
                 trains[layer.name].append(emitted)
         fired = [active[layer.name].sum(axis=(1, 2, 3)) for layer in network.layers]
@@ -159,10 +165,21 @@ class Tally:
             (active[each.source] * each.fan_out(network[each.source].shape)).sum(axis=(1, 2, 3))
             for _, each in network.connections
         ]
-        return Trace(
+        trace = Trace(
             fired=np.stack(fired, axis=1).astype(np.int64),
             events=np.stack(events, axis=1).astype(np.int64),
             weighted={name: each.copy() for name, each in weighted.items()},
             counts={name: each.copy() for name, each in counts.items()},
             spikes={name: np.stack(train, axis=1) for name, train in trains.items()},
         )
+        if network.remembers:
+            self.numbers.appendleft(numbers)
+            trace.woken = np.stack(list(map(self._woken, network.layers)), axis=1)
+        return trace
+
+    def _woken(self, layer: Layer) -> np.ndarray:
+        changes = np.zeros((layer.neuron.ports, len(self.sums[0][layer.name]), *layer.shape), int)
+        for each in layer.connections:
+            if each.delay < len(self.numbers) and not layer.neuron.pool:
+                changes[each.port] += each.apply(self.numbers[each.delay][each.source])
+        return changes.any(axis=0).sum(axis=(1, 2, 3))

@@ -210,5 +210,5 @@ class Batch:
 
     def _tallies(self) -> list[np.ndarray]:
         """Each layer's spikes, and each connection's events."""
-        counters = self.counters.sum(axis=1)[:, : self.compiled.alarms]
+        counters = self.counters.sum(axis=1)[:, : self.compiled.woken]
         return np.split(counters, [len(self.compiled.network.layers)], axis=1)

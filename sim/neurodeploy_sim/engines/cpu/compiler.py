@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from neurodeploy_sim.core.imported_neurons import Delta
 from neurodeploy_sim.core.layers import Input, Layer
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.synapses import Connection, Conv, Route, SumPool
@@ -51,7 +52,8 @@ def _windows(connection: Connection) -> list[Window]:
 
 
 class CompiledNetwork:
-    """The counters are each layer's spikes, each connection's events, and each layer's alarm.
+    """The counters are each layer's spikes, each connection's events, the neurons that woke in each
+    layer of a sigma-delta network, and each layer's alarm.
 
     `trains` holds what inputs and layers send in a block, and `totals` what they send in a whole
     phase. Layers run in rounds of `stride` steps, which is less than a block only in a cycle.
@@ -78,7 +80,8 @@ class CompiledNetwork:
                 last_use[each.source] = max(last_use[each.source], self._order[layer.name])
                 if self._order[each.source] >= self._order[layer.name]:
                     self.stride = min(self.stride, each.delay)
-        self.alarms = len(network.layers) + len(network.connections)
+        self.woken = len(network.layers) + len(network.connections)
+        self.alarms = self.woken + len(network.layers) * network.remembers
 
         for source in network.inputs:
             self._add_input(source)
@@ -164,11 +167,15 @@ class CompiledNetwork:
             source, delay = self._wire(stage, source, delay, reader.padding), 0
             passing.append(source)
         repeats = self.purpose.steps if counting and not summed else 1
-        feed = Feed(source, conv, delay, connection.port, repeats)
+        feed = Feed(source, conv, delay, connection.port, repeats, self._sends_changes(name))
         if summed and source.layout.dtype is np.int16 and feed.bound >= 1 << 31:
             wide = self._wire(SumPool(Window()), source, 0, conv.window.padding, wide=True)
             return replace(feed, source=wide)
         return feed
+
+    def _sends_changes(self, name: str) -> bool:
+        neuron = getattr(self.network[name], "neuron", None)
+        return self.network.remembers or isinstance(neuron, Delta)
 
     def _pool(self, layer: Layer, feeds: list[Feed]) -> Window | None:
         """The window of a max-pool. Its kernel counts spikes, so they must arrive unweighted."""
@@ -223,7 +230,7 @@ class CompiledNetwork:
         rule, pool = frame_rule(layer.neuron, self.network.state_limit), self._pool(layer, feeds)
         bias = [0] if pool else list(layer.bias)
         parts = rule, feeds, self.trains[name], bias, pool, tallies, self.alarms + number
-        add_stage(self.program, Stage(layer.shape, np.int32, *parts))
+        add_stage(self.program, Stage(layer.shape, np.int32, *parts, woken=self.woken + number))
         for buffer in passing:
             self.program.release(buffer)
 

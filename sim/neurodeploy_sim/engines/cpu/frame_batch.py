@@ -48,7 +48,10 @@ class FrameBatch(Batch):
             {x: self.sent[x] for x in names} for names in (request.weighted, request.counts)
         )
         fired, events = self._tallies()
-        return Trace(fired, events, weighted, counts, trains)
+        trace = Trace(fired, events, weighted, counts, trains)
+        if network.remembers:
+            trace.woken = self.counters[..., self.compiled.woken : self.compiled.alarms].sum(axis=1)
+        return trace
 
     def next_frame(self, drives: Sequence[Drive]) -> None:
         self.drives, self.frame = drives, self.frame + 1

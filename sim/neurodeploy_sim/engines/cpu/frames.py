@@ -114,6 +114,7 @@ class Frame(NamedTuple):
     band: int
     limit: int
     alarm: int
+    woken: int
     state: int
     state_row: int
     target: int
@@ -137,6 +138,7 @@ def frame_kernel(
         bias, factor_bias = entry(fields, 0), entry(fields, ports - 1)
         target = tile.arena + op.target + tile.row * op.target_row + first * narrow
         states = tile.arena + op.state + tile.row * op.state_row
+        woken = zero
         for vector in range(op.vectors):
             parameters = op.parameters + vector * op.parameter_count * width
             for index in range(vector, count, op.vectors):
@@ -146,6 +148,7 @@ def frame_kernel(
                 if two_ports:
                     factor = load(zero, local + op.factors)
                 if sums:
+                    woken = woken + cast((potential | factor) != 0, zero)
                     potential = potential + load(zero, state + width)
                     store(state + width, potential)
                     if two_ports:
@@ -178,6 +181,9 @@ def frame_kernel(
                 store(tile.scratch + index * width, spikes)
         if total(cast(peak >= op.limit, np.int32)):
             poke(tile.totals + 8 * op.alarm, 1)
+        if sums:
+            counter = tile.totals + 8 * op.woken
+            poke(counter, peek(np.int64, counter) + total(woken))
         for each in range(op.tallies):
             reach, events = entry(fields, ports + each) + first * width, zero
             for at in range(0, count * width, width):
@@ -196,6 +202,7 @@ def frame_call(
     target: Buffer,
     tallies: dict[int, Any],
     alarm: int,
+    woken: int,
 ) -> Call:
     neuron, layout = rule.neuron, target.layout
     shape, vectors = layout.shape, layout.channels // GROUP
@@ -227,6 +234,7 @@ def frame_call(
         band=getattr(neuron, "band", 0),
         limit=rule.limit,
         alarm=alarm,
+        woken=woken,
         state=program.reserve(shape[1] * state_row),
         state_row=state_row,
         target=target.origin(),

@@ -60,7 +60,6 @@ class Program:
         target: Buffer | None,
     ) -> None:
         """Make tasks of `calls` for each row. A read without a window may touch any row."""
-        table = [(each.kernel, self._address(self._packed(each.arguments))) for each in calls]
         _, height, width = shape
         span = round_up(max(_TASK_NEURONS // shape[0], 1), pixels)
         parts = -(-width // span)
@@ -74,7 +73,7 @@ class Program:
             after = np.maximum(after, source.written[needed])
         stops = np.minimum(starts + span, width)
         still = target is not None and target.layout.still and not self.framed
-        listed = self._address(np.array(table, np.int64)), len(table)
+        listed = self._address(self.table(calls)), len(calls)
         weights = max((getattr(c.arguments, "weights", np.empty(0)) for c in calls), key=np.size)
         warm = weights.ctypes.data, weights.nbytes if weights.nbytes <= WARM_BYTES else 0
         columns = np.broadcast_arrays(*listed, rows, starts, stops, pixels, after, still, *warm)
@@ -84,6 +83,11 @@ class Program:
         self.task_count += len(rows)
         for buffer in [source for source, _ in reads] + ([target] if target else []):
             buffer.busy = self.task_count - 1
+
+    def table(self, calls: Sequence[Call]) -> np.ndarray:
+        """The address of each call's kernel, and that of its arguments."""
+        pairs = [(each.kernel, self._address(self._packed(each.arguments))) for each in calls]
+        return np.array(pairs, np.int64)
 
     def _address(self, array: np.ndarray) -> int:
         self.held.append(np.ascontiguousarray(array))

@@ -14,11 +14,15 @@ import numpy as np
 from neurodeploy_sim.core import neurons
 from neurodeploy_sim.core.formats import DECAY_UNIT, INPUT_GAIN
 from neurodeploy_sim.core.imported_neurons import (
+    MESSAGE_SHIFT,
     MOST_SPIKES,
     CubaLIF,
     DelayedResetLIF,
+    Delta,
     LeakyIntegrator,
     MultiSpikeLIF,
+    Sigma,
+    SigmaDelta,
 )
 from neurodeploy_sim.core.neurons import STATE_LIMIT
 
@@ -146,6 +150,36 @@ def multi_spike(state: Any, current: Vec, factor: Vec, elapsed: int, place: Plac
 
 
 @inline
+def sigma(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> Any:
+    state[0] = state[0] + current
+    return state[0], magnitude(state[0])
+
+
+@inline
+def _send_change(state: Any, value: Vec, place: Place) -> Any:
+    """The state is the potential, and what has been reported."""
+    change = value - state[1]
+    size = cast(magnitude(change), change)
+    extent = maximum(magnitude(state[0]), magnitude(state[1]))
+    extent = select(size < parameter(change, place, 2), extent, STATE_LIMIT)
+    change = select(size >= parameter(change, place, 1), change, 0)
+    state[1] = state[1] + change
+    return change >> MESSAGE_SHIFT, extent
+
+
+@inline
+def delta(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> Any:
+    state[0] = current
+    return _send_change(state, current, place)
+
+
+@inline
+def sigma_delta(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> Any:
+    state[0] = state[0] + current
+    return _send_change(state, maximum(state[0] + parameter(current, place, 3), 0), place)
+
+
+@inline
 def imbalanced(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> Any:
     potential = state[0] + current
     upper, lower = parameter(current, place, 1), parameter(current, place, 2)
@@ -257,6 +291,21 @@ def _two_stages(function: Any, own: str, neuron: Any, limit: int, phase: int) ->
     return Rule(function, parameters, 3 if function is delayed_reset else 2, limit)
 
 
+def _sigma(neuron: Sigma, limit: int, phase: int) -> Rule:
+    if phase:
+        raise NoKernel
+    return Rule(sigma, (0,), 1, limit)
+
+
+def _delta(neuron: Delta, limit: int, phase: int) -> Rule:
+    if phase or not limit or not (load := STATE_LIMIT >> MESSAGE_SHIFT >> neuron.bits):
+        raise NoKernel
+    parameters = 0, neuron.threshold, -(-limit // load)
+    if isinstance(neuron, SigmaDelta):
+        return Rule(sigma_delta, (*parameters, neuron.offset), 2, limit)
+    return Rule(delta, parameters, 2, limit)
+
+
 def _bounds(neuron: neurons.Tracker, phase: int) -> tuple[int, int]:
     return neuron.low * max(phase, 1), neuron.high * max(phase, 1)
 
@@ -283,6 +332,9 @@ RULES: dict[type, Callable[[Any, int, int], Rule]] = {
     DelayedResetLIF: partial(_two_stages, delayed_reset, "threshold reset subtracts"),
     LeakyIntegrator: partial(_two_stages, leaky_integrator, "offset"),
     MultiSpikeLIF: partial(_two_stages, multi_spike, "threshold"),
+    Sigma: _sigma,
+    Delta: _delta,
+    SigmaDelta: _delta,
 }
 """By exact type, since a subclass may change the rule."""
 

@@ -13,6 +13,7 @@ from .frames import FrameRule, frame_call
 from .native import CACHE_LINE, WIDE, Call, round_up
 from .population import UpdateKernel, live_lanes, pack_fields, population_kernel
 from .program import Program
+from .quiet import where_reached
 from .rules import Rule, follow, integrate
 from .weights import Feed, synapse_calls
 from .windows import BATCH
@@ -41,6 +42,7 @@ class Stage(NamedTuple):
     kept: Any = None
     weighted: int = -1
     counts: int = -1
+    woken: int = -1
 
 
 def _tile_pixels(stage: Stage, channels: int) -> int:
@@ -103,10 +105,14 @@ def add_stage(program: Program, stage: Stage) -> None:
     inputs = [filled.get((port, still), nothing) for port in (0, 1) for still in (True, False)]
     if isinstance(stage.rule, FrameRule):
         assert stage.target
-        counting = stage.tallies or {}, stage.alarm
+        counting = stage.tallies or {}, stage.alarm, stage.woken
         calls.append(
             frame_call(program, stage.rule, stage.bias, inputs[::2], stage.target, *counting)
         )
+        # A pool's source has no margin to look at, and a total is sent whole.
+        if stage.rule.neuron.remembers and stage.rule.neuron.spiking and not stage.pool:
+            sources = [(feed.source, feed.conv.window, feed.delay) for feed in stage.feeds]
+            calls = [where_reached(program, calls, sources, stage.target)]
     else:
         calls.append(_population_call(program, stage, inputs, arriving, shortcut))
     reads = [(feed.source, stage.pool or feed.conv.window) for feed in stage.feeds]

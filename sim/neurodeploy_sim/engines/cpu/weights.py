@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -10,25 +11,32 @@ import numpy as np
 from neurodeploy_sim.core.synapses import Conv
 from neurodeploy_sim.core.window import Window
 
-from . import events, windows
+from . import events, messages, windows
 from .buffers import GROUP, Buffer, Currents, Layout
 from .native import CACHE_LINE, WARM_BYTES, WIDE, Call, NoKernel, aligned, round_up
 
 TABLE_BYTES = 640_000
 """A table has 32 entries for each weight, and only pays while it fits the second-level cache."""
 
+LISTED_OUTPUTS = 96
+"""With fewer outputs, multiplying 16-bit zeros is quicker than leaving them out."""
+
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], 1, bitorder="little")
 
 
 @dataclass(frozen=True)
 class Feed:
-    """Weights and what they read. Their current counts `repeats` times."""
+    """Weights and what they read. Their current counts `repeats` times.
+
+    A source that sends `changes` is mostly silent.
+    """
 
     source: Buffer
     conv: Conv
     delay: int = 0
     port: int = 0
     repeats: int = 1
+    changes: bool = False
 
     @property
     def is_depthwise(self) -> bool:
@@ -61,6 +69,15 @@ class Feed:
         return self.is_event_driven or self.conv.weight.nbytes > TABLE_BYTES // 64
 
     @property
+    def lists_messages(self) -> bool:
+        """Listing pays if a message meets many weights. A list's entries have 16 bits."""
+        conv, whole = self.conv, self.source.layout.dtype is np.int16
+        inputs = self.source.layout.channels * prod(conv.window.kernel)
+        many = len(conv.weight) >= LISTED_OUTPUTS * whole and inputs < 1 << 16
+        plain = conv.groups == 1 and conv.exponent >= 0 and self.source.layout.bits > 1
+        return self.changes and many and plain and conv.is_integer
+
+    @property
     def is_event_driven(self) -> bool:
         if self.source.layout.bits > 1 or self.is_depthwise:
             return False
@@ -75,9 +92,12 @@ class Feed:
 
 def synapse_calls(feed: Feed, target: Currents, lists: int, adds: bool) -> Iterator[Call]:
     """Calls that store a feed's current in `target`, or add it. Scratch is free from `lists`."""
-    calls = (
-        _event_calls(feed, target, lists) if feed.is_event_driven else _window_calls(feed, target)
-    )
+    if feed.is_event_driven:
+        calls = _event_calls(feed, target, lists)
+    elif feed.lists_messages:
+        calls = _message_calls(feed, target, lists)
+    else:
+        calls = _window_calls(feed, target)
     gain, layout = feed.gain, feed.source.layout
     for kernel, op, scratch in calls:
         op = op._replace(gain=gain, adds=op.adds or adds)
@@ -205,6 +225,44 @@ def _window_calls(feed: Feed, target: Currents) -> Iterator[Call]:
         yield Call(windows.window_kernel(tap, read_as, summed, target.dtype, lanes, batch), op)
 
 
+@cache
+def _members() -> np.ndarray:
+    return _copy(np.argsort(1 - _BITS, axis=1, kind="stable") - np.arange(8), np.int16)
+
+
+def _message_calls(feed: Feed, target: Currents, lists: int) -> Iterator[Call]:
+    layout, window, vectors = feed.source.layout, feed.conv.window, target.channels // GROUP
+    whole = layout.dtype is np.int16
+    tap, unit = (windows.multiply_pair, 2) if whole else (windows.multiply_float, 1)
+    word: Any = np.int32 if whole else np.float64
+    batch = min((6, 4, 2) if whole and WIDE else (2,), key=lambda each: round_up(vectors, each))
+    weight = feed.conv.weight
+    weight = np.pad(
+        weight, [(0, 0), (0, -weight.shape[1] % (unit * messages.WORDS)), *[(0, 0)] * 2]
+    )
+    sliced = _sliced(weight, batch * GROUP, unit)
+    taps = np.ascontiguousarray(_taps(layout, window, sliced)[..., :: messages.WORDS])
+    op = messages.Messages(
+        source=feed.source.origin(window, feed.delay),
+        source_row=window.stride[0] * layout.row,
+        source_step=0 if layout.still else layout.line,
+        source_pixel=window.stride[1] * layout.pixel,
+        taps=taps,
+        tap_count=taps.size,
+        members=_members(),
+        weights=_copy(sliced.swapaxes(-1, -2), layout.dtype),
+        vectors=vectors,
+        lists=lists,
+        target=target.start,
+        target_step=target.step,
+        target_pixel=target.pixel,
+        gain=1,
+        adds=False,
+    )
+    scratch = (taps.size + 1) * messages.WORDS * (np.dtype(word).itemsize + 2)
+    yield Call(messages.message_kernel(tap, word, target.dtype, GROUP, batch), op, scratch)
+
+
 def _rows(sliced: np.ndarray) -> np.ndarray:
     """Weights as (slice, input, output), with integers in the form that `sum_bytes` reads."""
     slices, lanes = len(sliced), sliced.shape[-1]
@@ -227,7 +285,6 @@ def _event_calls(feed: Feed, target: Currents, lists: int) -> Iterator[Call]:
     else:
         lanes = 64 if WIDE and round_up(outputs, 32) % 64 == 0 else 32
         variant = events.sum_floats, np.float32, lanes
-    members = _copy(np.argsort(1 - _BITS, axis=1, kind="stable") - np.arange(8), np.int16)
     # Dilated columns do not lie side by side, so each is a kernel of its own.
     span = window.kernel[1] if window.dilation[1] == 1 else 1
     stride = window.stride[1] if span > 1 else 1
@@ -254,7 +311,7 @@ def _event_calls(feed: Feed, target: Currents, lists: int) -> Iterator[Call]:
                 source_column=window.stride[1] // stride * layout.pixel,
                 taps=words,
                 tap_count=len(words),
-                members=members,
+                members=_members(),
                 span=span,
                 stride=stride,
                 weights=packed,

@@ -51,4 +51,5 @@ class Results:
             for part in (self.weighted, self.counts, self.spikes)
         )
         faults = np.array([each[-layers - 1 :] for each in totals])
-        return Trace(columns[:, :layers], columns[:, layers:], *recorded), faults
+        weighted, counts, spikes = recorded
+        return Trace(columns[:, :layers], columns[:, layers:], weighted, counts, spikes), faults
