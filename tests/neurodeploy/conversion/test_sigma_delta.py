@@ -9,7 +9,6 @@ import neurodeploy as nd
 from neurodeploy.tasks.held_out import output_error
 from tests.streams import converted, moving_squares, small_cnn
 
-
 pytestmark = pytest.mark.filterwarnings("ignore:The network loses")
 
 
