@@ -1,7 +1,7 @@
 """`finetune`: trains a converted network further, as the integers that it is."""
 
 from dataclasses import replace
-from math import ceil, inf, log
+from math import ceil, inf
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -33,9 +33,9 @@ from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.samples import Batch
 
 BATCH_NEURONS, MOST_BATCH = 1 << 23, 16
-LEAST_ROUNDS, CHECKS, PRUNINGS = 100, 4, 6
-HALVING_WEIGHT = 30
-"""With this weight on energy, about half of the synapses' is worth pruning away."""
+STAGES, LEAST_ROUNDS = 5, 24
+PRUNING = 100
+"""With this weight on energy, a stage would prune half of the synapses' energy away."""
 SOURCE_SHARE = 1.0
 """With labels, the weight that the distance from the source model keeps in the loss."""
 
@@ -92,17 +92,14 @@ class Trainer:
         made = augmented(self.rng, job.fitted, network.inputs, size, job.task, job.from_pixels)
         return tuple(map(np.concatenate, zip(job.samples[rows].arrays, made, strict=True))), rows
 
-    def train(self, start: Standing, epochs: int, weight: float) -> list[Standing]:
-        """The loss and the energy both count as shares of what they are at first."""
-        rounds = max(ceil(epochs * len(self.job.fitted) / self.size), LEAST_ROUNDS)
-        bits = self.settings.weight_bits or 8
-        student, passed = IntegerModel(start.network, (1 << bits - 1) - 1), []
+    def _stage(
+        self, student: IntegerModel, start: Standing, rounds: int, weight: float, share: float
+    ) -> None:
+        """The loss and the energy count as shares of the `start`'s. Early on, it prunes."""
         optimiser = torch.optim.Adam(student.changes.values(), betas=(0.9, 0.99), eps=1e-15)
-        usual, prunings = start.loss, np.linspace(0.1 * rounds, 0.4 * rounds, PRUNINGS, dtype=int)
+        losses = []
         for done in track(range(1, rounds + 1), "Training"):
             network = student.network()
-            if done % (rounds // CHECKS) == 0 and done <= rounds - rounds // CHECKS:
-                passed.append(self.standing(network))
             batch, rows = self._batch(network)
             try:
                 sums = weighted_sums(network, batch, network.steps)
@@ -112,14 +109,30 @@ class Trainer:
             rates = {k: channels_last(torch.from_numpy(x).float() / total) for k, x in sums.items()}
             outputs, picojoules = student(batch, rates, self.prices)
             loss = self._loss(outputs, self.source.run(batch), rows)
-            usual += (loss.item() - usual) / done if done <= WARM_UP_ROUNDS else 0
+            losses.append(loss.item() + 1e-12)
             optimiser.zero_grad()
-            (loss / (usual + 1e-12) + weight * 1e-12 * picojoules / start.joules).backward()
+            usual = np.mean(losses[:WARM_UP_ROUNDS])
+            (loss / usual + weight * 1e-12 * picojoules / start.joules).backward()
             optimiser.param_groups[0]["lr"] = min(done / WARM_UP_ROUNDS, 1) * (1 - done / rounds)
             optimiser.step()
-            if weight and done in prunings:
-                student.prune(1 - (1 + weight / HALVING_WEIGHT) ** (-1 / PRUNINGS), optimiser)
-        return [*passed, self.standing(student.network())]
+            if share and len(losses) == WARM_UP_ROUNDS:
+                student.prune(share, optimiser)
+
+    def train(self, start: Standing, epochs: int, weight: float) -> Standing:
+        """Each stage but the first prunes too. One that does not pay is undone, and the next
+        prunes half as much.
+        """
+        rounds = max(ceil(epochs * len(self.job.fitted) / self.size / STAGES), LEAST_ROUNDS)
+        top, share = (1 << (self.settings.weight_bits or 8) - 1) - 1, weight / (weight + PRUNING)
+        best, student = start, IntegerModel(start.network, top)
+        for stage in range(STAGES):
+            self._stage(student, best, rounds, weight, share * bool(stage))
+            found = self.standing(student.network())
+            if found.loss * (found.joules / best.joules) ** weight < best.loss:
+                best = found
+            else:
+                student, share = IntegerModel(best.network, top), share / 2
+        return best
 
 
 def _require_trainable(snn: Network, epochs: int, energy: float) -> None:
@@ -131,8 +144,8 @@ def _require_trainable(snn: Network, epochs: int, energy: float) -> None:
         )
     if not (isinstance(epochs, Integral) and epochs > 0):
         raise NeuroDeployError(f"epochs is {epochs!r}. Give a whole number of 1 or more.")
-    if not (isinstance(energy, Real) and 0 <= energy < inf):
-        raise NeuroDeployError(f"energy is {energy!r}. Give a weight of 0 or more.")
+    if not (isinstance(energy, Real) and 0 <= energy <= PRUNING):
+        raise NeuroDeployError(f"energy is {energy!r}. Give a weight from 0 to {PRUNING}.")
 
 
 @plain_torch()
@@ -159,8 +172,7 @@ def finetune(
     trainer = Trainer(model, snn, data, labels, cost)
     start = trainer.standing(snn)
     with torch.inference_mode(False), torch.enable_grad():
-        trained = trainer.train(start, epochs, energy)
-    best = min([start, *trained], key=lambda x: log(x.loss + 1e-12) + energy * log(x.joules))
+        best = trainer.train(start, epochs, energy)
     say(f"Before: {quantity(start.joules, 'J')} a sample. {start.held_out}")
     if best is start:
         say("Training did not improve on that, so the network is unchanged.")

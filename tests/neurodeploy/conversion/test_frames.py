@@ -88,12 +88,12 @@ def test_channels_that_do_not_matter_are_removed_and_the_report_still_works(tmp_
             reader.weight[:, 1:6:2] *= 1e-3
     nd.save(nd.convert(model, IMAGES[:128], spikes="weighted"), tmp_path / "net.nir")
     snn = nd.load(tmp_path / "net.nir")
-    first = snn.layers[0]
+    first = snn["wide.1"]
     assert first.shape[0] == len(first.channels) and not {1, 3, 5} & set(first.channels)
     whole = with_all_channels(
         snn, {x.name: (8,) for x in snn.layers if x.shape[0] == first.shape[0]}
     )
-    assert whole.layers[0].shape[0] == 8 and joules(snn, unseen) < joules(whole, unseen)
+    assert whole["wide.1"].shape[0] == 8 and joules(snn, unseen) < joules(whole, unseen)
     np.testing.assert_array_equal(*(nd.simulate(x, unseen).output for x in (snn, whole)))
     found = nd.diagnose(model, snn, unseen)
     assert found.parity.error < 0.1 and len(found.errors.layers) == len(snn.layers)
