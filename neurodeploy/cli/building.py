@@ -76,7 +76,7 @@ class Conversion(Group):
     chip: Annotated[str | None, _converting("loihi1, loihi2, or a chip's TOML file.")] = None
     task: Task = None
     seed: Annotated[int | None, _converting("For every random choice.", "seed", min=0)] = None
-    device: Annotated[str | None, _converting("cpu, cuda, or auto: a GPU if it pays.")] = None
+    device: Annotated[str | None, _converting("cpu or cuda. Default: cpu.")] = None
     calibration_samples: Annotated[int, _converting("Use at most this many.", min=1)] = 2048
 
     def keywords(self) -> dict[str, Any]:

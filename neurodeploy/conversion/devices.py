@@ -1,20 +1,15 @@
 """Where a conversion computes: on the CPU, or on a GPU."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 import torch
 
-from neurodeploy.ann.model import first_line
 from neurodeploy_sim.core.engine import Engine
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.engines import gpu
 from neurodeploy_sim.engines.cpu import CpuEngine
-
-GPU_MACS_TUNED, GPU_MACS = 1e7, 2e8
-"""A smaller model converts on the CPU in about the time that a GPU's kernels take to compile."""
 
 CPU = torch.device("cpu")
 
@@ -23,11 +18,11 @@ def count_gpus() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
-def find_device(name: str | torch.device) -> torch.device | None:
-    """The device that the user names, or None for "auto"."""
-    if name == "auto":
-        return None
+def find_device(name: str | torch.device) -> torch.device:
+    """No real GPU has run a conversion, so "auto" is the CPU."""
     kind, colon, number = str(name).partition(":")
+    if name == "auto":
+        return CPU
     if kind not in ("cpu", "cuda") or (colon and not number.isdecimal()):
         raise NeuroDeployError(f'device is {name!r}. Choose "auto", "cpu", "cuda" or "cuda:N".')
     if kind == "cpu":
@@ -35,15 +30,6 @@ def find_device(name: str | torch.device) -> torch.device | None:
     if int(number or 0) >= (count := count_gpus()):
         raise NeuroDeployError(f'device is "{name}", but torch sees {count} GPUs. Choose "cpu".')
     return torch.device(name)
-
-
-def run_on_best(
-    name: str | torch.device, macs: int, method: str, job: Callable[[torch.device], Network]
-) -> Network:
-    place, large = find_device(name), macs >= (GPU_MACS_TUNED if method == "tuned" else GPU_MACS)
-    if place is None and large and count_gpus() > 0:
-        return run_on_gpu_or_cpu(job)
-    return run_on(place or CPU, job)
 
 
 def run_on(device: torch.device, job: Callable[[torch.device], Network]) -> Network:
@@ -54,19 +40,6 @@ def run_on(device: torch.device, job: Callable[[torch.device], Network]) -> Netw
         raise NeuroDeployError(
             f'The conversion ran out of memory on {device}. Free some, or take device="cpu".'
         ) from error
-
-
-def run_on_gpu_or_cpu(job: Callable[[torch.device], Network]) -> Network:
-    """Nobody asked for the GPU, so no fault of its may end the conversion."""
-    device = torch.device("cuda")
-    try:
-        with _precise_and_repeatable(device):
-            return job(device)
-    except NeuroDeployError:
-        raise
-    except Exception as error:
-        warnings.warn(f"The GPU failed, so the CPU converts: {first_line(error)}.", stacklevel=3)
-    return job(CPU)  # Outside the handler, whose traceback holds the GPU's tensors.
 
 
 @contextmanager

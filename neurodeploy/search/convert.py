@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
+from neurodeploy.analysis.frontier import FRONTIER
 from neurodeploy.ann.defaults import plain_torch
 from neurodeploy.conversion.converter import Attempt, Converter
-from neurodeploy.conversion.devices import run_on_best
+from neurodeploy.conversion.devices import find_device, run_on
 from neurodeploy.conversion.job import Job, open_job
 from neurodeploy.conversion.settings import Settings
 from neurodeploy.data.preprocessing import Preprocessing
@@ -40,10 +41,13 @@ def carry_out(job: Job, strategy: Strategy, device: str | torch.device, stated: 
                 "a mixed or shifted sample took a potential out of the chip's range.",
                 stacklevel=2,
             )
-        held_out.announce(stated, lambda: converter.explain(network))
+        if FRONTIER in network.metadata:  # It holds the goal that the user set.
+            say(str(held_out))
+        else:
+            held_out.announce(stated, lambda: converter.explain(network))
         return network
 
-    return run_on_best(device, job.macs, job.settings.method, work)
+    return run_on(find_device(device), work)
 
 
 def convert(
@@ -62,7 +66,7 @@ def convert(
     Args:
         model: A `torch.nn.Module`, or the path of an .onnx, .pt2 or Darknet .cfg file.
         calibration: A few hundred typical inputs, as the model takes them. No labels are needed.
-        device: "auto" takes a GPU if there is one and the model is large; or "cpu", or "cuda".
+        device: "cuda" calibrates and tunes on a GPU. "auto" is "cpu".
         preprocessing: How image files become inputs, to be kept with the network. By default
             that of `calibration`, if `open_data` made it.
         chip: A chip's name or TOML file, whose number formats the network gets.

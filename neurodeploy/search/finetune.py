@@ -34,7 +34,7 @@ from neurodeploy_sim.core.samples import Batch
 
 BATCH_NEURONS, MOST_BATCH = 1 << 23, 16
 STAGES, LEAST_ROUNDS = 5, 24
-PRUNING = 100
+PRUNING = 200
 """With this weight on energy, a stage would prune half of the synapses' energy away."""
 SOURCE_SHARE = 1.0
 """With labels, the weight that the distance from the source model keeps in the loss."""
@@ -128,7 +128,8 @@ class Trainer:
         for stage in range(STAGES):
             self._stage(student, best, rounds, weight, share * bool(stage))
             found = self.standing(student.network())
-            if found.loss * (found.joules / best.joules) ** weight < best.loss:
+            saved = weight * (best.joules - found.joules) / start.joules
+            if found.loss - best.loss < saved * start.loss:
                 best = found
             else:
                 student, share = IntegerModel(best.network, top), share / 2

@@ -4,8 +4,7 @@ A channel whose values lie far off zero would spend its spikes, and its potentia
 constant. And a leaky ReLU hardly uses the negative half of a signed code, so that its many small
 values are rounded to no spike at all. Counting from the middle halves the step, and keeps such
 neurons firing, so that their rounding errors average out over time. That costs spikes.
-Where a
-neuron sends one number, it counts from where most values lie, since a zero takes no spike.
+Where a neuron sends one number, it counts from where most values lie, since a zero takes no spike.
 Readers get the centre as bias.
 """
 
@@ -55,7 +54,7 @@ def find_modes(model: RateModel, batches: Iterable[Batch]) -> Values:
     modes = {}
     for name, each in parts.items():
         values = torch.cat(each)[: 128 * MODE_VALUES]
-        places = np.linspace(0, len(values) - 1, 17)[1:-1].astype(int).tolist()
+        places = (torch.arange(1, 16, device=values.device) * (len(values) - 1)) // 16
         candidates = torch.cat([0 * values[:1], values.sort(dim=0).values[places]])
         unit = 0.1 * values.std(dim=0, correction=0) + 1e-30
         digits = torch.stack([((values - x).abs() + unit).log2().mean(0) for x in candidates])

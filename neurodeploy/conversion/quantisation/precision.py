@@ -101,9 +101,8 @@ class _Curves:
         """Summed by group, on the group's bins."""
         gap = ((found.size / self.size[self.groups]).log2() * BINS_PER_OCTAVE).round().long()
         places = (torch.arange(BINS, device=gap.device) + gap[:, None]).clamp(0, BINS - 1)
-        places += BINS * self.groups[:, None]
-        total = counts.new_zeros(len(self.size) * BINS)
-        return total.index_add_(0, places.flatten(), counts.flatten()).view(-1, BINS)
+        total = counts.new_zeros(len(self.size), BINS)
+        return total.index_put_((self.groups[:, None], places), counts, accumulate=True)
 
     def choose(self, price: float, most_steps: int) -> tuple[torch.Tensor, int, float]:
         """Each channel's unit, the greatest number, and the squared error."""

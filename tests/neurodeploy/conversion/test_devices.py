@@ -34,11 +34,6 @@ def one_gpu(monkeypatch):
     monkeypatch.setattr(gpu, "available", lambda: False)
 
 
-@pytest.fixture
-def worthwhile(one_gpu, monkeypatch):
-    monkeypatch.setattr(devices, "GPU_MACS", 0)
-
-
 def mix_in_the_backward_pass(x):
     x.requires_grad_().register_hook(torch.ones(2).mul)
     x.sum().backward()
@@ -69,6 +64,7 @@ def test_the_stand_in_refuses_what_cuda_does(mistake):
         ("conv_grouped", {"sparsity": 0.3}),
         ("yolo", {}),
         ("attention_mask", {"schedule": "phased"}),
+        ("mobilenet_v3", {"spikes": "weighted"}),
         ("mlp", {"method": "tuned"}),
         ("pad_reflect", {"method": "layer-percentile", "weight_bits": None, "encoding": "rate"}),
         (
@@ -85,23 +81,18 @@ def test_every_tensor_is_where_it_belongs(name, settings, one_gpu):
     assert "bincount" in pretend.operators and not UNREPEATABLE & set(pretend.operators)
 
 
-def test_the_default_takes_the_gpu_for_large_models_only(one_gpu, monkeypatch):
-    for least, used in ((devices.GPU_MACS, False), (1000, True)):
-        monkeypatch.setattr(devices, "GPU_MACS", least)
-        with PretendGpu() as pretend:
-            outputs(method="channel-percentile")
-        assert bool(pretend.operators) == used
+def test_the_default_leaves_the_gpu_alone(one_gpu):
+    with PretendGpu() as pretend:
+        outputs(method="channel-percentile")
+    assert not pretend.operators
 
 
-def test_a_full_gpu_hands_over_to_the_cpu_unless_it_was_asked_for(worthwhile):
-    with PretendGpu(capacity=2000), pytest.warns(UserWarning, match="CPU converts: CUDA out of"):
-        found = outputs()
-    np.testing.assert_array_equal(found, outputs(device="cpu"))
+def test_a_full_gpu_is_named(one_gpu):
     with PretendGpu(capacity=0), pytest.raises(nd.NeuroDeployError, match="memory on cuda"):
         outputs(device="cuda")
 
 
-def test_the_gpu_computes_in_full_precision_and_the_callers_flags_return(worthwhile, monkeypatch):
+def test_the_gpu_computes_in_full_precision_and_the_callers_flags_return(one_gpu, monkeypatch):
     def flags():
         cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
         return cudnn.conv.fp32_precision, matmul.fp32_precision, cudnn.deterministic
@@ -112,7 +103,7 @@ def test_the_gpu_computes_in_full_precision_and_the_callers_flags_return(worthwh
     monkeypatch.setattr(converter, "calibrate", calibrate)
     before = flags()
     with pytest.raises(nd.NeuroDeployError) as caught:
-        outputs()
+        outputs(device="cuda")
     assert caught.value.args[0] == ("ieee", "ieee", True) and flags() == before
 
 

@@ -50,7 +50,7 @@ def test_it_wins_back_what_pruning_lost(settings):
 
 def test_energy_in_the_loss_saves_energy():
     snn = nd.convert(mlp(), SEEN, spikes="weighted", tolerance=0.1)
-    tuned = measured(nd.finetune(mlp(), snn, SEEN, energy=8))
+    tuned = measured(nd.finetune(mlp(), snn, SEEN, energy=100))
     assert tuned.accumulates < 0.9 * measured(snn).accumulates and tuned.agreement > 0.85
 
 

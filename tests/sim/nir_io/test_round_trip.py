@@ -20,6 +20,7 @@ from tests.networks import random_inputs, random_network, run_on
 from tests.sim.nir_io.interpreter import interpret
 
 FORMATS = ["format1.nir", "format1_imported.nir", "format1_quantised.nir", "format1_signal.nir"]
+FORMATS += ["format2.nir", "format2_framed.nir"]
 STANDARD = ("if", "zero", "imbalanced")
 
 
