@@ -55,12 +55,16 @@ def measure(row, path, defaults):
     name = row.partition("-")[0]
     model, calibration, test = task(name)
     start = time.process_time()
-    snn = nd.convert(model, calibration) if defaults else nd.optimise(model, calibration, **ROWS[row])
+    snn = (
+        nd.convert(model, calibration) if defaults else nd.optimise(model, calibration, **ROWS[row])
+    )
     seconds = time.process_time() - start
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     nd.save(snn, path, overwrite=True)
     if name in DETECTORS:
-        (found,) = detection.evaluate(model, snn, test, None, models.DATA / DETECTORS[name][2]).sweep
+        (found,) = detection.evaluate(
+            model, snn, test, None, models.DATA / DETECTORS[name][2]
+        ).sweep
         kept = found.boxes_found, found.kept
     else:
         kept = nd.parity(model, snn, test).agreement, None
