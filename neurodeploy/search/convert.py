@@ -13,6 +13,7 @@ from neurodeploy.conversion.devices import find_device, run_on
 from neurodeploy.conversion.job import Job, open_job
 from neurodeploy.conversion.settings import Settings
 from neurodeploy.data.preprocessing import Preprocessing
+from neurodeploy.results.progress import say
 from neurodeploy_sim.core.files import PathLike
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.hardware import load_chip

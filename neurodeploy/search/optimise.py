@@ -12,6 +12,7 @@ from neurodeploy.conversion.settings import Settings
 from neurodeploy.cost.prices import BUILT_IN, load_cost_model
 from neurodeploy.data.preprocessing import Preprocessing
 from neurodeploy.tasks.classification import Classifier
+from neurodeploy.tasks.held_out import MOST_HELD_OUT
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.files import PathLike
 from neurodeploy_sim.core.network import Network
@@ -84,9 +85,8 @@ def optimise(
         raise NeuroDeployError("optimise chooses the tolerance and the steps. Leave them out.")
     load_cost_model(cost)  # A fault in it should not wait for the calibration.
     settings = Settings.stated(**{"formats": limits.chip.formats, "agreement": goal} | stated)
-    job = open_job(
-        model, calibration, settings, preprocessing, samples_needed(goal), "spikes" not in stated
-    )
+    least_held = max(samples_needed(goal), MOST_HELD_OUT)  # The surer it is, the less it spends.
+    job = open_job(model, calibration, settings, preprocessing, least_held, "spikes" not in stated)
     judge = Judge(job, None if labels is None else _classes(job, labels))
     if judge.best < goal:
         raise NeuroDeployError(
