@@ -22,9 +22,12 @@ from .analysis.latency import DISTINCT_SAMPLES, Latency, latency
 from .analysis.reference import is_spiking
 from .ann.input_names import input_names
 from .ann.source import SourceModel, open_model
+from .ann.spiking import is_spiking_module
 from .conversion.calibration.clips import are_clips, collect_clips, open_for_frames
 from .conversion.calibration.samples import collect, peek
 from .conversion.imported import quantise
+from .conversion.imported.samples import with_preprocessing
+from .conversion.imported.trained import MODULE_SETTINGS, import_module
 from .cost.prices import BUILT_IN, load_cost_model
 from .data.chunks import chunks, label_array
 from .data.dataset import Dataset, calibration_ranges
@@ -150,6 +153,10 @@ def _converted(
 def _quantised(
     model: Any, calibration: Any, test: Any, labels: Any, settings: dict[str, Any]
 ) -> Making:
+    if is_spiking_module(model):
+        reading = {name: settings[name] for name in MODULE_SETTINGS if name in settings}
+        settings = {name: each for name, each in settings.items() if name not in reading}
+        model, calibration = import_module(model, calibration, **reading)
     allowed = ["scaling", *REPORT_SETTINGS, *(() if isinstance(model, Network) else LOAD_SETTINGS)]
     if unknown := settings.keys() - allowed:
         raise NeuroDeployError(
@@ -158,6 +165,7 @@ def _quantised(
         )
     reading = {name: settings[name] for name in LOAD_SETTINGS if name in settings}
     source = model if isinstance(model, Network) else load(model, **reading)
+    source = with_preprocessing(source, calibration)
     for _ in chunks(source, test, labels):
         pass
     return source, lambda: quantise(source, calibration, settings.get("scaling"))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from neurodeploy.ann.spiking import is_spiking_module
 from neurodeploy.tasks.classification import output_shapes
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.network import IMPORTED, Network
@@ -17,9 +18,10 @@ if TYPE_CHECKING:
 
 
 def is_spiking(model: Any) -> bool:
-    """Whether it is a spiking network, or the path of a NIR or NetX file."""
-    is_path = isinstance(model, str | os.PathLike)
-    return Path(model).suffix.lower() in (".nir", ".net") if is_path else isinstance(model, Network)
+    """Whether it is a spiking network or module, or the path of a NIR or NetX file."""
+    if isinstance(model, str | os.PathLike):
+        return Path(model).suffix.lower() in (".nir", ".net")
+    return isinstance(model, Network) or is_spiking_module(model)
 
 
 def _require_same_ends(ins: list[Any], outs: list[Any], network: Network) -> None:
@@ -44,10 +46,14 @@ def open_reference(model: Any, network: Network) -> "SourceModel":
 
 
 def open_source(model: Any, network: Network) -> "SourceModel | Network":
-    """Another tool's file is read as it was when `network` was imported from it."""
+    """Another tool's file or module is read as it was when `network` was imported from it."""
     if not is_spiking(model):
         return open_reference(model, network)
-    if not isinstance(model, Network):
+    if is_spiking_module(model):
+        from neurodeploy.conversion.imported.trained import import_like
+
+        model = import_like(model, network)
+    elif not isinstance(model, Network):
         origin = network.metadata.get(IMPORTED, {})
         graded = bool(origin) and any(each.on_host for each in network.inputs)
         model = load(model, origin.get("dt"), graded, origin.get("reset"), origin.get("tool"))

@@ -16,6 +16,7 @@ from .inputs import resolve_shapes
 from .model import Arrays, SourceModel
 from .onnx.file import read_onnx
 from .pytorch.module import read_module
+from .spiking import is_spiking_module
 
 __all__ = ["SourceModel", "open_model"]
 
@@ -34,6 +35,10 @@ def open_model(model: Any, example: Any = None, needs_weights: bool = True) -> S
     """
     if isinstance(model, SourceModel):
         return model
+    if is_spiking_module(model):
+        raise NeuroDeployError(
+            "The model is a spiking module, and this needs an ANN. Use convert, parity or deploy."
+        )
     arrays = None if example is None else next(raw_batches(example, "example"))
     if isinstance(model, torch.nn.Module):
         return read_module(model, arrays)

@@ -1,6 +1,6 @@
 """The command that takes in another tool's network."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -37,9 +37,9 @@ class Importing(Group):
         bool, _importing("--graded-input", help="The input is real numbers, not spikes.")
     ] = False
     scaling: Annotated[
-        Literal["layer", "weight", "neuron"] | None,
+        Literal["layer", "weight", "neuron", "fine"] | None,
         _importing(
-            help="How finely to quantise. NetX needs layer, and neuron needs microcode. "
+            help="How finely to quantise. NetX needs layer, and neuron and fine need microcode. "
             "If stated, a useless result is written, with a warning."
         ),
     ] = None
@@ -73,11 +73,15 @@ def import_network(
 ) -> None:
     """Read another tool's spiking network, and save it for the other commands."""
     from neurodeploy.analysis.structure import describe
+    from neurodeploy.data.dataset import stored_preprocessing
 
     output_file(out, overwrite)
     if (inputs or importing.scaling) and not quantise:
         raise nd.NeuroDeployError("--inputs and --scaling are only used with --quantise.")
     network = importing.load(file, _resets(reset or []))
+    if preparation.bin_length is not None:
+        steps = preparation.over(stored_preprocessing(network)).to_dict()
+        network = replace(network, metadata=network.metadata | {"preprocessing": steps})
     if quantise:
         data = inputs and preparation.open(inputs, network)
         network = nd.quantise(network, data, importing.scaling)

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from neurodeploy_sim.core.graph import Graph
     from neurodeploy_sim.core.network import Network
 
-DATA_HELP = "A .npy or .npz file, an image, a video, a WAV file, or a folder of such files."
+DATA_HELP = "A .npy or .npz file, an image, a video, a WAV file, events, or a folder of such files."
 MODEL_HELP = "The trained model: .onnx, .pt2, a Darknet .cfg beside its .weights, or a run folder."
 
 Model = Annotated[Path, typer.Argument(help=MODEL_HELP, metavar="MODEL")]
@@ -138,6 +138,9 @@ class Preparation(Group):
     bgr: Annotated[bool | None, _preparing("--bgr/--rgb", help="The model's colour order.")] = None
     hop: Annotated[int | None, _preparing(help="A sound's samples from frame to frame.")] = None
     spectrum: Annotated[bool | None, _preparing(help="Take a sound's FFT magnitudes.")] = None
+    bin_length: Annotated[
+        float | None, _preparing(help="Count events in bins of so many seconds, one a step.")
+    ] = None
 
     def over(self, stored: "Preprocessing | None" = None) -> "Preprocessing":
         """The stored preprocessing, or the default, with these options in place of its own."""
@@ -163,7 +166,7 @@ class Preparation(Group):
     def open(self, path: Path, network: "Network", limit: int | None = None) -> "Dataset":
         """Data for a converted network. Values in the wrong range are refused, unless scaled."""
         from neurodeploy.data.chunks import spike_problem
-        from neurodeploy.data.dataset import STATE_SCALE, open_data, stored_preprocessing
+        from neurodeploy.data.dataset import STATE_SCALE, EventData, open_data, stored_preprocessing
         from neurodeploy.data.ranges import Ranges
 
         steps = self.over(stored_preprocessing(network))
@@ -173,7 +176,8 @@ class Preparation(Group):
 
             return CaseImages(open_cases(path), [], network.inputs[0].source_shape, steps, limit)
         data = open_data(path, network, steps, limit)
-        if self.scale is None and steps.scale:  # A stored scale says nothing about this data.
+        # A stored scale says nothing about this data, unless it is counts of events.
+        if self.scale is None and steps.scale and not isinstance(data, EventData):
             data.require_like(Ranges.stored_in(network), STATE_SCALE)
             if problem := spike_problem(network, data.head):
                 raise NeuroDeployError(f"{path}: {problem} To go on as it is, state --scale.")

@@ -7,12 +7,15 @@ from typing import Any
 from neurodeploy.ann.input_names import input_names
 from neurodeploy.ann.ops import Convolution
 from neurodeploy.ann.source import open_model
+from neurodeploy.ann.spiking import is_spiking_module
 from neurodeploy.results.tables import Column, Report, Table
 from neurodeploy.tasks.choice import task_notes
 from neurodeploy_sim.core.errors import UnsupportedError
 from neurodeploy_sim.core.graph import Reshape
 
 from .calibration.samples import peek
+from .imported import require_quantisable
+from .imported.trained import import_module
 from .lowering.lower import lower
 from .lowering.model import Population
 
@@ -64,7 +67,7 @@ class Inspection(Report):
         ]
         operations = dict.fromkeys(name.partition("#")[0] for name in self.host_tail)
         notes = [
-            f"The host computes the input current of: {', '.join(self.host_head)}.",
+            f"The host computes the input current of: {', '.join(self.host_head) or 'no layer'}.",
             f"After the read-out the host runs: {', '.join(operations) or 'nothing'}.",
             *self.notes,
         ]
@@ -83,11 +86,37 @@ def _describe(population: Population) -> PlannedLayer:
     )
 
 
-def inspect(model: Any, example: Any = None) -> Inspection:
+def _inspect_spiking(module: Any, example: Any, steps: int | None) -> Inspection:
+    try:
+        network = import_module(module, example, steps)[0]
+        require_quantisable(network)
+    except UnsupportedError as error:
+        return Inspection((), 0, error.blockers)
+    layers = tuple(
+        PlannedLayer(
+            x.name,
+            type(x.neuron).__name__,
+            x.shape,
+            "none" if not x.spiking else "binary" if x.spike_range == (0, 1) else "graded",
+            tuple(dict.fromkeys(each.source for each in x.connections)),
+        )
+        for x in network.layers
+    )
+    pairs = network.connections
+    macs = sum(c.weights.weight.size * prod(network.current_shape(x)[1:]) for x, c in pairs)
+    head = dict.fromkeys(x.name for x, each in pairs if network.on_host(each))
+    tail = (node.name for node in network.tail.nodes if not isinstance(node.op, Reshape))
+    shapes = (network.inputs[0].source_shape,)
+    return Inspection(shapes, macs * network.steps, {}, layers, tuple(head), tuple(tail))
+
+
+def inspect(model: Any, example: Any = None, steps: int | None = None) -> Inspection:
     """Say what would spike, what would stay on the host, and what blocks the conversion.
 
-    A torch module needs `example`, a batch of inputs.
+    A torch module needs `example`, a batch of inputs. `steps` is `convert`'s, for a spiking one.
     """
+    if is_spiking_module(model):
+        return _inspect_spiking(model, example, steps)
     example = None if example is None else peek(example, input_names(model))[0]
     source = open_model(model, example, needs_weights=False)
     graph = source.graph

@@ -14,6 +14,7 @@ from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.samples import Batch, raw_batches, to_numpy
 from neurodeploy_sim.core.simulation import has_time_axis, input_batches, own_steps
 
+from .events import binned
 from .ranges import Ranges
 
 CHUNK_VALUES = 1 << 24
@@ -87,8 +88,18 @@ def _colour_problem(network: Network, batch: Batch) -> str | None:
     return None
 
 
+def _length_problem(network: Network, batch: Batch) -> str | None:
+    if network.is_imported and network.readout and own_steps(network, batch) != network.steps:
+        return (
+            f"The network answers with the last of {network.steps} steps. These samples have "
+            f"{own_steps(network, batch)}, so the answer may mix several steps."
+        )
+    return None
+
+
 def _oddity(network: Network, inputs: Any, batch: Batch) -> str | None:
     problem = spike_problem(network, batch) or _colour_problem(network, batch)
+    problem = problem or _length_problem(network, batch)
     if problem or not (known := Ranges.stored_in(network)):
         return problem
     found = getattr(inputs, "ranges", None)  # Files know their raw values too.
@@ -198,7 +209,7 @@ def chunks(
     """
     values = sum(prod(source.shape) for source in network.inputs)
     values += sum(prod(layer.shape) for layer in network.layers) if layers else 0
-    size = chunk_size(values)
+    size, inputs = chunk_size(values), binned(network, inputs)
     pieces, total = _cut(network, inputs, labels, size), count_samples(inputs)
     shape: Any = getattr(inputs, "shape", ())
     if network.is_framed and len(shape) == 2 + len(network.inputs[0].source_shape):
@@ -208,10 +219,14 @@ def chunks(
 
 
 def take_samples(network: Network, inputs: Any, count: int) -> Batch:
-    """The first `count` samples, gathered over as many batches as that takes and no more."""
+    """The first `count` samples, gathered over as many batches as that takes and no more.
+
+    Those that last longer or shorter than the first are left out.
+    """
     taken: list[Batch] = []
-    for chunk in _cut(network, inputs, None, count):
-        taken.append(chunk.inputs)
+    for chunk in _cut(network, binned(network, inputs), None, count):
+        if not taken or chunk.inputs[0].shape[1:] == taken[0][0].shape[1:]:
+            taken.append(chunk.inputs)
         if chunk.start + len(chunk.inputs[0]) >= count:
             break
     return tuple(np.concatenate(parts)[:count] for parts in zip(*taken, strict=True))

@@ -18,6 +18,7 @@ from neurodeploy_sim.core.samples import LABEL_KEYS, Batch, input_keys, keys_amo
 
 from .arrays import StoredArray, array_names
 from .chunks import JUDGED_SAMPLES, chunk_size
+from .events import BinnedEvents, bin_length_of, event_files, recordings_in
 from .preprocessing import Preprocessing, Shape, is_pixels
 from .ranges import Ranges, measures
 
@@ -76,7 +77,7 @@ class Dataset:
     @property
     def head(self) -> Batch:
         """The first batch, with one array for each of the model's inputs."""
-        return next(raw_batches(self))
+        return next(raw_batches(self))[: len(self.shapes)]
 
     def __iter__(self) -> Iterator[np.ndarray | Batch]:
         raise NotImplementedError
@@ -107,7 +108,7 @@ class Dataset:
         steps, part = self.preprocessing, self._only(np.sort(chosen))
         part.preprocessing = replace(steps, mean=(0,), std=(1,))
         raw, prepared = [], []
-        for batch in raw_batches(part):
+        for batch in (each[: len(self.shapes)] for each in raw_batches(part)):
             raw.append(list(map(measures, batch)))
             prepared.append(list(map(measures, map(steps.centred, batch, self.shapes))))
         before, after = (Ranges.of_measures(each).prepared for each in (raw, prepared))
@@ -188,7 +189,7 @@ class Dataset:
         if found is None:
             return None
         if found.dtype.kind == "U" or (class_order and found.size == len(found)):
-            folders = isinstance(self, ImageFolder) and not (file or label_file_of(self.path))
+            folders = self.path.is_dir() and not (file or label_file_of(self.path))
             labels = list(map(str, found.ravel()))
             found = class_numbers(labels, outputs, names, class_order, folders)
         return found[self.rows]
@@ -345,21 +346,63 @@ class ImageFolder(Dataset):
         return file.for_images(self._all_names)
 
     def _own_labels(self, column: str | int | None, listed: bool) -> np.ndarray | None:
-        from .classes import refuse_splits
+        return _folder_labels(self.path, self._all_names, column, listed)
 
-        if column is not None:
-            raise NeuroDeployError(
-                f"{self.path} has no table with a column {column!r}. Name one with --labels."
-            )
-        folders = [name.partition("/")[0] for name in self._all_names if "/" in name]
-        if not listed:
-            refuse_splits(self.path, folders)
-        if len(set(folders)) < 2:
-            return None
-        if len(folders) < self.stored:
-            loose = next(name for name in self._all_names if "/" not in name)
-            raise NeuroDeployError(f"{self.path / loose} lies in no class's folder. Move it.")
-        return np.array(folders)
+
+def _folder_labels(
+    path: Path, names: list[str], column: str | int | None, listed: bool
+) -> np.ndarray | None:
+    """The folder that each file lies in, if there is a folder a class."""
+    from .classes import refuse_splits
+
+    if column is not None:
+        raise NeuroDeployError(
+            f"{path} has no table with a column {column!r}. Name one with --labels."
+        )
+    folders = [name.partition("/")[0] for name in names if "/" in name]
+    if not listed:
+        refuse_splits(path, folders)
+    if len(set(folders)) < 2:
+        return None
+    if len(folders) < len(names):
+        loose = next(name for name in names if "/" not in name)
+        raise NeuroDeployError(f"{path / loose} lies in no class's folder. Move it.")
+    return np.array(folders)
+
+
+class EventData(Dataset):
+    """Event recordings in files, or in memory, whose labels then come with their batches."""
+
+    def __init__(
+        self, path: Path, items: Any, shape: Shape, steps: Preprocessing, limit: int | None
+    ) -> None:
+        super().__init__(path, len(items), [shape], steps, limit)
+        self.recordings, self.batch_size = BinnedEvents(items, shape, steps.bin_length), 1
+        root, self._all_names = path if path.is_dir() else path.parent, list[str]()
+        if path.exists():
+            self._all_names = [file.relative_to(root).as_posix() for file in items]
+        self.recordings.read(0)
+
+    @property
+    def names(self) -> list[str]:
+        return [self._all_names[row] for row in self.rows] if self._all_names else super().names
+
+    def __iter__(self) -> Iterator[Batch]:
+        for counts, *label in map(self.recordings.read, self.rows):
+            yield self.preprocessing.array(counts.astype(np.float32), self.shapes[0]), *label
+
+    @property
+    def _bits(self) -> None:
+        return None
+
+    def _from_file(self, file: "LabelFile") -> np.ndarray:
+        return file.for_images(self._all_names) if self._all_names else file.for_rows(self.stored)
+
+    def _own_labels(self, column: str | int | None, listed: bool) -> np.ndarray | None:
+        if self._all_names:
+            return _folder_labels(self.path, self._all_names, column, listed)
+        found = [batch[1] for batch in self.recordings if batch[1:]]
+        return np.concatenate(found) if len(found) == self.stored else None
 
 
 class Recordings(Dataset):
@@ -431,12 +474,17 @@ def open_any_scale(
     limit: int | None = None,
 ) -> Dataset:
     """As `open_data`, for a reader to which the values' units do not matter."""
-    path = Path(path)
-    if not path.exists():
-        raise NeuroDeployError(f"The data {path} does not exist.")
     if limit is not None and limit < 1:
         raise NeuroDeployError(f"limit must be at least 1, not {limit}.")
     shapes = model_input if isinstance(model_input, dict) else {"input": tuple(model_input)}
+    if (items := recordings_in(path)) is not None:
+        path = Path(f"<{type(path).__name__}>")
+    elif not (path := Path(path)).exists():
+        raise NeuroDeployError(f"The data {path} does not exist.")
+    if items is not None or (items := event_files(path)):
+        if len(shapes) > 1 or not len(items):
+            raise NeuroDeployError(f"{path} must hold recordings, for a model with one input.")
+        return EventData(path, items, next(iter(shapes.values())), steps or Preprocessing(), limit)
     kind = ArrayFile if path.is_file() and path.suffix.lower() in (".npy", ".npz") else ImageFolder
     if kind is ImageFolder:
         from .recordings import find_recordings
@@ -451,22 +499,29 @@ def open_data(
     model_input: Network | Dataset | Shape | dict[str, Shape],
     preprocessing: Preprocessing | None = None,
     limit: int | None = None,
+    bin_length: float | None = None,
 ) -> Dataset:
-    """Open a .npy or .npz file, an image, a video, a sound file, or a folder of such files.
+    """Open a .npy or .npz file, an image, a video, a sound file, events, or a folder of such files.
 
     `model_input` is the shape of one sample, or shapes by name for several inputs. Or it is a
     network, or its calibration data: their preprocessing is then the default, and data in other
     units is refused unless `preprocessing` has a scale. `limit` takes a fixed random choice.
+
+    In place of the path may stand arrays of events, or one of Tonic's data sets. Events are counted
+    in bins of `bin_length` seconds: by default the network's stored length, or its `dt`.
     """
     known, usual, remedy = None, Preprocessing(), ""
     if isinstance(model_input, Network):
         known, usual = Ranges.stored_in(model_input), stored_preprocessing(model_input)
-        remedy = STATE_SCALE
+        remedy, usual = STATE_SCALE, replace(usual, bin_length=bin_length_of(model_input))
         model_input = {source.name: source.source_shape for source in model_input.inputs}
     elif isinstance(model_input, Dataset):
         known, usual = model_input.calibration_ranges, model_input.preprocessing
         model_input = dict(zip(model_input.input_names, model_input.shapes, strict=True))
-    data = open_any_scale(path, model_input, preprocessing or usual, limit)
+    steps = preprocessing or usual
+    if bin_length is None:
+        bin_length = steps.bin_length or usual.bin_length
+    data = open_any_scale(path, model_input, replace(steps, bin_length=bin_length), limit)
     if data.bits == 16 and not (known and known.bits == 16):
         data.require_full_depth()
     if not (preprocessing and preprocessing.scale):

@@ -12,9 +12,9 @@ _FIRST_ELEMENT = re.compile(
 """How a DICOM data set starts: an early tag of group 2 or 8, then its type or a short length."""
 
 
-def start_of(path: Path) -> bytes:
+def start_of(path: Path, length: int = 132) -> bytes:
     with path.open("rb") as file:
-        return file.read(132)
+        return file.read(length)
 
 
 def lacks_preamble(path: Path) -> bool:

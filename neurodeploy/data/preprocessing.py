@@ -79,6 +79,7 @@ class Preprocessing:
     and YOLOv8 do, "top-left" as YOLOX does, or as "darknet" does, for which True stands too. None
     leaves that to the model's file. A sound file of `rate` samples a second gives a frame every
     `hop` samples: those samples or, with `spectrum`, the magnitudes of their FFT.
+    Events are counted in bins of `bin_length` seconds.
     """
 
     scale: float | None = None
@@ -93,6 +94,7 @@ class Preprocessing:
     hop: int | None = None
     spectrum: bool = False
     rate: int | None = None
+    bin_length: float | None = None
 
     def __post_init__(self) -> None:
         for name in ("mean", "std"):
@@ -107,6 +109,8 @@ class Preprocessing:
             raise NeuroDeployError(f"letterbox is {self.letterbox!r}. Choose from {choices}.")
         if any(x is not None and (type(x) is not int or x < 1) for x in (self.hop, self.rate)):
             raise NeuroDeployError("hop and rate must be whole numbers of at least 1.")
+        if self.bin_length is not None and not 1e-6 <= self.bin_length <= 10:
+            raise NeuroDeployError(f"bin_length is {self.bin_length}. Give 1e-6 to 10 seconds.")
         if self.crop:
             object.__setattr__(self, "letterbox", False)
 
@@ -132,6 +136,7 @@ class Preprocessing:
             steps = [f"values times {self.scale:.6g}"]
         steps += [f"centre crop of {self.crop:g}"] if self.crop else []
         steps += [f"letterboxed ({self.letterbox_style})"] if self.letterbox else []
+        steps += [f"events in bins of {1e3 * self.bin_length:g} ms"] if self.bin_length else []
         steps += ["BGR"] * self.bgr + ["CLAHE"] * self.clahe + ["grey, Lanczos"] * self.scan
         steps += [f"a frame every {self.hop} samples"] * bool(self.hop) + ["FFT"] * self.spectrum
         for name, values, neutral in (("mean", self.mean, 0), ("std", self.std, 1)):

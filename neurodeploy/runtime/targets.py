@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from neurodeploy.data.events import binned
 from neurodeploy_sim.core.files import PathLike
 from neurodeploy_sim.core.network import Network
 
@@ -15,5 +16,5 @@ def export(
 ) -> Path:
     """Write the network for another tool. With `inputs`, the export can check itself on them."""
     require_network(snn)
-    find(TARGETS, target, "target")(snn, path, inputs=inputs, overwrite=overwrite)
+    find(TARGETS, target, "target")(snn, path, inputs=binned(snn, inputs), overwrite=overwrite)
     return Path(path)

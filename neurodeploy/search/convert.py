@@ -8,8 +8,10 @@ import torch
 
 from neurodeploy.analysis.frontier import FRONTIER
 from neurodeploy.ann.defaults import plain_torch
+from neurodeploy.ann.spiking import is_spiking_module
 from neurodeploy.conversion.converter import Attempt, Converter
 from neurodeploy.conversion.devices import find_device, run_on
+from neurodeploy.conversion.imported.trained import convert_module
 from neurodeploy.conversion.job import Job, open_job
 from neurodeploy.conversion.settings import Settings
 from neurodeploy.data.preprocessing import Preprocessing
@@ -66,6 +68,7 @@ def convert(
 
     Args:
         model: A `torch.nn.Module`, or the path of an .onnx, .pt2 or Darknet .cfg file.
+            An snnTorch, SpikingJelly or Sinabs module keeps its neurons (docs/trained-snns.md).
         calibration: A few hundred typical inputs, as the model takes them. No labels are needed.
         device: "cuda" calibrates and tunes on a GPU. "auto" is "cpu".
         preprocessing: How image files become inputs, to be kept with the network. By default
@@ -73,6 +76,8 @@ def convert(
         chip: A chip's name or TOML file, whose number formats the network gets.
         stated: Any of `Settings`, such as `steps`, `spikes` or `method`.
     """
+    if is_spiking_module(model):
+        return convert_module(model, calibration, stated, chip, preprocessing)
     settings = Settings.stated(**{"formats": load_chip(chip).formats} | stated)
     chosen = bool(stated.keys() - NEUTRAL)
     strategy: Strategy = Converter.attempt if chosen else by_default

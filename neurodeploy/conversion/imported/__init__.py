@@ -17,7 +17,7 @@ from .advice import costliest_layer, remedy
 from .choice import choose_scaling, next_finer
 from .fitting import Fitter, run
 from .layers import Scaling
-from .samples import Samples, random_samples, read_samples
+from .samples import Samples, random_samples, read_samples, with_preprocessing
 
 HEADROOM, RANDOM_HEADROOM = 4, 16
 """Over the potentials' peaks. Real inputs may drive them much further than random ones."""
@@ -31,14 +31,15 @@ def quantise(snn: Network, inputs: Any = None, scaling: Scaling | None = None) -
     the rest the result is compared with `snn`. Without inputs, random spikes stand in for them.
 
     `scaling` is "layer" (one gain and one exponent, as NetX needs), "weight" (weights have the
-    exponent that suits them) or "neuron" (thresholds differ too, which needs microcode). By
-    default it is chosen on the fitted samples, and a useless result is an error. If it is stated,
-    that is a warning.
+    exponent that suits them), "neuron" (thresholds differ too, which needs microcode) or "fine"
+    (also two synapses a weight, and leaks of 22 bits). By default it is chosen on the fitted
+    samples, and a useless result is an error. If it is stated, that is a warning.
     """
-    _require_quantisable(snn, inputs, scaling)
+    _check_arguments(snn, inputs, scaling)
     if snn.is_integer:
         say("The network is in integers already, so it stays as it is.")
         return snn
+    snn = with_preprocessing(snn, inputs)
     given = [] if inputs is None else read_samples(snn, inputs)
     if len(given) > 1:
         fitted, held = _split(given)
@@ -75,7 +76,15 @@ def quantise(snn: Network, inputs: Any = None, scaling: Scaling | None = None) -
     return replace(network, metadata={**snn.metadata, "conversion": conversion})
 
 
-def _require_quantisable(snn: Network, inputs: Any, scaling: Scaling | None) -> None:
+def require_quantisable(snn: Network) -> None:
+    read = {each.source for _, each in snn.connections}
+    integrators = {x.name for x in snn.layers if isinstance(x.neuron, LeakyIntegrator)}
+    if feeding := sorted(read & integrators):
+        reason = "it has no threshold, and feeds another layer with real numbers."
+        raise UnsupportedError(dict.fromkeys(feeding, reason), "quantised")
+
+
+def _check_arguments(snn: Network, inputs: Any, scaling: Scaling | None) -> None:
     if not isinstance(snn, Network) or not (snn.is_integer or snn.is_imported):
         raise NeuroDeployError(
             "Only a network that `load` read from another tool's file is quantised. For a "
@@ -86,11 +95,7 @@ def _require_quantisable(snn: Network, inputs: Any, scaling: Scaling | None) -> 
         raise NeuroDeployError(f"There is no scaling {scaling!r}. Choose from: {choices}.")
     if snn.is_integer:
         return
-    read = {each.source for _, each in snn.connections}
-    integrators = {x.name for x in snn.layers if isinstance(x.neuron, LeakyIntegrator)}
-    if feeding := sorted(read & integrators):
-        reason = "it has no threshold, and feeds another layer with real numbers."
-        raise UnsupportedError(dict.fromkeys(feeding, reason), "quantised")
+    require_quantisable(snn)
     for source in snn.inputs:
         if inputs is None and source.on_host:
             raise NeuroDeployError(

@@ -6,12 +6,12 @@ from math import prod
 import numpy as np
 
 from neurodeploy.runtime.backends import engine_for
-from neurodeploy_sim.core.formats import DECAY_UNIT, INPUT_GAIN
-from neurodeploy_sim.core.imported_neurons import as_two_stages
+from neurodeploy_sim.core.imported_neurons import as_two_stages, input_gain
 from neurodeploy_sim.core.layers import Layer
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.simulation import drive_batches, request_for, steps_for
 from neurodeploy_sim.core.synapses import Connection
+from neurodeploy_sim.core.window import Shape
 
 from .samples import Samples, joined
 
@@ -43,7 +43,9 @@ class Activity:
 def observe(network: Network, samples: Samples) -> Activity:
     activity, products, rng = Activity(), 0, np.random.default_rng(0)
     engine = engine_for(network, "cpu")
-    synapses = sum(c.weights.weight.size * prod(x.shape[1:]) for x, c in network.connections)
+    synapses = sum(
+        c.weights.weight.size * prod(network.current_shape(x)[1:]) for x, c in network.connections
+    )
     order = rng.permutation(len(samples))  # They may be sorted by class.
     for drives in drive_batches(network, joined((samples[at] for at in order), BATCH), BATCH):
         steps = steps_for(network, drives, None)
@@ -53,10 +55,11 @@ def observe(network: Network, samples: Samples) -> Activity:
             places = (rng.integers(size, size=EXAMPLES) for size in train.shape[:2])
             activity.examples.setdefault(drive.source.name, train[tuple(places)])
         for layer in network.layers:
-            peaks = _peaks(layer, trains, len(drives[0]), steps)
+            shape = network.current_shape(layer)
+            peaks = _peaks(layer, shape, trains, len(drives[0]), steps)
             activity.peaks[layer.name] = np.maximum(peaks, activity.peaks.get(layer.name, 0))
             for each in layer.connections:
-                seen = _windows(layer, each, trains[each.source], rng)
+                seen = _windows(layer, shape, each, trains[each.source], rng)
                 blocks = np.split(seen, range(BLOCK, seen.shape[1], BLOCK), axis=1)
                 sums = activity.moments.setdefault(each, [np.zeros(())] * len(blocks))
                 sums[:] = [before + x @ x.mT for before, x in zip(sums, blocks, strict=True)]
@@ -67,10 +70,12 @@ def observe(network: Network, samples: Samples) -> Activity:
     return activity
 
 
-def _peaks(layer: Layer, trains: dict[str, np.ndarray], samples: int, steps: int) -> np.ndarray:
+def _peaks(
+    layer: Layer, shape: Shape, trains: dict[str, np.ndarray], samples: int, steps: int
+) -> np.ndarray:
     """Engines keep no potentials, so the layer's rule is run again on the spikes that they gave."""
     neuron, peaks = layer.neuron, np.zeros((samples, *layer.shape))
-    state = neuron.rest(samples, layer.shape, np.float64)
+    state = neuron.rest(samples, shape, np.float64)
     for step in range(steps):
         current = layer.bias[0] + sum(
             each.apply(trains[each.source][:, step - each.delay])
@@ -81,26 +86,26 @@ def _peaks(layer: Layer, trains: dict[str, np.ndarray], samples: int, steps: int
         for name in {"current", "potential"} & set(state):
             np.maximum(peaks, np.abs(state[name]), out=peaks)
         neuron.fire(state, step + 1)
-    return peaks.max(axis=(0, 2, 3)) / (INPUT_GAIN if layer.spiking else 1)
+    return peaks.max(axis=(0, 2, 3)) / (input_gain(neuron) if layer.spiking else 1)
 
 
 def _windows(
-    layer: Layer, connection: Connection, train: np.ndarray, rng: np.random.Generator
+    layer: Layer, shape: Shape, connection: Connection, train: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Some of what the kernel sees, as (groups, 1 + inputs of a group, windows)."""
     stages, conv = as_two_stages(layer.neuron), connection.weights
     smooth, constant = train.astype(np.float32, order="C"), np.ones(train.shape[1])
-    for decay in (stages.current_decay, stages.decay) if stages else (np.zeros(1),):
-        kept = 1 - max(float(decay.mean()) / DECAY_UNIT, 1 / LONGEST_MEMORY)
+    for loss in stages.losses if stages else (np.zeros(1),):
+        kept = 1 - max(float(loss.mean()), 1 / LONGEST_MEMORY)
         for step in range(1, train.shape[1] if kept else 0):
             smooth[:, step] += kept * smooth[:, step - 1]
             constant[step] += kept * constant[step - 1]
     frames = prod(train.shape[:2])
-    chosen = rng.permutation(frames)[: max(WINDOWS // prod(layer.shape[1:]), EXAMPLES)]
+    chosen = rng.permutation(frames)[: max(WINDOWS // prod(shape[1:]), EXAMPLES)]
     x = smooth.reshape(frames, *train.shape[2:])[chosen]
     for stage in connection.wiring:
         x = stage.apply(x)
-    places = len(x), *layer.shape[1:]
+    places = len(x), *shape[1:]
     frame, row, column = np.unravel_index(rng.permutation(prod(places))[:WINDOWS], places)
     taps = [tap[frame, :, row, column] for tap in conv.window.taps(conv.window.pad(x))]
     seen = np.stack(taps, axis=2).reshape(len(frame), conv.groups, -1).transpose(1, 2, 0)

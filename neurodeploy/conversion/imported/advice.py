@@ -4,7 +4,7 @@ import numpy as np
 
 from neurodeploy.tasks.held_out import output_error
 from neurodeploy_sim.core.formats import DECAY_UNIT
-from neurodeploy_sim.core.imported_neurons import as_two_stages
+from neurodeploy_sim.core.imported_neurons import GeneralLIF, as_two_stages
 from neurodeploy_sim.core.layers import Layer
 from neurodeploy_sim.core.network import Network
 
@@ -44,13 +44,15 @@ def own_errors(network: Network, errors: dict[str, float]) -> dict[str, float]:
 def remedy(source: Network, layer: Layer, closer: Scaling | None) -> str:
     stages = as_two_stages(layer.neuron)
     decays = np.append(stages.current_decay, stages.decay) if stages else np.zeros(0)
+    decays = decays * (not isinstance(stages, GeneralLIF))
     if (rough := decays[np.abs(np.rint(decays) - decays) > ROUGH_LEAK * decays]).size:
         return (
             f"Its time constant of {DECAY_UNIT / rough.min():,.0f} steps is too long for a leak of "
             "12 bits: train with a longer step, or with no leak."
-        )
+        ) + ' scaling="fine" has 22, but needs microcode.' * hasattr(stages, "threshold")
     if closer:
-        cost = "needs microcode" if closer == "neuron" else "does not fit NetX"
+        cost = "does not fit NetX" if closer == "weight" else "needs microcode"
+        cost += " and two synapses a weight" * (closer == "fine")
         return f'scaling="{closer}" (--scaling) is finer, but {cost}.'
     weights = (each.weights.weight for each in layer.connections if not source.on_host(each))
     greatest = max(np.abs(each).max() for each in (layer.bias, *weights))

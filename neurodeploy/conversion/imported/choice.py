@@ -18,7 +18,7 @@ SCALINGS: tuple[Scaling, ...] = get_args(Scaling)
 NEGLIGIBLE_ERROR = 0.05
 """Up to this, a closer result is not worth the memory of further exponents."""
 TOLERATED_ERROR = 0.3
-"""Up to this, it is not worth losing stock neurons or NetX."""
+"""Up to this, outputs that are no classes are not worth losing stock neurons or NetX."""
 CLEARLY_LESS = 0.9
 COMPARED = 64
 
@@ -42,12 +42,13 @@ def choose_scaling(fitter: Fitter) -> tuple[Scaling, Scaling | None]:
     chosen, closer = SCALINGS[0], None
     loss, targets = trial(chosen)
     for scaling in SCALINGS[1:]:
-        if loss.error <= NEGLIGIBLE_ERROR:
+        tolerable = loss.good or (loss.agreement is None and loss.error <= TOLERATED_ERROR)
+        # "fine" doubles the events, so it is never free.
+        if loss.error <= NEGLIGIBLE_ERROR or (scaling == "fine" and tolerable):
             break
         its_loss, its_targets = trial(scaling)
         helps = its_loss.error < CLEARLY_LESS * loss.error
-        tolerable = loss.good or loss.error <= TOLERATED_ERROR
-        if its_targets >= targets or (helps and not tolerable):
+        if (its_targets >= targets and scaling != "fine") or (helps and not tolerable):
             chosen, closer, loss, targets = scaling, None, its_loss, its_targets
         elif helps:
             closer = closer or scaling

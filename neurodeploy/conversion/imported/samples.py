@@ -1,12 +1,15 @@
 """The samples that a network is quantised on: the user's, or random ones."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import groupby
 from math import prod
 from typing import Any
 
 import numpy as np
 
+from neurodeploy.data.dataset import EventData
+from neurodeploy.data.events import binned
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.samples import Batch
 from neurodeploy_sim.core.simulation import input_batches
@@ -19,9 +22,21 @@ RANDOM_SAMPLES, RANDOM_DENSITY = 80, 0.15
 
 
 def read_samples(network: Network, inputs: Any) -> Samples:
+    return first_samples(input_batches(network, binned(network, inputs), 1))
+
+
+def with_preprocessing(network: Network, data: Any) -> Network:
+    """It keeps the length of the bins that the data's events were counted in."""
+    if not isinstance(data, EventData):
+        return network
+    stored = {"scale": 1.0} | {k: v for k, v in data.preprocessing.to_dict().items() if v}
+    return replace(network, metadata=network.metadata | {"preprocessing": stored})
+
+
+def first_samples(given: Iterable[Batch]) -> Samples:
     """As many of the first as are worth holding."""
     samples, values = [], 0
-    for sample in input_batches(network, inputs, 1):
+    for sample in given:
         samples.append(sample)
         values += sum(each.size for each in sample)
         if len(samples) == MOST or (len(samples) >= FEWEST and values >= MOST_VALUES):

@@ -5,17 +5,23 @@ A rule never branches on its state, so that it can be traced.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from math import prod
+from typing import ClassVar, Literal, get_args
 
 import numpy as np
 
 from .formats import DECAY_UNIT, INPUT_GAIN
 from .neurons import STATE_LIMIT, IntegrateAndFire, Neuron, State
-from .window import Shape
+from .window import Shape, Window
 
 MESSAGE_SHIFT = 6
 """A sigma-delta neuron's state has this many bits more than its spikes."""
 
 MOST_SPIKES = 127
+FINE_DECAY_UNIT = 1 << 22
+
+ResetRule = Literal["zero", "zero-delayed", "subtract", "subtract-immediate", "subtract-early"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,14 +37,24 @@ class TwoStage(Neuron):
     drive: np.ndarray
 
     variables = ("current", "potential")
-    arithmetic = 4, 2  # Each stage decays and takes in a value; then the drive, and a comparison.
+    input_gain: ClassVar[int] = INPUT_GAIN
+    decay_unit: ClassVar[int] = DECAY_UNIT
+
+    @property
+    def losses(self) -> tuple[np.ndarray, np.ndarray]:
+        """The shares that the current and the potential lose in a step."""
+        return self.current_decay / self.decay_unit, self.decay / self.decay_unit
+
+    @property
+    def arithmetic(self) -> tuple[int, int]:
+        return 4, 2  # Each stage decays and takes in a value; then the drive, and a comparison.
 
     def charge(self, state: State, currents: Sequence[np.ndarray], first: bool) -> None:
         current, potential = state["current"], state["potential"]
-        current[...] = current * (1 - self.current_decay / DECAY_UNIT)
-        current += INPUT_GAIN * currents[0]
-        potential[...] = potential * (1 - self.decay / DECAY_UNIT)
-        potential += current + INPUT_GAIN * self.drive
+        current[...] = current * (1 - self.current_decay / self.decay_unit)
+        current += self.input_gain * currents[0]
+        potential[...] = potential * (1 - self.decay / self.decay_unit)
+        potential += current + self.input_gain * self.drive
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,6 +130,87 @@ class MultiSpikeLIF(TwoStage):
         potential, threshold = state["potential"], INPUT_GAIN * self.threshold
         spikes = np.clip(np.floor(potential / threshold), 0, MOST_SPIKES)
         potential[...] = potential - spikes * threshold
+        return spikes.astype(np.int8)
+
+
+@dataclass(frozen=True, eq=False)
+class GeneralLIF(TwoStage):
+    """What the neurons above cannot do. Its leaks have 22 bits, and its input is not shifted.
+
+    Its input is the greatest current in its `window`, times `sign`. It fires strictly above
+    `threshold` or, if `most` is over 1, sends the number of whole thresholds up to that. A spike
+    makes the potential `reset`, or takes `reset` off, as `rule` says. The potential is then raised
+    to `floor`, if the neuron `has_floor`.
+
+    "subtract" and "zero-delayed" act in the next step. "subtract-early" is snnTorch's rule without
+    `reset_delay`: it acts at once, and the threshold is doubled while the potential stays above it.
+    """
+
+    threshold: np.ndarray
+    reset: np.ndarray
+    rule: ResetRule
+    most: int = 1
+    has_floor: bool = False
+    floor: np.ndarray = field(default_factory=lambda: np.zeros((1, 1, 1), np.int32))
+    window: Window = field(default_factory=Window)
+    sign: np.ndarray = field(default_factory=lambda: np.ones((1, 1, 1), np.int32))
+
+    input_gain = 1
+    decay_unit = FINE_DECAY_UNIT
+
+    @property
+    def spike_range(self) -> tuple[int, int]:
+        return 0, self.most
+
+    @property
+    def pool(self) -> Window | None:
+        return None if self.window == Window() else self.window
+
+    @property
+    def arithmetic(self) -> tuple[int, int]:
+        # Each further current of the window takes its bias, and a comparison.
+        extra = 2 * (prod(self.window.kernel) - 1) + self.has_floor
+        return 4 + extra + (self.rule == "subtract-early"), 2
+
+    def problems(self, phased: bool) -> dict[str, object]:
+        return {
+            f"its reset is {self.rule!r}": self.rule not in get_args(ResetRule),
+            "its spikes exceed 8 bits": self.most not in range(1, MOST_SPIKES + 1),
+            "its threshold is not positive": self.most != 1 and self.threshold.min() <= 0,
+            "its sign is not 1 or -1": (np.abs(self.sign) != 1).any(),
+        }
+
+    def rest(self, samples: int, shape: Shape, dtype: type) -> State:
+        size = samples, *self.output_shape(shape)
+        return {name: np.zeros(size, dtype) for name in (*self.variables, "pending")}
+
+    def pooled(self, current: np.ndarray) -> np.ndarray:
+        if self.pool:
+            current = reduce(np.maximum, self.window.taps(self.window.pad(current, -STATE_LIMIT)))
+        return current * self.sign
+
+    def charge(self, state: State, currents: Sequence[np.ndarray], first: bool) -> None:
+        super().charge(state, [self.pooled(currents[0])], first)
+        potential, pending = state["potential"], state["pending"]
+        if self.rule == "subtract":
+            potential -= pending * self.reset
+        elif self.rule == "zero-delayed":
+            potential[...] = np.where(pending > 0, self.reset, potential)
+
+    def fire(self, state: State, elapsed: int) -> np.ndarray:
+        potential, early = state["potential"], self.rule == "subtract-early"
+        if self.most > 1:
+            spikes = np.clip(np.floor(potential / self.threshold), 0, self.most)
+        else:
+            spikes = potential > self.threshold * (1 + state["pending"] if early else 1)
+        spikes = spikes.astype(potential.dtype)
+        if self.rule == "zero":
+            potential[...] = np.where(spikes > 0, self.reset, potential)
+        elif early or self.rule == "subtract-immediate":
+            potential -= spikes * self.reset
+        if self.has_floor:
+            potential[...] = np.maximum(potential, self.floor)
+        state["pending"][...] = potential > self.threshold if early else spikes
         return spikes.astype(np.int8)
 
 
@@ -195,6 +292,11 @@ class SigmaDelta(Delta):
         state["potential"] += current
 
 
+def input_gain(neuron: Neuron) -> int:
+    """What a current of 1 adds to an imported neuron's potential."""
+    return neuron.input_gain if isinstance(neuron, TwoStage) else INPUT_GAIN
+
+
 def as_two_stages(neuron: Neuron) -> TwoStage | None:
     """The two-stage neuron that does the same in floating point, if there is one."""
     if not isinstance(neuron, IntegrateAndFire):
@@ -208,3 +310,20 @@ def as_two_stages(neuron: Neuron) -> TwoStage | None:
     if neuron.reset == "subtract":
         return DelayedResetLIF(whole, decay, zero, threshold, threshold, subtracts=True)
     return CubaLIF(whole, decay, zero, threshold, zero)
+
+
+def generalised(neuron: Neuron) -> Neuron:
+    """The `GeneralLIF` that does the same in floating point, or else the neuron itself."""
+    rule: ResetRule
+    match stages := as_two_stages(neuron):
+        case CubaLIF():
+            rule, reset, most = "zero", stages.reset, 1
+        case DelayedResetLIF():
+            rule, reset, most = "subtract" if stages.subtracts else "zero-delayed", stages.reset, 1
+        case MultiSpikeLIF():
+            rule, reset, most = "subtract-immediate", stages.threshold, MOST_SPIKES
+        case _:
+            return neuron
+    finer = FINE_DECAY_UNIT / DECAY_UNIT
+    leaks = stages.current_decay * finer, stages.decay * finer
+    return GeneralLIF(*leaks, stages.drive, stages.threshold, reset, rule, most)

@@ -171,7 +171,7 @@ def _validate_neuron(network: Network, layer: Layer, shape: Shape) -> None:
     for parameter in fields(neuron):
         value = getattr(neuron, parameter.name)
         if isinstance(value, np.ndarray):
-            fits = value.shape[-3:] in ((1, 1, 1), (shape[0], 1, 1), shape)
+            fits = value.shape[-3:] in ((1, 1, 1), (shape[0], 1, 1), layer.shape)
             _require(fits, f"its {parameter.name} has shape {value.shape}")
         if isinstance(value, np.ndarray | float):
             _require(np.isfinite(value).all(), f"its {parameter.name} is not finite")

@@ -133,10 +133,10 @@ def sum_pool(x: Signal, fields: Fields, dt: float) -> Signal:
     require_fit(pool.window, x.shape)
     shape = shape_of(pool.output_shape(x.shape))
     bias = pool.apply(x.bias[None])[0] if x.bias.any() else np.broadcast_to(0.0, shape)
-    return Signal(shape, tuple(_pooled(each, pool) for each in x.terms), bias)
+    return Signal(shape, tuple(pooled_term(each, pool) for each in x.terms), bias)
 
 
-def _pooled(term: Connection, pool: SumPool) -> Connection:
+def pooled_term(term: Connection, pool: SumPool) -> Connection:
     """A pool after a convolution is one convolution, with a wider kernel."""
     conv, window = term.weights, term.weights.window
     if conv.is_diagonal:

@@ -143,20 +143,20 @@ def test_a_wide_graded_input_and_samples_of_unlike_lengths(tmp_path):
 
 def test_a_useless_result_is_an_error_unless_its_scaling_is_stated(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    source = mlp(tmp_path, with_weight(-1e5, np.s_[:, 0]))
+    source = mlp(tmp_path, with_weight(-1e8, np.s_[:, 0]))
     np.save("x.npy", trains(40) * (np.arange(16) > 0))
     command = "import mlp.nir chip.nir --tool snntorch --quantise --inputs x.npy"
     with pytest.raises(SystemExit, match=r"^1$"):
         main(command.split())
     message = capsys.readouterr().err
-    assert "Layer 'hidden' loses most. A weight or bias of 100,000 times its threshold" in message
+    assert "Layer 'hidden' loses most. A weight or bias of 100,000,000 times" in message
     assert "To have it anyway, state scaling=" in message and not (tmp_path / "chip.nir").exists()
     with pytest.raises(SystemExit, match=r"^0$"):
         main([*command.split(), "--scaling", "weight"])
     assert "Warning: The network is useless" in capsys.readouterr().err
     assert nd.load("chip.nir").metadata["conversion"]["held_out"]["error"] > 0.5
-    with pytest.raises(nd.NeuroDeployError, match="no scaling 'fine'"):
-        nd.quantise(source, scaling="fine")
+    with pytest.raises(nd.NeuroDeployError, match="no scaling 'best'"):
+        nd.quantise(source, scaling="best")
 
 
 def test_a_leak_too_slow_for_the_chip_is_named(tmp_path):
@@ -166,8 +166,8 @@ def test_a_leak_too_slow_for_the_chip_is_named(tmp_path):
         nd.quantise(source, trains(10, steps=4000, size=1))
 
 
-@pytest.mark.parametrize(("reset", "least"), [("subtract", 0.8), ("zero", 0.65)])
-def test_the_keyword_network_beats_plain_rounding(reset, least, data):
+@pytest.mark.parametrize("reset", ["subtract", "zero"])
+def test_the_keyword_network_beats_plain_rounding(reset, data):
     folder = data / "trained_snns"
     source = nd.load(folder / "keywords.nir", DT, reset=reset)
     inputs = np.load(folder / "keywords_inputs.npz")["inputs"]
@@ -175,7 +175,7 @@ def test_the_keyword_network_beats_plain_rounding(reset, least, data):
     unseen = np.stack([rest[start : start + 200] for start in range(0, len(rest) - 200, 9)])
     agreement, error = loss(nd.quantise(source, inputs[:40]), source, unseen)
     plain = loss(plainly_rounded(source), source, unseen)
-    assert agreement > max(least, plain[0] + 0.1) and error < 0.7 * plain[1]
+    assert agreement > max(0.9, plain[0] + 0.1) and error < 0.7 * plain[1]
 
 
 def test_the_braille_network_beats_plain_rounding(data):

@@ -5,6 +5,7 @@ import sys
 import tracemalloc
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -15,8 +16,10 @@ from neurodeploy_sim.core.graph import Graph
 from neurodeploy_sim.core.imported_neurons import (
     CubaLIF,
     DelayedResetLIF,
+    GeneralLIF,
     LeakyIntegrator,
     MultiSpikeLIF,
+    ResetRule,
 )
 from neurodeploy_sim.core.layers import Input, Layer
 from neurodeploy_sim.core.network import Network
@@ -236,6 +239,22 @@ def test_imported_resets_and_a_resting_integrator(floats):
     last = LeakyIntegrator(*leaks, offset=each(-900, 900))
     ones = Conv(np.ones((20, 1, 1, 1), np.int8), groups=20)
     network = chain(spike_input((20, 3, 3)), *stages, (last, ones), steps=32 if floats else 40)
+    check(in_floating_point(network) if floats else network)
+
+
+@pytest.mark.parametrize("floats", [False, True])
+@pytest.mark.parametrize(("most", "window"), [(1, Window((2, 2), (2, 2))), (5, Window())])
+def test_each_rule_of_the_general_neuron(most, window, floats):
+    def each(low, high):
+        return np.random.default_rng(high).integers(low, high, (20, 1, 1), np.int32)
+
+    levels = each(1 << 21, 1 << 22), each(0, 1 << 20), each(-20, 30), each(100, 300), each(0, 99)
+    first = {"window": window, "sign": 2 * each(0, 2) - 1, "has_floor": True, "floor": each(-99, 1)}
+    stages = [
+        (GeneralLIF(*levels, rule, most, **{} if n else first), random_conv(20, 20))
+        for n, rule in enumerate(get_args(ResetRule))
+    ]
+    network = chain(spike_input((20, 4, 4)), *stages, steps=32)
     check(in_floating_point(network) if floats else network)
 
 

@@ -11,6 +11,7 @@ from neurodeploy_sim.core.encoding import encode
 from neurodeploy_sim.core.engine import Request
 from neurodeploy_sim.core.errors import NeuroDeployError, RangeError
 from neurodeploy_sim.core.graph import Graph
+from neurodeploy_sim.core.imported_neurons import GeneralLIF
 from neurodeploy_sim.core.layers import Input, Layer
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.neurons import ImbalancedIF, IntegrateAndFire, MaxPool, Neuron, Readout
@@ -64,6 +65,14 @@ def relay(source, channels=1, gain=1, exponent=0, delay=0):
 @pytest.mark.parametrize("neuron", NEURONS)
 def test_each_neuron(neuron):
     check(random_network(NEURONS.index(neuron), (neuron,), depth=2, steps=6))
+
+
+def test_a_neuron_that_pools_its_currents():
+    levels = (np.full((1, 1, 1), each, np.int32) for each in (1 << 22, 1 << 19, 0, 200, 200))
+    neuron = GeneralLIF(*levels, "subtract", window=Window((2, 2), (2, 2)))
+    pooling = layer("a", (4, 2, 2), neuron, Connection("x", Conv(weights(4, 2, 3, 3), SAME)))
+    network = network_of(Input("x", (2, 4, 4), (2, 4, 4), limit=1), pooling)
+    check(network, np.random.default_rng(0).integers(2, size=(2, 8, 2, 4, 4)).astype(np.float32))
 
 
 @pytest.mark.parametrize("seed", range(3))

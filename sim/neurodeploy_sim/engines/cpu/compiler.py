@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neurodeploy_sim.core.imported_neurons import Delta
+from neurodeploy_sim.core.imported_neurons import Delta, GeneralLIF
 from neurodeploy_sim.core.layers import Input, Layer
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.synapses import Connection, Conv, Route, SumPool
@@ -191,12 +191,24 @@ class CompiledNetwork:
             raise NoKernel
         return layer.neuron.pool
 
+    def _currents(self, layer: Layer, feeds: list[Feed], passing: list[Buffer]) -> Feed:
+        """Add a stage that only sums a layer's currents, for neurons that look at several."""
+        shape = self.network.current_shape(layer)
+        dtype = np.int32 if self.network.is_integer else np.float64
+        target = self.program.buffer(self._layout(shape, dtype, 1, (0, 0, 0, 0), False), 1 << 31)
+        add_stage(self.program, Stage(shape, dtype, Rule(relay), feeds, target, list(layer.bias)))
+        passing.append(target)
+        return Feed(target, self._ones(shape[0], Window()))
+
     def _add_layer(self, layer: Layer) -> None:
         network, name, steps = self.network, layer.name, self.purpose.steps
         counting = self._phased and layer.spiking
         passing: list[Buffer] = []
         feeds = [self._feed(each, counting, passing) for each in layer.connections]
-        pool = self._pool(layer, feeds)
+        if isinstance(layer.neuron, GeneralLIF) and (pool := layer.neuron.pool):
+            feeds = [self._currents(layer, feeds, passing)]
+        else:
+            pool = self._pool(layer, feeds)
         stage = Stage(
             layer.shape,
             (np.int64 if counting else np.int32) if network.is_integer else np.float64,

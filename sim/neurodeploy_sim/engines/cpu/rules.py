@@ -14,11 +14,13 @@ import numpy as np
 from neurodeploy_sim.core import neurons
 from neurodeploy_sim.core.formats import DECAY_UNIT, INPUT_GAIN
 from neurodeploy_sim.core.imported_neurons import (
+    FINE_DECAY_UNIT,
     MESSAGE_SHIFT,
     MOST_SPIKES,
     CubaLIF,
     DelayedResetLIF,
     Delta,
+    GeneralLIF,
     LeakyIntegrator,
     MultiSpikeLIF,
     Sigma,
@@ -147,6 +149,34 @@ def multi_spike(state: Any, current: Vec, factor: Vec, elapsed: int, place: Plac
     spikes = cast(select(potential > 0, minimum(times, MOST_SPIKES), 0), current)
     state[0] = potential - spikes * threshold
     return spikes, maximum(magnitude(potential), magnitude(state[1]))
+
+
+@inline
+def _finely_decayed(value: Vec, share: Vec) -> Vec:
+    return cast(cast(value, np.float64) * (cast(share, np.float64) / FINE_DECAY_UNIT), value)
+
+
+@inline
+def general(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> Any:
+    """The state is the potential, the synaptic current, and the spikes whose reset is pending."""
+    threshold, reset = parameter(current, place, 4), parameter(current, place, 5)
+    most, zeroes = parameter(current, place, 9), parameter(current, place, 10) != 0
+    late, early = parameter(current, place, 11), parameter(current, place, 12)
+    current = _clipped(current, parameter(current, place, 7)) * parameter(current, place, 8)
+    state[1] = _finely_decayed(state[1], parameter(current, place, 1)) + current
+    driven = state[1] + parameter(current, place, 3)
+    charged = _finely_decayed(state[0], parameter(current, place, 2)) + driven
+    due = state[2] * late
+    charged = select(zeroes & (due != 0), reset, charged - due * reset)
+    times = floor(cast(charged, np.float64) / cast(select(most > 1, threshold, 1), np.float64))
+    several = cast(select(charged > 0, minimum(times, cast(most, np.float64)), 0), current)
+    one = cast(charged > threshold * (state[2] * early + 1), current)
+    spikes = select(most > 1, several, one)
+    due = select(late == 0, spikes, 0)
+    potential = select(zeroes & (due != 0), reset, charged - due * reset)
+    state[0] = maximum(potential, parameter(current, place, 6))
+    state[2] = select(early != 0, cast(state[0] > threshold, current), spikes)
+    return spikes, maximum(magnitude(charged), magnitude(state[1]))
 
 
 @inline
@@ -291,6 +321,20 @@ def _two_stages(function: Any, own: str, neuron: Any, limit: int, phase: int) ->
     return Rule(function, parameters, 3 if function is delayed_reset else 2, limit)
 
 
+def _general(neuron: GeneralLIF, limit: int, phase: int) -> Rule:
+    shares = [FINE_DECAY_UNIT - each for each in (neuron.current_decay, neuron.decay)]
+    levels = [neuron.drive, neuron.threshold, neuron.reset, neuron.floor]
+    odd = any(each.min() < 0 or each.max() > FINE_DECAY_UNIT for each in shares)
+    if phase or (limit and (odd or any(np.abs(x).max() > STATE_LIMIT for x in levels))):
+        raise NoKernel
+    ceiling, lowest = (_CURRENT_CEILING, 1 - (1 << 31)) if limit else (np.inf, -np.inf)
+    floor = neuron.floor if neuron.has_floor else lowest
+    rule = neuron.rule
+    flags = rule.startswith("zero"), rule in ("subtract", "zero-delayed"), rule == "subtract-early"
+    parameters = 0, *shares, *levels[:3], floor, ceiling, neuron.sign, neuron.most, *flags
+    return Rule(general, parameters, 3, limit)
+
+
 def _sigma(neuron: Sigma, limit: int, phase: int) -> Rule:
     if phase:
         raise NoKernel
@@ -330,6 +374,7 @@ RULES: dict[type, Callable[[Any, int, int], Rule]] = {
     neurons.Product: _product,
     CubaLIF: partial(_two_stages, current_based, "threshold reset"),
     DelayedResetLIF: partial(_two_stages, delayed_reset, "threshold reset subtracts"),
+    GeneralLIF: _general,
     LeakyIntegrator: partial(_two_stages, leaky_integrator, "offset"),
     MultiSpikeLIF: partial(_two_stages, multi_spike, "threshold"),
     Sigma: _sigma,

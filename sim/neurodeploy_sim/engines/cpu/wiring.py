@@ -116,7 +116,7 @@ class Pool(NamedTuple):
 
 
 @kernel
-def _pool_kernel(source: Any, signed: bool, current: Any, lanes: int) -> Any:
+def _pool_kernel(source: Any, signed: bool, current: Any, lanes: int, totals: bool) -> Any:
     is_bits = source is np.bool_
     lowest = -(1 << 15) if current is np.int16 else -STATE_LIMIT
 
@@ -138,6 +138,8 @@ def _pool_kernel(source: Any, signed: bool, current: Any, lanes: int) -> Any:
                 state += (unit * op.tap_count + tap) * size(zero)
                 count = zero if tile.is_first else load(zero, state)
                 for step in range(tile.steps):
+                    if not totals:
+                        count = zero
                     if is_bits:
                         count = select(load(like, spikes), count + 1, count)
                         if signed:
@@ -157,8 +159,8 @@ def pool_state_row(window: Window, width: int, target: Currents) -> int:
     return width * target.pixel * window.kernel[0] * window.kernel[1]
 
 
-def pool_call(window: Window, source: Buffer, target: Currents, state: int) -> Call:
-    """The current of a step becomes the greatest total of spikes so far in the window."""
+def pool_call(window: Window, source: Buffer, target: Currents, state: int, totals: bool) -> Call:
+    """A step's current becomes the window's greatest value: of that step, or of `totals` so far."""
     layout = source.layout
     lanes = gcd(target.channels, 64 if WIDE else 32)
     taps = np.array(list(np.ndindex(*window.kernel))) * window.dilation - window.padding[::2]
@@ -180,4 +182,4 @@ def pool_call(window: Window, source: Buffer, target: Currents, state: int) -> C
         target=target.start,
         target_step=target.step,
     )
-    return Call(_pool_kernel(layout.dtype, layout.planes > 1, target.dtype, lanes), op)
+    return Call(_pool_kernel(layout.dtype, layout.planes > 1, target.dtype, lanes, totals), op)
