@@ -70,6 +70,7 @@ class Conversion(Group):
     weight_bits: Annotated[int | None, _converting("0 keeps floats.", "weight_bits", min=0)] = None
     sparsity: Annotated[float | None, _converting("The share of weights to remove.", min=0)] = None
     centre: Annotated[bool | None, _converting("Count signed spikes from the middle.")] = None
+    stock: Annotated[bool | None, _converting("Use only neurons that need no microcode.")] = None
     layer: Annotated[
         list[str] | None, _converting("Some layers' own setting, as in 'conv*:spikes=signed'.")
     ] = None

@@ -15,7 +15,7 @@ from neurodeploy_sim.core.network import Network
 from .calibration.centres import centred
 from .channels import with_all_channels
 from .lowering.lower import lower
-from .lowering.model import LoweredModel, Population
+from .lowering.model import STAGE, LoweredModel, Population
 from .lowering.rates import RateModel
 
 
@@ -36,7 +36,7 @@ def _partners(lowered: LoweredModel, network: Network) -> dict[str, Population]:
                 found[layer.name] = partner
     if len(found) < len(network.layers) and _is_one_for_one(lowered, network):
         return {x.name: each for x, each in zip(network.layers, lowered.populations, strict=True)}
-    if 2 * len(found) <= len(network.layers):
+    if 2 * len(found) <= sum(STAGE not in layer.name for layer in network.layers):
         raise NeuroDeployError("This network was not converted from this model: the layers differ.")
     return found
 
@@ -54,7 +54,8 @@ def _is_one_for_one(lowered: LoweredModel, network: Network) -> bool:
 
 
 def _lowered_for(graph: Graph, network: Network) -> LoweredModel:
-    return lower(graph, network.metadata.get("conversion", {}).get("relays", "fewest"))
+    record = network.metadata.get("conversion", {})
+    return lower(graph, record.get("relays", "fewest"), record.get("pools", "none"))
 
 
 @plain_torch()

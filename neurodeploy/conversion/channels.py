@@ -17,6 +17,8 @@ from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.synapses import Connection, Route, wiring_shapes
 from neurodeploy_sim.core.window import Shape
 
+from .lowering.model import population_of
+
 
 def _like_first(index: np.ndarray, channels: int, source: Shape) -> np.ndarray:
     """The route that does to every channel what `index` does to its first."""
@@ -119,7 +121,7 @@ def with_all_channels(network: Network, shapes: Mapping[str, Shape]) -> Network:
     """The same function, with layers of the `shapes` that they had before they lost channels."""
     picks = {}
     for layer in network.layers:
-        if layer.channels is not None and layer.name in shapes:
-            picks[layer.name] = np.full(shapes[layer.name][0], -1)
+        if layer.channels is not None and (shape := shapes.get(population_of(layer.name))):
+            picks[layer.name] = np.full(shape[0], -1)
             picks[layer.name][layer.channels] = np.arange(layer.shape[0])
     return replace(network, layers=_with_channels(network, picks)) if picks else network

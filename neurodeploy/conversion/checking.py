@@ -81,6 +81,7 @@ def costliest_layer(calibration: Calibration, network: Network, samples: Samples
 def remedy(settings: Settings) -> str:
     """The two changes that are likeliest to help, of those that are still open."""
     rate_coded = not settings.framed
+    framed = "one-message" if settings.stock else "weighted"
     options = [
         (settings.sparsity, "a lower sparsity"),
         ((settings.weight_bits or 8) < 8, "weight_bits=8"),
@@ -90,7 +91,7 @@ def remedy(settings: Settings) -> str:
         (settings.neuron, "neuron=None"),
         (settings.framed and settings.steps < Settings.steps, "no limit on steps"),
         (settings.framed, f"tolerance={settings.aim / 4:g}"),
-        (rate_coded and settings.exact, 'spikes="weighted"'),
+        (rate_coded and settings.exact, f'spikes="{framed}"'),
         (rate_coded and settings.spikes != "graded", f"steps={4 * settings.steps}"),
         (rate_coded and settings.method != "tuned", 'method="tuned"'),
         (True, "more calibration samples, without extreme ones"),

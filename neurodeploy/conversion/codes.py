@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from math import sqrt
+from math import inf, sqrt
 from typing import Any, Literal
 
 import numpy as np
@@ -116,13 +116,16 @@ def _code(population: Population, settings: Settings, depth: float) -> Code:
         return Code("read-out", form=form)
     if form:
         rule: Rule = "product" if population.kind == "product" else "curve"
-        return Code(rule, population.nonnegative - 1, centred=settings.centre, form=form)
+        # Of stock neurons, these two would need one more to take a centre off.
+        bare = rule == "product" or (population.activation and population.ceiling == inf)
+        centred = settings.centre and not (settings.stock and bare)
+        return Code(rule, population.nonnegative - 1, centred=centred, form=form)
     high = min(max(GRADED_LEVELS // settings.steps, 2), 127) if settings.spikes == "graded" else 1
     # A phased layer knows its total before it fires, so it never takes a spike back.
     upwards = settings.spikes in ("auto", "binary") or settings.schedule == "phased"
     low = 0 if population.nonnegative and upwards else -high
     short = settings.steps <= STOCK_STEPS and settings.longest_run <= 8 * STOCK_STEPS
-    fits_stock = short or not settings.exact
+    fits_stock = short or settings.stock or not settings.exact
     if low == 0 and high == 1 and population.ceiling and fits_stock:
         return _integrate_and_fire(settings, depth)
     if settings.recipe.spiking_yolo and high == 1 and negative_slope(population):
@@ -155,7 +158,9 @@ def choose_codes(lowered: LoweredModel, settings: Settings) -> dict[str, Code]:
         codes[name] = replace(code, weight_bits=bits, sparsity=own.sparsity, tolerance=tolerance)
         if code.rule == "read-out":
             continue
-        if own.spikes == "binary" and not population.nonnegative:
+        if settings.stock and not settings.framed and code.rule != "if":
+            refused[name] = 'no stock neuron sends its values as a rate: use spikes="one-message"'
+        elif own.spikes == "binary" and not population.nonnegative:
             refused[name] = 'its values can be negative: use spikes="auto"'
         elif not settings.exact and code.rule != "if":
             refused[name] = "it is not a ReLU, so it needs reset by subtraction and no leak"

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 
 from neurodeploy.tasks.held_out import HeldOut
+from neurodeploy_exporters.lava import needs_microcode
+from neurodeploy_sim.core.errors import UnsupportedError
 from neurodeploy_sim.core.network import Network
 
 from .calibration.calibrate import Calibration, calibrate, with_changes
@@ -14,7 +16,7 @@ from .channels import with_all_channels, without_unread_channels
 from .checking import check, costliest_layer, remedy
 from .codes import choose_codes
 from .job import Job
-from .lowering.lower import Relays, lower
+from .lowering.lower import Pools, Relays, lower
 from .lowering.model import LoweredModel
 from .quantisation.parameters import Parameters
 from .settings import Settings
@@ -23,6 +25,14 @@ from .tuning.tuner import Tuner
 
 def relays_for(settings: Settings) -> Relays:
     return "cheapest" if settings.framed else "in-range"
+
+
+def pools_for(settings: Settings) -> Pools:
+    """Max-pools are built of ReLUs where that spares them microcode and costs little time."""
+    if settings.stock is not None:
+        return "all" if settings.stock else "none"
+    plain = settings.exact and settings.schedule == "streaming" and settings.recipe.centres
+    return "rectified" if plain and settings.spikes in ("auto", "binary") else "none"
 
 
 class Attempt(NamedTuple):
@@ -39,9 +49,10 @@ class Converter:
         self._calibrations: dict[object, Calibration] = {}
 
     def calibration(self, settings: Settings) -> Calibration:
-        job, layout = self.job, (relays_for(settings), settings.encoding)
+        job, layout = self.job, (relays_for(settings), pools_for(settings), settings.encoding)
         if layout not in self._lowered:
-            self._lowered[layout] = standardised(lower(job.graph, layout[0]), job.samples, settings)
+            lowered = lower(job.graph, *layout[:2])
+            self._lowered[layout] = standardised(lowered, job.samples, settings)
         codes = choose_codes(lowered := self._lowered[layout], settings)
         signs = ((x.low == 0, x.centred, x.rule == "imbalanced") for x in codes.values())
         if (key := (layout, settings.framed, *signs)) not in self._calibrations:
@@ -57,7 +68,10 @@ class Converter:
         tuner = Tuner(calibration, Parameters(calibration, codes, settings), self.job)
         network, held_out = check(self.job, calibration, tuner.run())
         network = without_unread_channels(network) if settings.framed else network
+        if settings.stock and (reasons := needs_microcode(network)):
+            raise UnsupportedError(reasons, "converted to stock neurons")
         record = asdict(settings) | {"relays": relays_for(settings), "held_out": held_out.to_dict()}
+        record["pools"] = pools_for(settings)
         record["tuning"] = {"rounds": tuner.budget.rounds, "skipped": tuner.skipped}
         record["codes"] = {name: asdict(code) for name, code in codes.items()}
         del record["formats"]  # The network has them.

@@ -129,6 +129,8 @@ class Settings:
         sparsity: The share of weights to remove.
         centre: Whether signed spikes count from the middle of a channel's values: more accurate,
             for more spikes.
+        stock: True takes only Lava's stock neurons, so that a chip needs no microcode. By default
+            binary max-pools are built of them too, and with False they get a neuron of their own.
         layers: For layers' names, or patterns such as "layer1.*", their own `LAYER_SETTINGS`.
         task: Whether the outputs are class scores or plain numbers, where the model does not show.
         formats: The chip's number formats. `convert` takes them from its `chip`.
@@ -146,6 +148,7 @@ class Settings:
     weight_bits: int | None = Formats.weight_bits
     sparsity: float = 0.0
     centre: bool = True
+    stock: bool | None = None
     layers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     agreement: float = 0.95
     task: TaskName = "auto"
@@ -186,6 +189,7 @@ class Settings:
             _choose(name, getattr(self, name), get_args(kind))
         _choose("weight_bits", self.weight_bits, (*range(2, Formats.weight_bits + 1), None))
         _choose("centre", self.centre, (True, False))
+        _choose("stock", self.stock, (True, False, None))
         if type(self.steps) is not int or not 1 <= self.steps <= MAX_STEPS:
             raise NeuroDeployError(f'steps is {self.steps!r}. Give 1 to {MAX_STEPS}, or "auto".')
         longest = self.max_steps or self.steps
@@ -218,7 +222,21 @@ class Settings:
                 f"The refractory period is {self.refractory} steps, so a neuron could fire only "
                 f"once in {self.steps}. Give about {40 * self.refractory} steps."
             )
+        if self.stock:
+            self._check_stock()
         self._check_layers()
+
+    def _check_stock(self) -> None:
+        obstacles = {
+            f'spikes="{self.spikes}"': self.spikes not in ("auto", "binary", "one-message"),
+            "a refractory period": self.refractory,
+            "floating point": self.weight_bits is None,
+        }
+        if found := next((name for name, stated in obstacles.items() if stated), None):
+            raise NeuroDeployError(
+                f"Lava's stock neurons cannot have {found}. Leave it out, or leave out stock. "
+                'They send "binary" spikes, or graded ones with spikes="one-message".'
+            )
 
     def _check_framed(self) -> None:
         for name in ("max_steps", "schedule", "reset", "encoding", "neuron"):

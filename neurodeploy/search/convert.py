@@ -16,15 +16,16 @@ from neurodeploy.conversion.job import Job, open_job
 from neurodeploy.conversion.settings import Settings
 from neurodeploy.data.preprocessing import Preprocessing
 from neurodeploy.results.progress import say
+from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.files import PathLike
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.hardware import load_chip
 
-from .defaults import by_default
+from .defaults import by_default, is_open
 from .fewest_steps import fewest_steps
 from .goals import samples_needed
 
-NEUTRAL = {"seed", "task"}
+NEUTRAL = {"seed", "task", "stock"}
 """Settings that leave the conversion a default one."""
 
 Strategy = Callable[[Converter, Settings], Attempt]
@@ -78,9 +79,16 @@ def convert(
     """
     if is_spiking_module(model):
         return convert_module(model, calibration, stated, chip, preprocessing)
-    settings = Settings.stated(**{"formats": load_chip(chip).formats} | stated)
+    target = load_chip(chip)
+    settings = Settings.stated(**{"formats": target.formats} | stated)
     chosen = bool(stated.keys() - NEUTRAL)
     strategy: Strategy = Converter.attempt if chosen else by_default
+    if settings.stock and target.programmable:
+        strategy = by_default if is_open(settings, set(stated)) else strategy
+    elif settings.stock:
+        if settings.framed:
+            raise NeuroDeployError(f"The chip '{chip}' has no graded neurons. Leave out spikes.")
+        strategy = Converter.attempt
     least_held = 0
     if stated.get("steps") == "auto":
         strategy, least_held = fewest_steps, samples_needed(settings.agreement)

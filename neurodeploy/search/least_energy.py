@@ -28,6 +28,7 @@ from neurodeploy_sim.core.files import PathLike
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.hardware import Chip, DoesNotFit, place
 
+from .defaults import is_open
 from .goals import Judge
 
 PRICED_SAMPLES = 16
@@ -94,17 +95,10 @@ class Search:
 
     def run(self) -> Attempt:
         settings, limits, frontier = self.settings, self.limits, self.frontier
-        is_open = not self.stated & {
-            "spikes",
-            "max_steps",
-            "schedule",
-            "reset",
-            "encoding",
-            "neuron",
-        }
-        is_open = is_open and settings.weight_bits is not None
-        if settings.framed or (is_open and limits.chip.programmable and not limits.stock):
-            for spikes in [settings.spikes] if settings.framed else FRAMED[:2]:
+        free = is_open(settings, self.stated - {"steps"}) and "spikes" not in self.stated
+        if settings.framed or (free and limits.chip.programmable):
+            codes = ["one-message"] if limits.stock else FRAMED[:2]
+            for spikes in [settings.spikes] if settings.framed else codes:
                 self._framed({"spikes": spikes})
         small = self.converter.job.macs < SMALL_MACS
         if not settings.framed and (small or not frontier.chosen):

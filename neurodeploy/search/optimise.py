@@ -84,7 +84,10 @@ def optimise(
     if "tolerance" in stated or stated.get("steps") == "auto":
         raise NeuroDeployError("optimise chooses the tolerance and the steps. Leave them out.")
     load_cost_model(cost)  # A fault in it should not wait for the calibration.
-    settings = Settings.stated(**{"formats": limits.chip.formats, "agreement": goal} | stated)
+    given: dict[str, Any] = {"formats": limits.chip.formats, "agreement": goal}
+    # A max-pool's own neuron is cheaper than the ReLUs that stand in for it.
+    given |= {"stock": stock} if stock or limits.chip.programmable else {}
+    settings = Settings.stated(**given | stated)
     least_held = max(samples_needed(goal), MOST_HELD_OUT)  # The surer it is, the less it spends.
     job = open_job(model, calibration, settings, preprocessing, least_held, "spikes" not in stated)
     judge = Judge(job, None if labels is None else _classes(job, labels))

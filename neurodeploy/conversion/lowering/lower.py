@@ -2,9 +2,9 @@
 
 from collections import Counter
 from dataclasses import replace
-from itertools import permutations
+from itertools import count, permutations
 from math import prod
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 
@@ -28,6 +28,7 @@ from neurodeploy_sim.core.synapses import Connection, Conv, Route
 from neurodeploy_sim.core.window import Window
 
 from .linear import Current, Signal, as_three_axes, gather, is_permutation
+from .maxima import connections, maximum
 from .model import Kind, LoweredModel, Population
 from .passes import Pointwise, is_nonnegative, must_spike, simplify
 from .taps import channel_gains
@@ -37,6 +38,9 @@ Relays = Literal["fewest", "in-range", "cheapest"]
 """Where a relay stands before weights. With the "fewest", every average pool shares the next
 weights. "in-range" gives large pools summing neurons. "cheapest" gives them to any pool, and to the
 input too, wherever that saves events."""
+
+Pools = Literal["none", "rectified", "all"]
+"""Which max-pools are built of ReLUs. "rectified" is those that read what an IF neuron can send."""
 
 RELAYED_FAN_OUT = {"pool": 4, "input": 24}
 """The weights that a value must meet to pay for a relay. An input's spikes replace MACs."""
@@ -71,18 +75,18 @@ def _has_pole(op: Function) -> bool:
 
 
 @plain_torch()
-def lower(graph: Graph, relays: Relays = "in-range") -> LoweredModel:
+def lower(graph: Graph, relays: Relays = "in-range", pools: Pools = "rectified") -> LoweredModel:
     graph = simplify(graph)
     if found := blockers(graph):
         raise UnsupportedError(found)
     if not must_spike(graph):
         raise NeuroDeployError("The model has no convolution, dense layer or pool to convert.")
-    return _absorb_input_layouts(_Lowering(graph, relays).lowered())
+    return _absorb_input_layouts(_Lowering(graph, relays, pools).lowered())
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, relays: Relays) -> None:
-        self.graph, self.relays = graph, relays
+    def __init__(self, graph: Graph, relays: Relays, pools: Pools) -> None:
+        self.graph, self.relays, self.pools = graph, relays, pools
         self.spiking = must_spike(graph)
         self.feeding = {name for n in graph.nodes if n.name in self.spiking for name in n.inputs}
         """The tensors that a spiking node reads."""
@@ -271,6 +275,10 @@ class _Lowering:
             in_order = positions(signal.shape)
             signal = self._relay(name, signal.as_current(as_three_axes(signal.shape), in_order))
         tap = signal.taps[0]
+        affine = Affine(tap.gain[:, :1, :1], signal.offset[:, :1, :1])
+        source = self.populations[tap.source]
+        if self.pools == "all" or (self.pools == "rectified" and source.ceiling):
+            return self._compare(node, source).transform(affine)
         ones = Conv(np.ones((shape[0], 1, 1, 1), np.float32), groups=shape[0])
         pool = Population(
             node.name,
@@ -278,11 +286,27 @@ class _Lowering:
             shape,
             (Connection(tap.source, ones),),
             np.zeros((1, shape[0], 1, 1), np.float32),
-            self.populations[tap.source].nonnegative,
+            source.nonnegative,
             window=node.op.window,
         )
-        affine = Affine(tap.gain[:, :1, :1], signal.offset[:, :1, :1])
         return self._add(pool, positions(shape)).transform(affine)
+
+    def _compare(self, node: Node, source: Population) -> Signal:
+        """A max-pool as a ReLU for each round of comparisons, and a relay that sums them."""
+        rounds = count(1)
+
+        def spike(name: str, signal: Signal, activation: Function | None) -> Signal:
+            shape, kind = as_three_axes(signal.shape), "activation" if activation else "relay"
+            feeds, bias = tuple(connections(signal)), np.zeros((1, shape[0], 1, 1), np.float32)
+            unsigned = source.nonnegative or bool(activation)
+            layer = Population(name, cast(Kind, kind), shape, feeds, bias, unsigned, activation)
+            return self._add(replace(layer, compares=source.name), positions(shape))
+
+        def relu(signal: Signal) -> Signal:
+            return spike(f"{node.name}#round{next(rounds)}", signal, Function("relu"))
+
+        whole = Signal.of(source.name, source.shape, positions(source.shape))
+        return spike(node.name, maximum(whole, node.op.window, not source.nonnegative, relu), None)
 
     def _is_plain(self, signal: Signal) -> bool:
         """Whether it is one layer under an increasing map of each channel."""

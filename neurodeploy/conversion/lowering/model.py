@@ -17,6 +17,13 @@ from .passes import Pointwise
 
 Kind = Literal["activation", "relay", "product", "max-pool", "read-out"]
 
+STAGE = "#stage"
+"""Follows a population's name in those of the layers that prepare its value."""
+
+
+def population_of(layer: str) -> str:
+    return layer.partition(STAGE)[0]
+
 
 @dataclass(frozen=True, eq=False)
 class Population:
@@ -25,6 +32,7 @@ class Population:
     A relay has no activation of its own: it turns a sum into spikes for the next weights.
     `bias` has a first axis for the ports, of which a product has two. The current counts from an
     `origin`, and the value from a `centre`; a max-pool's input has had that taken off already.
+    Where a max-pool is built of ReLUs, each of its layers `compares` the population that it pools.
     """
 
     name: str
@@ -37,6 +45,7 @@ class Population:
     window: Window | None = None
     origin: np.ndarray | None = None
     centre: np.ndarray | None = None
+    compares: str | None = None
 
     @property
     def tensor(self) -> str:

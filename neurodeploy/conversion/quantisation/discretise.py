@@ -10,13 +10,15 @@ from ..calibration.calibrate import Calibration
 from .frame_layers import FrameLayerBuilder
 from .layers import LayerBuilder
 from .parameters import Parameters
+from .stock_layers import StockLayerBuilder
 
 
 @torch.no_grad()
 def discretise(calibration: Calibration, parameters: Parameters) -> Network:
     lowered, settings = calibration.lowered, parameters.settings
-    builder = (FrameLayerBuilder if settings.framed else LayerBuilder)(calibration, parameters)
-    layers = tuple(map(builder.layer, lowered.populations))
+    framed = StockLayerBuilder if settings.stock else FrameLayerBuilder
+    builder = (framed if settings.framed else LayerBuilder)(calibration, parameters)
+    layers = builder.layers(lowered.populations)
     network = partial(
         Network,
         parameters.inputs,

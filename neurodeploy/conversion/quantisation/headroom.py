@@ -9,6 +9,7 @@ from neurodeploy_sim.core.network import Network
 
 from ..calibration.calibrate import Calibration
 from ..devices import start_engine
+from ..lowering.model import population_of
 from .discretise import discretise
 from .parameters import Parameters
 
@@ -26,7 +27,7 @@ def within_range(
         try:
             return job(network, start_engine(network, calibration.model.device))
         except RangeError as error:
-            name = error.args[0]
+            name = population_of(error.args[0])
             parameters.headroom[name] *= 2
             if parameters.headroom[name] > MOST_HEADROOM:
                 raise NeuroDeployError(

@@ -59,6 +59,9 @@ class LayerBuilder:
         self.sources: dict[str, Input | Layer] = {x.name: x for x in calibration.lowered.inputs}
         self.scales = dict(parameters.scales.inputs)
 
+    def layers(self, populations: tuple[Population, ...]) -> tuple[Layer, ...]:
+        return tuple(map(self.layer, populations))
+
     def layer(self, population: Population) -> Layer:
         layer = self._pool(population) if population.window else self._weighted(population)
         layer = layer if population.centre is None else replace(layer, centre=population.centre)

@@ -44,23 +44,30 @@ def rounding_offset(code: Code) -> float:
 
 
 @cache
-def _tables(form: str) -> torch.Tensor:
+def _tables(form: str, lift: float | None = None) -> torch.Tensor:
     """By sign, a value's bin and the unit's: the mean error in units, its square, the spikes."""
     code, within = Code("curve", form=form), (np.arange(1024) + 0.5) / 1024 - 0.5  # type: ignore[arg-type]
     gaps = np.arange(1 - BINS, BINS).clip(max=15 * BINS_PER_OCTAVE)[:, None]
     values = np.multiply.outer([1, -1], 2 ** ((gaps + within) / BINS_PER_OCTAVE))
     due = np.floor(values * FRACTION + rounding_offset(code)).astype(np.int64)
+    due = due if lift is None else FRACTION * np.floor(values + lift).astype(np.int64)
     sent = number_for(due, form == "weighted", band_of(code))
     spikes = spikes_in(sent) if form == "weighted" else sent != 0
-    errors = (sent - values).mean(-1) * (gaps[:, 0] < 5 * BINS_PER_OCTAVE)
+    far = 0 if lift is None else lift - 0.5
+    errors = np.where(gaps[:, 0] < 5 * BINS_PER_OCTAVE, (sent - values).mean(-1), far)
     found = np.stack([errors, np.square(sent - values).mean(-1), spikes.mean(-1)])
     bins = np.arange(BINS)
     return torch.tensor(found[..., bins[:, None] - bins + BINS - 1] * (bins > 0)[:, None]).float()
 
 
-def outcome(found: LayerStatistics, code: Code, unit: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    """Each channel's mean error in units, and its mean number of spikes."""
-    tables, bins = _tables(code.form).to(unit.device), bin_centres(unit.device)
+def outcome(
+    found: LayerStatistics, code: Code, unit: torch.Tensor, lift: float | None = None
+) -> tuple[torch.Tensor, ...]:
+    """Each channel's mean error in units, and its mean number of spikes.
+
+    With a `lift`, values are first raised by that many units and rounded down to whole ones.
+    """
+    tables, bins = _tables(code.form, lift).to(unit.device), bin_centres(unit.device)
     place = torch.bucketize(unit / found.size * 2 ** (-0.5 / BINS_PER_OCTAVE), bins[1:-1]) + 1
     shares = torch.stack([found.histogram - found.negatives, found.negatives])
     shares /= found.histogram.sum(dim=1, keepdim=True)

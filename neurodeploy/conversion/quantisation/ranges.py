@@ -105,4 +105,7 @@ def choose_ranges(
     for name, narrowest in least.items():
         wider = (best[name] * prices[name] ** (1 / 3)).minimum(narrowest * settings.steps / 2)
         scales.set(name, narrowest.maximum(wider) / codes[name].rate)
+    for each in calibration.lowered.populations:
+        if each.compares:  # At one scale, spike counts compare without any further rounding.
+            scales.set(each.name, scales[each.compares])
     return prices

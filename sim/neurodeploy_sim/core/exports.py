@@ -13,6 +13,7 @@ from .layers import *
 from .network import *
 from .neurons import *
 from .simulation import *
+from .stock_neurons import *
 from .storage import *
 from .synapses import *
 from .window import *

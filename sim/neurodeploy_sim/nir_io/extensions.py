@@ -9,6 +9,7 @@ from typing import Any
 import nir
 import numpy as np
 
+from neurodeploy_sim.core import stock_neurons  # noqa: F401  It adds to `NEURONS`.
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.neurons import NEURONS
 from neurodeploy_sim.core.synapses import Route

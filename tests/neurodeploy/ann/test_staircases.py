@@ -151,7 +151,7 @@ def test_a_network_becomes_if_layers_that_follow_it():
     model, images = seeded(lambda: cnn(clip_first)), noise(300, 2, 8, 8)
     snn = nd.convert(model, images[:200], method="quick", steps=64)
     neurons = [layer.neuron for layer in snn.layers if layer.name.endswith("floor")]
-    assert list(map(type, neurons)) == [IntegrateAndFire] * 3 and len(snn.layers) == 5
+    assert list(map(type, neurons)) == [IntegrateAndFire] * 3 and len(snn.layers) == 7
     (wanted,) = outputs_of(model, (images[200:],))
     (unrounded,) = outputs_of(
         seeded(lambda: cnn(lambda x, t: x.relu().minimum(t))), (images[200:],)

@@ -5,7 +5,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .core import DECAY_UNIT, INPUT_GAIN, STATE_LIMIT, CubaLIF, IntegrateAndFire, Layer, Network
+from .core import (
+    DECAY_UNIT,
+    INPUT_GAIN,
+    STATE_LIMIT,
+    Adder,
+    Comparator,
+    CubaLIF,
+    IntegrateAndFire,
+    Layer,
+    Multiplier,
+    Network,
+)
 from .netlist import Netlist, Port, lava_shape
 from .wiring import Synapses, diagonal
 
@@ -70,9 +81,22 @@ def _unlike_lif(network: Network, layer: Layer) -> str | None:
     return None
 
 
+def _graded(netlist: Netlist, layer: Layer) -> Ports:
+    neuron: Any = layer.neuron
+    kind, ports, options = "GradedVec", ["a_in"], {}
+    if isinstance(neuron, Multiplier):
+        kind, ports, options = "ProdNeuron", ["a_in1", "a_in2"], {"exp": neuron.shift}
+    elif isinstance(neuron, Comparator):
+        kind, options = "LIF", {"du": MAX_DECAY, "dv": DECAY_UNIT}
+    part = netlist.add(kind, layer, shape=lava_shape(layer.shape), vth=neuron.threshold, **options)
+    part.watched = {"range": (layer.name, neuron, netlist.plan.network.state_limit)}
+    return [(part, port) for port in ports], (part, "s_out")
+
+
 STOCK: dict[type, Stock] = {
     IntegrateAndFire: Stock(_lif, _unlike_lif, pulsed=True),
     CubaLIF: Stock(_lif, _unlike_lif, pulsed=True),
+    **dict.fromkeys((Adder, Comparator, Multiplier), Stock(_graded, lambda *_: None, pulsed=True)),
 }
 """By the neuron's class. A new kind of process also needs its row in `on_lava.parts`."""
 

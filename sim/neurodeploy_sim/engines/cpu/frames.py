@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from neurodeploy_sim.core import frame_neurons
+from neurodeploy_sim.core import frame_neurons, stock_neurons
 from neurodeploy_sim.core.frame_neurons import FRACTION, GREATEST_NUMBER
+from neurodeploy_sim.core.stock_neurons import COMPARED_LIMIT
 
 from .buffers import GROUP, Buffer, Currents, row_neurons
 from .native import Address, Call, NoKernel, Tile, aligned, entry, inline, kernel, peek, poke, read
@@ -64,6 +65,13 @@ def whole_units(potential: Vec, factor: Vec, parameters: int, count: int) -> Vec
     return potential * FRACTION
 
 
+@inline
+def above_zero(potential: Vec, factor: Vec, parameters: int, count: int) -> Vec:
+    """For an input beyond its range, a value that is too."""
+    beyond = cast(magnitude(potential) >= COMPARED_LIMIT, potential)
+    return (cast(potential > 0, potential) + beyond * 2) * FRACTION
+
+
 class FrameRule(NamedTuple):
     """`value` is None for a total. The `parameters` have one value a channel."""
 
@@ -83,6 +91,9 @@ RULES: dict[type, tuple[Any, Callable[[Any], Sequence[Any]]]] = {
     frame_neurons.Piecewise: (piecewise, _pieces),
     frame_neurons.Gate: (gate, lambda x: (x.preshift, x.shift, x.gain, x.offset)),
     frame_neurons.Maximum: (whole_units, lambda neuron: ()),
+    stock_neurons.Adder: (whole_units, lambda neuron: ()),
+    stock_neurons.Multiplier: (gate, lambda neuron: (neuron.shift, 0, FRACTION, 0)),
+    stock_neurons.Comparator: (above_zero, lambda neuron: ()),
 }
 """By exact type, since a subclass may change the rule."""
 
@@ -123,7 +134,7 @@ class Frame(NamedTuple):
 
 @kernel
 def frame_kernel(
-    value: Any, ports: int, weighted: bool, banded: bool, remembers: bool, sums: bool
+    value: Any, ports: int, weighted: bool, banded: bool, remembers: bool, sums: bool, clips: bool
 ) -> Any:
     """`sums` is whether the potentials run on from frame to frame. A pool keeps its own."""
     sends, two_ports = value is not None, ports == 2
@@ -163,7 +174,9 @@ def frame_kernel(
                     store(target + index * narrow, cast(potential, sent))
                     continue
                 due = value(potential, factor, parameters, op.parameter_count)
-                due = minimum(maximum(due, op.low), op.high)
+                wanted, due = due, minimum(maximum(due, op.low), op.high)
+                if not clips:
+                    peak = maximum(peak, magnitude(cast(wanted != due, zero) * op.limit))
                 if remembers:
                     due = due - load(zero, state) * FRACTION
                 if banded:
@@ -241,6 +254,6 @@ def frame_call(
         target_row=layout.row,
     )
     sums = neuron.remembers and not neuron.pool
-    return Call(
-        frame_kernel(rule.value, len(bias), weighted, op.band > 0, neuron.remembers, sums), op
-    )
+    kinds = weighted, op.band > 0, neuron.remembers, sums
+    clips = not isinstance(neuron, stock_neurons.StockNeuron)
+    return Call(frame_kernel(rule.value, len(bias), *kinds, clips), op)

@@ -10,12 +10,13 @@ from lava.proc.conv.process import Conv
 from lava.proc.dense.process import Dense
 from lava.proc.graded.process import GradedVec
 from lava.proc.lif.process import LIF, LIFReset
+from lava.proc.prodneuron.process import ProdNeuron
 from lava.proc.sdn.process import Sigma
 from lava.proc.sparse.process import DelaySparse, Sparse
 from lava.utils.weightutils import SignMode
 
 from ..netlist import Part
-from . import adapters, models
+from . import adapters, graded, models
 from .neurons import FrameNeuronsModel, Neurons, NeuronsModel
 
 
@@ -41,9 +42,10 @@ KINDS = {
     "Dense": Kind(partial(Dense, sign_mode=SignMode.MIXED), models.WideDense),
     "Sparse": Kind(partial(Sparse, sign_mode=SignMode.MIXED), models.FastSparse),
     "DelaySparse": Kind(partial(_delay_sparse, sign_mode=SignMode.MIXED), models.FastDelaySparse),
-    "LIF": Kind(LIF),
+    "LIF": Kind(LIF, graded.CheckedStep),
     "LIFReset": Kind(LIFReset, models.CheckedLif),
-    "GradedVec": Kind(GradedVec),
+    "GradedVec": Kind(GradedVec, graded.CheckedVector),
+    "ProdNeuron": Kind(ProdNeuron, graded.CheckedProduct),
     "Sigma": Kind(Sigma),
     "Changes": Kind(adapters.Adapter, adapters.ChangesModel, True),
     "PyToNxAdapter": Kind(adapters.Adapter, adapters.InputModel, True, "spike.PyToNxAdapter"),
