@@ -31,6 +31,7 @@ from .conversion.imported.trained import MODULE_SETTINGS, import_module
 from .cost.prices import BUILT_IN, load_cost_model
 from .data.chunks import chunks, label_array
 from .data.dataset import Dataset, calibration_ranges
+from .data.integers import real_batch, real_values
 from .data.ranges import Ranges, measures
 from .results.checks import Check
 from .results.progress import console
@@ -132,6 +133,11 @@ def _converted(
     clips = settings["spikes"] == "sigma-delta" if "spikes" in settings else searches
     open_with = partial(open_model, model)
     source = open_for_frames(open_with, example) if clips else open_with(example)
+    example, data = real_batch(example, source.integers), real_values(data, source.integers)
+    test = real_values(test, source.integers, input_names(source))
+    if isinstance(calibration, Dataset) and any(source.integers):
+        calibration = calibration.dequantised(source.integers)
+        example = calibration.head
     shapes, seed = source.input_shapes, settings.get("seed", 0)
     first = _frames(next(batches(example, shapes, 16, "calibration", clips)), source)
     source.verify(tuple(each[:16] for each in first))

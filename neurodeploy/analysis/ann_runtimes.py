@@ -1,4 +1,4 @@
-"""The source model in PyTorch and in onnxruntime, ready to be timed."""
+"""The source model in PyTorch and onnxruntime, or in its own runtime, ready to be timed."""
 
 import copy
 import io
@@ -11,7 +11,7 @@ import onnxruntime
 import torch
 from torch.utils._pytree import tree_leaves
 
-from neurodeploy.ann.model import SourceModel, first_line
+from neurodeploy.ann.model import Runtime, SourceModel, first_line
 from neurodeploy_sim.core.samples import Batch
 
 from .timing import Timing
@@ -81,6 +81,11 @@ def time_ann(
     size = source.batch_size or samples
 
     def start(runtime: str, device: str) -> Call:
+        run: Call
+        if isinstance(source.native, Runtime):
+            forward = source.native.start(threads)
+            starts = range(0, samples, size)
+            return lambda batch: [forward([x[at : at + size] for x in batch]) for at in starts]
         if runtime == "PyTorch":
             run = _in_pytorch(source.native, device)
         else:
@@ -95,11 +100,14 @@ def time_ann(
             return "no GPU"
         if runtime == "PyTorch" and not isinstance(source.native, torch.nn.Module):
             return "the model is an ONNX file"
-        if runtime != "PyTorch" and _PROVIDERS[device] not in onnxruntime.get_available_providers():
+        if runtime == "onnxruntime" and _PROVIDERS[device] not in providers:
             return "needs onnxruntime-gpu"
         return f"the model takes batches of {size}" if samples % size else None
 
-    for runtime in ("PyTorch", "onnxruntime"):
+    runtimes, providers = ["PyTorch", "onnxruntime"], onnxruntime.get_available_providers()
+    if isinstance(source.native, Runtime):
+        runtimes, hardware = [source.native.name], {"CPU": hardware["CPU"]}
+    for runtime in runtimes:
         for device, name in hardware.items():
             timing = Timing("ANN", runtime, device, name)
             if reason := obstacle(runtime, device):

@@ -67,6 +67,11 @@ class Value:
     def size(self) -> int:
         return prod(self.shape)
 
+    @property
+    def core(self) -> "Value":
+        """The tensor that an operation's name goes to, if this one is only another form of it."""
+        return self
+
     def then(self, op: Any, shape: Shape | None = None) -> "Value":
         return self.builder.add(op, [self], self.shape if shape is None else shape)
 
@@ -181,7 +186,8 @@ class Builder:
 
     def end(self, *results: Any) -> None:
         """Give the operation's name to the nodes that hold its results."""
-        made = [x.name for x in results if isinstance(x, Value) and x.name in self._unnamed]
+        cores = (x.core for x in results if isinstance(x, Value))
+        made = [x.name for x in cores if x.name in self._unnamed]
         for number, name in enumerate(dict.fromkeys(made)):
             self._final_names[name] = self._unique(self._operation) if number else self._operation
 

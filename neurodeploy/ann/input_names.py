@@ -12,7 +12,7 @@ import torch
 
 from neurodeploy_sim.core.samples import LABEL_KEYS, Names
 
-from .source import open_model
+from .source import is_keras, open_model
 
 
 def _arguments(module: torch.nn.Module, keys: Sequence[Any]) -> list[str]:
@@ -41,7 +41,7 @@ def _in_file(model: Any) -> list[str]:
 
 
 def input_names(model: Any) -> Names:
-    if isinstance(model, torch.nn.Module):
+    if isinstance(model, torch.nn.Module) and not is_keras(model):
         return lambda keys: _arguments(model, keys)
     names = cache(lambda: _in_file(model))
     return lambda keys: names()

@@ -17,9 +17,13 @@ MAX_COMPUTED = 1 << 30
 _SMALLER = "Use a smaller input or model, exported with a batch of 1."
 
 
+class TooLarge(NeuroDeployError):
+    """A reader lets this through, where other errors only block one operator."""
+
+
 def _require(count: int, most: int, subject: str, unit: str, advice: str = _SMALLER) -> None:
     if count > most:
-        raise NeuroDeployError(f"{subject} {count:,} {unit}, and the limit is {most:,}. {advice}")
+        raise TooLarge(f"{subject} {count:,} {unit}, and the limit is {most:,}. {advice}")
 
 
 def check_file(name: object, size: int) -> None:
@@ -28,6 +32,10 @@ def check_file(name: object, size: int) -> None:
 
 def check_weights(name: object, count: int) -> None:
     _require(count, MAX_WEIGHTS, f"{name} has", "weights", "Use a smaller model.")
+
+
+def check_tensor(shape: Sequence[int]) -> None:
+    Tally().add("The model", [int(size) for size in shape])
 
 
 def check_inputs(shapes: Sequence[Sequence[int]], batch_size: int | None = None) -> None:

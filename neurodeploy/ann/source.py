@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from neurodeploy.data.extras import require
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.samples import raw_batches
 
@@ -16,10 +18,13 @@ from .inputs import resolve_shapes
 from .model import Arrays, SourceModel
 from .onnx.file import read_onnx
 from .pytorch.module import read_module
+from .quantised import Quantiser
 from .spiking import is_spiking_module
+from .unrounding import without_quantisers
 
 __all__ = ["SourceModel", "open_model"]
 
+_FILES = "a .pt2, .onnx, .tflite, .keras, .h5 or Darknet .cfg file"
 _NEEDS_ARCHITECTURE = (
     "Build the torch.nn.Module, load the weights into it and pass the module, or save it with "
     "torch.export.save as .pt2 or with torch.onnx.export as .onnx."
@@ -28,7 +33,7 @@ _NEEDS_ARCHITECTURE = (
 
 @plain_torch()
 def open_model(model: Any, example: Any = None, needs_weights: bool = True) -> SourceModel:
-    """Read a torch module, or a .pt2, .onnx or Darknet .cfg file.
+    """Read a torch module, a Keras model, or a .pt2, .onnx, .tflite, .keras, .h5 or .cfg file.
 
     `example` is a batch of inputs, which labels may follow. A file that fixes its input's shape
     needs none. Unless the caller `needs_weights`, a .cfg file without any gets random ones.
@@ -40,6 +45,23 @@ def open_model(model: Any, example: Any = None, needs_weights: bool = True) -> S
             "The model is a spiking module, and this needs an ANN. Use convert, parity or deploy."
         )
     arrays = None if example is None else next(raw_batches(example, "example"))
+    source = _open(model, arrays, needs_weights)
+    if not any(isinstance(node.op, Quantiser) for node in source.graph.nodes):
+        return source
+    return replace(source, graph=without_quantisers(source.graph), quantised=source.graph)
+
+
+def is_keras(model: Any) -> bool:
+    """With torch as its back end, a Keras model is a torch module too."""
+    return any(each.__module__.startswith(("keras.", "tf_keras.")) for each in type(model).__mro__)
+
+
+def _open(model: Any, arrays: Arrays | None, needs_weights: bool) -> SourceModel:
+    if is_keras(model):
+        require("keras", "Reading a Keras model")
+        from .keras.file import read_live
+
+        return read_live(model, arrays)
     if isinstance(model, torch.nn.Module):
         return read_module(model, arrays)
     if isinstance(model, str | os.PathLike):
@@ -47,17 +69,31 @@ def open_model(model: Any, example: Any = None, needs_weights: bool = True) -> S
     if isinstance(model, Mapping):
         raise NeuroDeployError(f"A state dict holds weights but no layers. {_NEEDS_ARCHITECTURE}")
     raise NeuroDeployError(
-        "The model must be a torch.nn.Module or the path of a .pt2, .onnx or Darknet .cfg file, "
+        f"The model must be a torch.nn.Module, a Keras model or the path of {_FILES}, "
         f"not a {type(model).__name__}."
     )
 
 
 def _open_file(path: Path, example: Arrays | None, needs_weights: bool) -> SourceModel:
+    if (path / "saved_model.pb").is_file():
+        raise NeuroDeployError(
+            f"{path} is a SavedModel. Save it as .keras, or convert it to .tflite."
+        )
     if not path.is_file():
         raise NeuroDeployError(f"There is no model file {path}.")
     match path.suffix.lower():
         case ".onnx":
             return read_onnx(path, example)
+        case ".tflite" | ".lite":
+            require("ai_edge_litert", "Reading a TFLite file")
+            from .tflite.file import read_tflite
+
+            return read_tflite(path, example)
+        case ".keras" | ".h5" | ".hdf5":
+            require("keras", "Reading a Keras file")
+            from .keras.file import read_keras
+
+            return read_keras(path, example)
         case ".cfg":
             return _open_darknet(path, example, needs_weights)
         case ".weights":
@@ -71,7 +107,7 @@ def _open_file(path: Path, example: Arrays | None, needs_weights: bool) -> Sourc
                 f"{path} holds bare weights or pickled code, which is never run. "
                 + _NEEDS_ARCHITECTURE
             )
-    raise NeuroDeployError(f"{path} is not a .pt2, .onnx or Darknet .cfg file.")
+    raise NeuroDeployError(f"{path} is not {_FILES}.")
 
 
 def _open_darknet(path: Path, example: Arrays | None, needs_weights: bool) -> SourceModel:

@@ -9,7 +9,8 @@ class Suppression:
 
     A box needs `confidence`, and is dropped if a better one covers it by more than `overlap`: one
     of its class, or with `across_classes` any. With `best_class` it competes for one class alone.
-    None stands for a number that the file does not fix.
+    None stands for a number that the file does not fix. With `plain_boxes` the reader has
+    decoded them itself: the outputs are corners, x first and in shares of the input, and scores.
     """
 
     node: str = ""
@@ -19,6 +20,7 @@ class Suppression:
     most_per_class: int | None = None
     best_class: bool = False
     across_classes: bool = False
+    plain_boxes: bool = False
 
     def __str__(self) -> str:
         rules = [f"scores from {self.confidence:g}"] * bool(self.confidence)

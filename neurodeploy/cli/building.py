@@ -68,6 +68,7 @@ class Conversion(Group):
     neuron: Annotated[str | None, _converting("A leaky neuron's preset, such as loihi.")] = None
     method: Annotated[str | None, _converting(f"{', '.join(RECIPES)}.", "method")] = None
     weight_bits: Annotated[int | None, _converting("0 keeps floats.", "weight_bits", min=0)] = None
+    keep_weights: Annotated[bool | None, _converting("Keep a quantised model's integers.")] = None
     sparsity: Annotated[float | None, _converting("The share of weights to remove.", min=0)] = None
     centre: Annotated[bool | None, _converting("Count signed spikes from the middle.")] = None
     stock: Annotated[bool | None, _converting("Use only neurons that need no microcode.")] = None
@@ -114,7 +115,9 @@ class Conversion(Group):
         if run and calibration.is_dir():
             data = run.images(calibration, "fitted", limit)
         else:
-            data = open_data(calibration, source.graph.inputs, steps, limit)
+            data = open_data(
+                calibration, source.graph.inputs, steps, limit, integers=source.integers
+            )
         keywords["preprocessing"] = data.preprocessing.to_dict()
         return data, (CONVERSION if run else {}) | keywords
 

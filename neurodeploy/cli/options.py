@@ -29,7 +29,10 @@ if TYPE_CHECKING:
     from neurodeploy_sim.core.network import Network
 
 DATA_HELP = "A .npy or .npz file, an image, a video, a WAV file, events, or a folder of such files."
-MODEL_HELP = "The trained model: .onnx, .pt2, a Darknet .cfg beside its .weights, or a run folder."
+MODEL_HELP = (
+    "The trained model: .onnx, .pt2, .tflite, .keras, .h5, a Darknet .cfg beside its .weights, "
+    "or a run folder."
+)
 
 Model = Annotated[Path, typer.Argument(help=MODEL_HELP, metavar="MODEL")]
 OptionalModel = Annotated[Path | None, typer.Option("--model", help=MODEL_HELP)]

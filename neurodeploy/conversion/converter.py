@@ -19,6 +19,7 @@ from .job import Job
 from .lowering.lower import Pools, Relays, lower
 from .lowering.model import LoweredModel
 from .quantisation.parameters import Parameters
+from .quantisation.trained import count_kept
 from .settings import Settings
 from .tuning.tuner import Tuner
 
@@ -67,6 +68,7 @@ class Converter:
         codes = choose_codes(calibration.lowered, settings)
         tuner = Tuner(calibration, Parameters(calibration, codes, settings), self.job)
         network, held_out = check(self.job, calibration, tuner.run())
+        kept = count_kept(calibration.lowered, network)
         network = without_unread_channels(network) if settings.framed else network
         if settings.stock and (reasons := needs_microcode(network)):
             raise UnsupportedError(reasons, "converted to stock neurons")
@@ -74,6 +76,7 @@ class Converter:
         record["pools"] = pools_for(settings)
         record["tuning"] = {"rounds": tuner.budget.rounds, "skipped": tuner.skipped}
         record["codes"] = {name: asdict(code) for name, code in codes.items()}
+        record["trained_weights"] = kept
         del record["formats"]  # The network has them.
         return Attempt(
             replace(network, metadata={"conversion": record, **self.job.metadata}), held_out

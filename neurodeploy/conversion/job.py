@@ -10,6 +10,7 @@ from neurodeploy.ann.input_names import input_names
 from neurodeploy.ann.source import open_model
 from neurodeploy.data.chunks import label_array
 from neurodeploy.data.dataset import Dataset, ImageFolder, calibration_ranges
+from neurodeploy.data.integers import real_values, record_of
 from neurodeploy.data.preprocessing import Preprocessing
 from neurodeploy.data.ranges import CALIBRATION
 from neurodeploy.tasks.choice import task_for, task_metadata
@@ -100,6 +101,9 @@ def open_job(
     open_with = partial(open_model, model)
     takes_clips = settings.remembers or clips_decide
     source = open_for_frames(open_with, example) if takes_clips else open_with(example)
+    if any(source.integers):
+        stored = isinstance(calibration, Dataset)
+        calibration = data = real_values(calibration if stored else data, source.integers)
     letterbox = (source.preprocessing or {}).get("letterbox")
     if letterbox and isinstance(calibration, ImageFolder):
         calibration = calibration.letterboxed()
@@ -114,8 +118,10 @@ def open_job(
     else:
         samples = collect(data, source.input_shapes, settings.seed)
         fit, held = split(len(samples), settings.seed, min(least_held, len(samples) // 2))
+    source.require_own_units(samples.arrays)
     source.verify(samples[:2].arrays)
     metadata = {CALIBRATION: calibration_ranges(calibration, samples.arrays).to_dict()}
+    metadata |= record_of(source.integers)
     used = calibration.preprocessing if isinstance(calibration, Dataset) else None
     if kept := preprocessing or used or source.preprocessing:
         plain = kept.to_dict() if isinstance(kept, Preprocessing) else dict(kept)

@@ -126,6 +126,8 @@ class Settings:
         neuron: A `LIF`, or the name of a preset. By default neurons do not leak.
         method: "tuned" takes minutes and "quick" seconds. The others are published baselines.
         weight_bits: None keeps floating point, which no chip runs.
+        keep_weights: Whether a quantised model's integer weights stay as they were trained, in the
+            layers that can hold them.
         sparsity: The share of weights to remove.
         centre: Whether signed spikes count from the middle of a channel's values: more accurate,
             for more spikes.
@@ -146,6 +148,7 @@ class Settings:
     neuron: LIF | None = None
     method: Method = "tuned"
     weight_bits: int | None = Formats.weight_bits
+    keep_weights: bool = True
     sparsity: float = 0.0
     centre: bool = True
     stock: bool | None = None
@@ -188,8 +191,9 @@ class Settings:
         for name, kind in {**kinds, "method": Method, "task": TaskName}.items():
             _choose(name, getattr(self, name), get_args(kind))
         _choose("weight_bits", self.weight_bits, (*range(2, Formats.weight_bits + 1), None))
-        _choose("centre", self.centre, (True, False))
         _choose("stock", self.stock, (True, False, None))
+        for name in ("centre", "keep_weights"):
+            _choose(name, getattr(self, name), (True, False))
         if type(self.steps) is not int or not 1 <= self.steps <= MAX_STEPS:
             raise NeuroDeployError(f'steps is {self.steps!r}. Give 1 to {MAX_STEPS}, or "auto".')
         longest = self.max_steps or self.steps

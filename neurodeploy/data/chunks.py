@@ -15,6 +15,7 @@ from neurodeploy_sim.core.samples import Batch, raw_batches, to_numpy
 from neurodeploy_sim.core.simulation import has_time_axis, input_batches, own_steps
 
 from .events import binned
+from .integers import for_network
 from .ranges import Ranges
 
 CHUNK_VALUES = 1 << 24
@@ -125,7 +126,7 @@ def _samples(network: Network, inputs: Any, labels: Any, size: int) -> Iterator[
     shapes = [source.source_shape for source in network.inputs]
     given = None if labels is None else label_array(labels)
     total, start = count_samples(inputs), 0
-    waiting = given
+    waiting, inputs = given, for_network(network, inputs)
 
     def noting_labels() -> Iterator[Batch]:
         nonlocal waiting

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain, islice, starmap
+from itertools import chain, islice, repeat, starmap
 from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -19,6 +19,7 @@ from neurodeploy_sim.core.samples import LABEL_KEYS, Batch, input_keys, keys_amo
 from .arrays import StoredArray, array_names
 from .chunks import JUDGED_SAMPLES, chunk_size
 from .events import BinnedEvents, bin_length_of, event_files, recordings_in
+from .integers import ByInput, Integers, stored_integers
 from .preprocessing import Preprocessing, Shape, is_pixels
 from .ranges import Ranges, measures
 
@@ -48,6 +49,9 @@ class Dataset:
     """
 
     input_names: Sequence[str] = ("input",)
+    integers: ByInput = ()
+    """Those that the model takes. Stored values of their type need no other preprocessing."""
+    _own: ByInput = ()
 
     def __init__(
         self,
@@ -91,6 +95,41 @@ class Dataset:
         """The greatest of the stored 16-bit values, a few samples at a time."""
         raise NotImplementedError
 
+    @property
+    def _dtypes(self) -> list[str]:
+        """Of each input's stored values."""
+        return ["uint8"] if self._bits == 8 else []
+
+    @property
+    def _steps(self) -> Preprocessing:
+        """For pixels, which `_real` takes the rest of the way if they are the model's integers."""
+        return self.preprocessing.unscaled() if any(self._own) else self.preprocessing
+
+    def _real(self, pixels: np.ndarray) -> np.ndarray:
+        return own.dequantised(pixels) if (own := next(iter(self._own), None)) else pixels
+
+    def dequantised(self, integers: ByInput) -> Self:
+        """The same data for a model that takes `integers`.
+
+        Unsigned ones may be pixels as well, so a stated scale, mean or std goes first for them.
+        """
+        if tuple(integers) == tuple(self.integers):
+            return self
+        twin, steps = self._unmeasured(), self.preprocessing
+        stated = steps.scale is not None or steps.normalises
+        twin.integers = integers
+        twin._own = [
+            own if own and own.dtype == dtype and not (stated and dtype[0] == "u") else None
+            for own, dtype in zip(integers, self._dtypes, strict=False)
+        ]
+        return twin
+
+    def _unmeasured(self) -> Self:
+        twin = copy.copy(self)
+        for measured in ("ranges", "calibration_ranges"):
+            vars(twin).pop(measured, None)
+        return twin
+
     def _only(self, places: np.ndarray) -> Self:
         part = copy.copy(self)
         part.rows = np.asarray(self.rows)[places]
@@ -100,13 +139,14 @@ class Dataset:
     def bits(self) -> int | None:
         """8 or 16 if the values are pixels, and their type gives their scale."""
         steps = self.preprocessing
-        return None if steps.scale or steps.scan or steps.clahe else self._bits
+        return None if steps.scale or steps.scan or steps.clahe or any(self._own) else self._bits
 
     def measured(self, most: int) -> Ranges:
         """The ranges of at most `most` samples, from all over the data."""
         chosen = np.random.default_rng(0).choice(self.samples, min(most, self.samples), False)
         steps, part = self.preprocessing, self._only(np.sort(chosen))
         part.preprocessing = replace(steps, mean=(0,), std=(1,))
+        steps = Preprocessing() if any(self._own) else steps
         raw, prepared = [], []
         for batch in (each[: len(self.shapes)] for each in raw_batches(part)):
             raw.append(list(map(measures, batch)))
@@ -226,8 +266,10 @@ class ArrayFile(Dataset):
             )
         return [None]
 
-    def _prepare(self, block: np.ndarray, shape: Shape) -> np.ndarray:
+    def _prepare(self, block: np.ndarray, shape: Shape, own: Integers | None = None) -> np.ndarray:
         try:
+            if own:
+                return own.dequantised(self.preprocessing.unscaled().array(block, shape))
             return self.preprocessing.array(block, shape)
         except NeuroDeployError as error:
             raise NeuroDeployError(f"{self.path}: {error}") from None
@@ -235,7 +277,7 @@ class ArrayFile(Dataset):
     def __iter__(self) -> Iterator[np.ndarray | Batch]:
         readers = [array.blocks(self.rows, self.batch_size) for array in self.arrays]
         for number, blocks in enumerate(zip(*readers, strict=True)):
-            batch = tuple(map(self._prepare, blocks, self.shapes))
+            batch = tuple(map(self._prepare, blocks, self.shapes, self._own or repeat(None)))
             for array in batch:
                 finite = np.isfinite(array).reshape(len(array), -1).all(axis=1)
                 if not finite.all():
@@ -244,6 +286,10 @@ class ArrayFile(Dataset):
                         f"Sample {row} of {self.path} holds NaN or infinity. Remove or repair it."
                     )
             yield batch if len(batch) > 1 else batch[0]
+
+    @property
+    def _dtypes(self) -> list[str]:
+        return [array.dtype.name for array in self.arrays]
 
     @property
     def _bits(self) -> int | None:
@@ -310,16 +356,16 @@ class ImageFolder(Dataset):
 
         for start in range(0, self.samples, self.batch_size):
             images = map(open_image, self.paths[start : start + self.batch_size])
-            yield np.stack([self.preprocessing.image(image, self.shapes[0]) for image in images])
+            yield np.stack(
+                [self._real(self._steps.image(image, self.shapes[0])) for image in images]
+            )
 
     def letterboxed(self) -> Self:
         """The same images letterboxed, unless their preprocessing says otherwise."""
         if self.preprocessing.letterbox is not None:
             return self
-        twin = copy.copy(self)
+        twin = self._unmeasured()
         twin.preprocessing = replace(self.preprocessing, letterbox=True)
-        for measured in ("ranges", "calibration_ranges"):
-            vars(twin).pop(measured, None)
         return twin
 
     @cached_property
@@ -441,7 +487,7 @@ class Recordings(Dataset):
         from .recordings import chosen_frames
 
         frames = chosen_frames(recording, numbers)
-        samples = (recording.prepare(each, self.preprocessing) for each in frames)
+        samples = (self._real(recording.prepare(each, self._steps)) for each in frames)
         while batch := list(islice(samples, self.batch_size)):
             yield np.stack(batch)
 
@@ -500,6 +546,7 @@ def open_data(
     preprocessing: Preprocessing | None = None,
     limit: int | None = None,
     bin_length: float | None = None,
+    integers: ByInput = (),
 ) -> Dataset:
     """Open a .npy or .npz file, an image, a video, a sound file, events, or a folder of such files.
 
@@ -509,19 +556,23 @@ def open_data(
 
     In place of the path may stand arrays of events, or one of Tonic's data sets. Events are counted
     in bins of `bin_length` seconds: by default the network's stored length, or its `dt`.
+    `integers` are a quantised model's, which a network and its calibration data know already.
     """
     known, usual, remedy = None, Preprocessing(), ""
     if isinstance(model_input, Network):
         known, usual = Ranges.stored_in(model_input), stored_preprocessing(model_input)
         remedy, usual = STATE_SCALE, replace(usual, bin_length=bin_length_of(model_input))
+        integers = stored_integers(model_input)
         model_input = {source.name: source.source_shape for source in model_input.inputs}
     elif isinstance(model_input, Dataset):
         known, usual = model_input.calibration_ranges, model_input.preprocessing
+        integers = model_input.integers
         model_input = dict(zip(model_input.input_names, model_input.shapes, strict=True))
     steps = preprocessing or usual
     if bin_length is None:
         bin_length = steps.bin_length or usual.bin_length
     data = open_any_scale(path, model_input, replace(steps, bin_length=bin_length), limit)
+    data = data.dequantised(integers)
     if data.bits == 16 and not (known and known.bits == 16):
         data.require_full_depth()
     if not (preprocessing and preprocessing.scale):

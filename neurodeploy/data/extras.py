@@ -7,7 +7,9 @@ from neurodeploy_sim.core.errors import NeuroDeployError
 _EXTRAS = {
     "av": ("PyAV", "video"),
     "soundfile": ("soundfile", "audio"),
+    "ai_edge_litert": ("LiteRT", "tflite"),
     "cv2": ("OpenCV", "opencv"),
+    "keras": ("Keras", "keras"),
     "pydicom": ("pydicom", "dicom"),
 }
 

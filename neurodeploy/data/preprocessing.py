@@ -1,7 +1,7 @@
 """From stored pixels or numbers to what a model takes."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from math import isqrt
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -129,6 +129,10 @@ class Preprocessing:
     @property
     def letterbox_style(self) -> Letterbox | None:
         return "darknet" if self.letterbox is True else self.letterbox or None
+
+    def unscaled(self) -> "Preprocessing":
+        """The same layout, with the values left as they are stored."""
+        return replace(self, scale=1.0, mean=(0.0,), std=(1.0,))
 
     def __str__(self) -> str:
         steps = ["pixels from 0 to 1" if self.for_pixels else "values as stored"]

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from neurodeploy.data.chunks import Chunk, doubt
+from neurodeploy.data.integers import for_network
 from neurodeploy_sim.core.errors import NeuroDeployError, RangeError
 from neurodeploy_sim.core.frame_player import FramePlayer
 from neurodeploy_sim.core.network import Network
@@ -54,7 +55,8 @@ class Stream:
     def _checked(self, frame: Any) -> Batch:
         inputs = self.network.inputs
         shapes, names = [each.source_shape for each in inputs], [each.name for each in inputs]
-        batch, *more = batches(frame, shapes, 1, "frame", names=lambda keys: names)
+        real = for_network(self.network, frame)
+        batch, *more = batches(real, shapes, 1, "frame", names=lambda keys: names)
         if more:
             raise NeuroDeployError(
                 f"step takes one frame, of shape {shapes[0]}, and this has {1 + len(more)}. Pass "

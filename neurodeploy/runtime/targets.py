@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from neurodeploy.data.events import binned
+from neurodeploy.data.integers import for_network
 from neurodeploy_sim.core.files import PathLike
 from neurodeploy_sim.core.network import Network
 
@@ -16,5 +17,6 @@ def export(
 ) -> Path:
     """Write the network for another tool. With `inputs`, the export can check itself on them."""
     require_network(snn)
-    find(TARGETS, target, "target")(snn, path, inputs=binned(snn, inputs), overwrite=overwrite)
+    inputs = for_network(snn, binned(snn, inputs))
+    find(TARGETS, target, "target")(snn, path, inputs=inputs, overwrite=overwrite)
     return Path(path)

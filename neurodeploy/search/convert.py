@@ -45,6 +45,8 @@ def carry_out(job: Job, strategy: Strategy, device: str | torch.device, stated: 
                 "a mixed or shifted sample took a potential out of the chip's range.",
                 stacklevel=2,
             )
+        if weights := network.metadata["conversion"].get("trained_weights"):
+            say("Of {total:,} trained integer weights, {kept:,} are unchanged.".format(**weights))
         if FRONTIER in network.metadata:  # It holds the goal that the user set.
             say(str(held_out))
         else:
@@ -68,7 +70,7 @@ def convert(
     Some of the calibration samples are held out, to measure what the network loses.
 
     Args:
-        model: A `torch.nn.Module`, or the path of an .onnx, .pt2 or Darknet .cfg file.
+        model: A torch or Keras model, or an .onnx, .pt2, .tflite, .keras, .h5 or Darknet .cfg file.
             An snnTorch, SpikingJelly or Sinabs module keeps its neurons (docs/trained-snns.md).
         calibration: A few hundred typical inputs, as the model takes them. No labels are needed.
         device: "cuda" calibrates and tunes on a GPU. "auto" is "cpu".

@@ -181,6 +181,7 @@ def finetune(
     say(f"After: {quantity(best.joules, 'J')} a sample. {best.held_out}")
     record = {"epochs": int(epochs), "energy": float(energy), "labelled": labels is not None}
     conversion = snn.metadata["conversion"] | {"held_out": best.held_out.to_dict()}
+    conversion["trained_weights"] = None
     conversion["finetuning"] = [*conversion.get("finetuning", ()), record]
     metadata = {key: value for key, value in snn.metadata.items() if key != FRONTIER}
     return replace(best.network, metadata=metadata | {"conversion": conversion})

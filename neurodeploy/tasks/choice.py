@@ -41,7 +41,9 @@ def layout_of(source: "SourceModel | Network", stated: str = "auto") -> Layout |
     """Of a detector. A network keeps the one that it was converted with, unless told another."""
     if stated != "auto" and stated not in FORMS:
         return None
-    was_cut = suppression_of(source) is not None
+    was_cut = (suppression := suppression_of(source)) is not None
+    if suppression and suppression.plain_boxes:
+        return Layout()
     if not isinstance(source, Network):
         blank = [np.zeros((1, *shape), np.float32) for shape in source.input_shapes]
         return recognise(

@@ -9,6 +9,7 @@ import onnx
 import onnx.inliner
 import onnx.version_converter
 
+from neurodeploy.data.integers import ByInput, quantised_batch, real_batch
 from neurodeploy_sim.core.errors import NeuroDeployError, UnsupportedError
 
 from ..advice import IN_TRAINING_MODE, unknown_operator
@@ -16,6 +17,7 @@ from ..inputs import Inputs, Sizes, resolve_inputs
 from ..limits import check_file, check_weights
 from ..model import Arrays, SourceModel, first_line
 from ..suppression import Suppression
+from .quantised import own_integers
 from .reader import all_nodes, node_name, read_graph
 from .runtime import LazySession, default_opset
 from .suppression import cut_suppression
@@ -36,12 +38,15 @@ def read_onnx(path: Path, example: Arrays | None) -> SourceModel:
     # A file that suppresses often takes its first sample alone, whatever batch it declares.
     shapes, batch_size = resolved.shapes, resolved.batch_size or (1 if suppression else None)
     session = LazySession(model.SerializeToString())
+    integers = [own_integers(model.graph, *item) for item in dtypes.items()]
+
+    returned: ByInput = ()
 
     def run(arrays: Arrays) -> Arrays:
-        arrays = resolved.for_file(arrays)
+        arrays = quantised_batch(resolved.for_file(arrays), integers)
         feed = {name: x.astype(dtypes[name]) for name, x in zip(inputs, arrays, strict=True)}
         try:
-            return session.run(feed)
+            return real_batch(session.run(feed), returned)
         except Exception as error:
             given = " and ".join(str(x.shape) for x in arrays)
             raise NeuroDeployError(
@@ -65,7 +70,7 @@ def read_onnx(path: Path, example: Arrays | None) -> SourceModel:
                 model.graph.output.remove(output)
         session = LazySession(model.SerializeToString())
     try:
-        graph = read_graph(model, list(inputs), resolved)
+        graph, returned = read_graph(model, list(inputs), resolved, integers)
     except NeuroDeployError:
         raise
     except (KeyError, IndexError, TypeError, ValueError) as error:
@@ -73,7 +78,9 @@ def read_onnx(path: Path, example: Arrays | None) -> SourceModel:
     if any(not sizes or None in sizes[1:] for sizes in map(_sizes, inputs.values())):
         run([np.zeros((batch_size or 1, *shape)) for shape in shapes])
     facts: dict[str, Any] = {"has_batch_axis": resolved.has_batch_axis, "suppression": suppression}
-    return SourceModel(graph, forward, path, batch_size, **facts)
+    # A dynamic quantiser takes one scale for its whole batch, so samples would change each other.
+    alone = 1 if any(x.op_type == "DynamicQuantizeLinear" for x in model.graph.node) else None
+    return SourceModel(graph, forward, path, batch_size or alone, integers=integers, **facts)
 
 
 def _sizes(tensor: onnx.TypeProto.Tensor) -> Sizes:

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from neurodeploy.data.integers import ByInput
 from neurodeploy_sim.core.graph import Graph
 
 from ..advice import IN_TRAINING_MODE, unknown_operator
@@ -14,7 +15,9 @@ from ..builder import MISFITS, Builder, Inexpressible, Shape, Value, constant
 from ..inputs import Inputs
 from ..limits import Tally
 from ..model import at_batch_one, for_one_sample
+from ..quantised import Quantised
 from .operators import OPERATORS, WITHOUT_EFFECT
+from .quantised import entry_for, integers_of
 from .runtime import Call
 
 _SAMPLE_BY_SAMPLE = {"Add", "Sub", "Mul", "Div", "Max", "Min", "Where", "Concat"}
@@ -22,11 +25,18 @@ _SPELL_OUT_BATCH = {"Reshape": 1, "Expand": 1, "Resize": 3}
 """Operators that take a whole shape, and its place among their inputs."""
 
 
-def read_graph(model: onnx.ModelProto, names: list[str], inputs: Inputs) -> Graph:
+def read_graph(
+    model: onnx.ModelProto, names: list[str], inputs: Inputs, integers: ByInput
+) -> tuple[Graph, ByInput]:
+    """The graph takes and gives real values. With it come the integers that the file gives."""
     reader = _Reader(model, inputs.batch_size)
-    for name, shape in zip(names, inputs.shapes, strict=True):
-        reader.values[name] = reader.builder.input(name, shape, inputs.has_batch_axis)
-    return reader.builder.finish(reader.run(model.graph), [x.name for x in model.graph.output])
+    for name, shape, own in zip(names, inputs.shapes, integers, strict=True):
+        x = reader.builder.input(name, shape, inputs.has_batch_axis)
+        reader.values[name] = Quantised.as_input(x, own) if own else x
+    outputs = reader.run(model.graph)
+    returned = list(map(integers_of, outputs))
+    real = [x.real if own else x for x, own in zip(outputs, returned, strict=True)]
+    return reader.builder.finish(real, [x.name for x in model.graph.output]), returned
 
 
 def node_name(node: onnx.NodeProto) -> str:
@@ -106,9 +116,10 @@ class _Reader:
             return [call[0][int(call[1])]]
         if kind == "CastLike" and not isinstance(call[0], Value):
             return call.evaluate([call[0], self._zeros(call[1])])
-        if kind in ("Shape", "Size") or not any(isinstance(x, Value) for x in call.inputs):
+        quantised, varies = entry_for(call), any(isinstance(x, Value) for x in call.inputs)
+        if kind in ("Shape", "Size") or not (varies or quantised):
             return call.evaluate([self._zeros(x) for x in call.inputs])
-        if kind not in OPERATORS or call.node.domain not in ("", "ai.onnx"):
+        if not quantised and (kind not in OPERATORS or call.node.domain not in ("", "ai.onnx")):
             raise unknown_operator(kind)
         place = _SPELL_OUT_BATCH.get(kind)
         if place and isinstance(call[place], np.ndarray) and not call.get("axes"):
@@ -116,7 +127,7 @@ class _Reader:
         if kind in _SAMPLE_BY_SAMPLE:
             call.inputs = [for_one_sample(x, self.batch_size) for x in call.inputs]
         try:
-            result = OPERATORS[kind](call)
+            result = (quantised or OPERATORS[kind])(call)
         except MISFITS as error:
             raise Inexpressible(f"this form of {kind} is not supported") from error
         for name in sorted(call.unread - WITHOUT_EFFECT):
@@ -126,7 +137,8 @@ class _Reader:
     def _zeros(self, x: Any) -> Any:
         if not isinstance(x, Value):
             return x
-        return np.zeros(x.shape, self.unsupported_dtypes.get(x.name, np.float32))
+        dtype = self.unsupported_dtypes.get(x.name, np.float32)
+        return np.zeros(x.shape, x.dtype if isinstance(x, Quantised) else dtype)
 
     def _stand_ins(self, call: Call, reason: str) -> list[Value]:
         """Nodes for what cannot be read, with the right shapes so that reading can go on."""

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
+from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 from ..builder import Inexpressible, Shape, Value
 from ..model import first_line
@@ -33,11 +34,20 @@ class LazySession:
 
     @cached_property
     def _session(self) -> onnxruntime.InferenceSession:
+        try:
+            return self._start(exact_sums=True)
+        except NoKernel:  # That option makes weights unsigned, which signed QLinear kernels refuse.
+            return self._start(exact_sums=False)
+
+    def _start(self, exact_sums: bool) -> onnxruntime.InferenceSession:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         options.intra_op_num_threads = self.threads
         # Idle threads would otherwise keep the cores from the simulation that runs next.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # Without these, 8-bit sums saturate on x86 processors that lack VNNI.
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
+        options.add_session_config_entry("session.x64quantprecision", str(int(exact_sums)))
         providers = ["CPUExecutionProvider"]
         return onnxruntime.InferenceSession(self.model, options, providers, enable_fallback=False)
 

@@ -2,7 +2,7 @@
 
 `torch.export.load` unpickles sample inputs and some weights, and evaluates shape expressions and
 guards as Python. This reads only the graph's JSON and the raw tensors, and looks operators up
-among ATen's.
+among ATen's and torch's quantising ones.
 """
 
 import json
@@ -24,6 +24,7 @@ from neurodeploy_sim.core.errors import NeuroDeployError
 from ..inputs import Sizes, resolve_inputs
 from ..limits import check_file, check_weights
 from ..model import Arrays, SourceModel, first_line
+from .quantised import NAMESPACE, decomposed_operators
 from .reader import Program, read_program
 from .sizes import try_out
 
@@ -238,8 +239,9 @@ class _Parser:
         if target in _SIZE_ARITHMETIC:
             return _SIZE_ARITHMETIC[target]
         *prefix, name, overload = target.split(".")
-        if prefix == ["torch", "ops", "aten"]:
-            found = getattr(getattr(torch.ops.aten, name, None), overload, None)
+        if prefix in (["torch", "ops", "aten"], ["torch", "ops", NAMESPACE]):
+            library = torch.ops.aten if prefix[-1] == "aten" else decomposed_operators()
+            found = getattr(getattr(library, name, None), overload, None)
             if isinstance(found, torch._ops.OpOverload) and not any(
                 each.name == "filename" for each in found._schema.arguments
             ):

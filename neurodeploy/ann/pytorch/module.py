@@ -24,6 +24,7 @@ from ..builder import Shape
 from ..inputs import Inputs
 from ..limits import check_inputs, check_weights
 from ..model import Arrays, SourceModel, first_line
+from .quantised import freeze_quantisers
 from .reader import Program, read_program
 from .sizes import try_out
 
@@ -102,6 +103,7 @@ def _inference_copy(module: nn.Module) -> nn.Module:
         private.eval()
     for part in private.modules():
         part.training = False
+    freeze_quantisers(private)
     private.register_forward_hook(_unpack_dataclasses)
     return private
 

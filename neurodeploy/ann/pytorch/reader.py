@@ -21,6 +21,7 @@ from ..inputs import Inputs
 from ..model import at_batch_one, first_line, for_one_sample
 from .memory import Memory
 from .operators import OPERATORS, REARRANGING, SHAPE_ONLY, Call
+from .quantised import QUANTISING
 
 _SAMPLE_BY_SAMPLE = {"add", "sub", "mul", "div", "max", "maximum", "where", "cat"}
 _SPELL_OUT_BATCH = {"view", "reshape", "_unsafe_view", "view_copy", "expand", "new_zeros"}
@@ -169,6 +170,8 @@ class _Reader:
             return [where(args[1], args[2], args[0])]
         if kind in REARRANGING and not (kind == "index_put" and any(args[3:])):  # Not if it adds.
             return _rearrange(kind, target, args, kwargs)
+        if kind in QUANTISING:
+            return [QUANTISING[kind](Call(target, args, kwargs, results[0]))]
         if kind not in OPERATORS or getattr(target, "namespace", "") != "aten":
             raise unknown_operator(kind)
         if not results[0].is_floating_point() and results[0].dtype != torch.bool:

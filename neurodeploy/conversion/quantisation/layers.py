@@ -109,6 +109,7 @@ class LayerBuilder:
                 rest = (current - current.round()).mean((1, 2)) / 2.0**exponent
                 wanted = mantissas + self._spread_over(each, mantissas, rest)
             rounded = self._round(choices, each, wanted, units[each.port] * 2.0**exponent)
+            rounded = self._as_trained(each, mantissas, rounded, choices.top)
             connections.append(self._connection(each, rounded, exponent))
             current += self._shortfall(each, mantissas, rounded).view(-1, 1, 1) * 2.0**exponent
         neuron = self._neuron(population, threshold, units.double().cpu().numpy())
@@ -154,7 +155,10 @@ class LayerBuilder:
         spike, groups = source.greatest, connection.weights.groups
         sizes = weight.abs().amax((2, 3), keepdim=True)
         largest = sizes.flatten(1).amax(dim=1)
-        if isinstance(source, Layer) and not source.is_framed:
+        levels = self.parameters.trained.get(connection)
+        if levels is not None:
+            levels = levels.abs().amax((1, 2, 3)).clamp(min=1).to(largest)
+        elif isinstance(source, Layer) and not source.is_framed:
             loudness = (self._rates(connection, extent.rms) / (QUIET_RATE * spike)).clamp(max=1)
             loud = by_source(connection, sizes, loudness).flatten(1).amax(dim=1)
             # What reads silent channels alone may have any weights, since training never met them.
@@ -165,7 +169,14 @@ class LayerBuilder:
         once = (on_host or single) and not self.settings.remembers
         worst = weight.abs().sum((1, 2, 3)) * spike * connection.pooled
         return Load(
-            connection, largest, variance * connection.pooled**2, spike, on_host, once, worst
+            connection,
+            largest,
+            variance * connection.pooled**2,
+            spike,
+            on_host,
+            once,
+            worst,
+            levels,
         )
 
     def _round(
@@ -180,6 +191,16 @@ class LayerBuilder:
             self._pruning(choices, connection, steps),
         )
         return round_weights(mantissas.clamp(-top, top), top, seen, scales, *pruning)
+
+    def _as_trained(
+        self, connection: Connection, exact: torch.Tensor, rounded: torch.Tensor, top: int
+    ) -> torch.Tensor:
+        """The trained integers, in each channel whose range has let it have their unit."""
+        if connection not in self.parameters.trained:
+            return rounded
+        whole = self.parameters.trained[connection].to(exact)
+        fits = (exact - whole).abs().amax((1, 2, 3), keepdim=True) < 0.01
+        return torch.where(fits, whole.clamp(max=top), rounded)
 
     def _pruning(
         self, choices: Units, connection: Connection, steps: torch.Tensor

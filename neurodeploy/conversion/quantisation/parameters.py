@@ -15,6 +15,7 @@ from .idle_channels import idle_channels
 from .precision import choose_units
 from .ranges import choose_ranges
 from .scales import Scales
+from .trained import weights_to_keep
 
 
 class Parameters:
@@ -23,6 +24,7 @@ class Parameters:
     `headroom` multiplies the range that a layer keeps free for its potentials. `prices` has the
     squared error that each layer accepts to save an event, and `greatest` a framed one's limit.
     No weight reads the channels that `idle` marks.
+    `trained` has the integers of the connections that keep a quantised model's.
     """
 
     def __init__(
@@ -31,7 +33,8 @@ class Parameters:
         lowered, device = calibration.lowered, calibration.model.device
         self.codes, self.settings = codes, settings
         self.model = RateModel(lowered, device)
-        self.scales, self.greatest = Scales(lowered, device), dict[str, int]()
+        self.trained = weights_to_keep(lowered, codes, settings)
+        self.scales, self.greatest = Scales(lowered, device, self.trained), dict[str, int]()
         self.idle: dict[str, torch.Tensor] = {}
         self.inputs = lowered.inputs
         if calibration.changes:

@@ -1,5 +1,7 @@
 """Each channel's scale, and which channels must share one."""
 
+from collections.abc import Container
+
 import numpy as np
 import torch
 from scipy.sparse import coo_array
@@ -33,10 +35,13 @@ def source_channels(wiring: Wiring, shape: tuple[int, int, int]) -> tuple[np.nda
 class Scales:
     """The scales of the spiking layers, as logarithms that tuning can adjust.
 
-    A max-pool shares its source's, and so do channels that one weight reads.
+    A max-pool shares its source's, and so do channels that one weight reads, or one neuron of
+    a connection that keeps its `trained` integers.
     """
 
-    def __init__(self, lowered: LoweredModel, device: torch.device) -> None:
+    def __init__(
+        self, lowered: LoweredModel, device: torch.device, trained: Container[Connection] = ()
+    ) -> None:
         shapes, like = lowered.shapes, torch.zeros(0, device=device)
         self.inputs = {
             x.name: like.new_full(x.shape[:1], x.scale * (1 if x.on_host else x.full_rate))
@@ -50,6 +55,11 @@ class Scales:
             for each in population.connections:
                 channels, pairs = source_channels(each.wiring, shapes[each.source])
                 self.channels[each] = torch.tensor(channels, device=like.device)
+                if each in trained:
+                    firsts = channels.reshape(each.weights.groups, -1)[:, 0]
+                    pairs = np.hstack(
+                        [pairs, [firsts.repeat(len(channels) // len(firsts)), channels]]
+                    )
                 if each.source in self.owners:
                     ties[self.owners[each.source]].append(pairs)
             if population.kind == "max-pool":

@@ -19,6 +19,7 @@ from ..calibration.statistics import RARE, LayerStatistics, bin_centres
 from ..codes import Code
 from ..lowering.model import Population
 from ..settings import Settings
+from .trained import MOST
 
 HEADROOM, TRACKER_HEADROOM = 1.25, 4
 """Room above the calibration's greatest current, at `max_steps`. An IF has few bits to spare."""
@@ -42,7 +43,8 @@ class Load:
 
     `largest` is the greatest weight for one spike, and `variance` the sum of the variances of the
     rates that meet the weights. No spike exceeds `spike`, and no current `worst`. A current that is
-    `rounded_once` may have a negative exponent.
+    `rounded_once` may have a negative exponent. Weights that keep their trained integers have
+    `levels`: the integer that `largest` is.
     """
 
     connection: Connection
@@ -52,6 +54,7 @@ class Load:
     on_host: bool
     rounded_once: bool
     worst: torch.Tensor
+    levels: torch.Tensor | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +72,9 @@ class Units:
     def top(self) -> int:
         """The greatest mantissa."""
         return (1 << (self.code.weight_bits or self.settings.formats.weight_bits) - 1) - 1
+
+    def _top(self, load: Load) -> torch.Tensor | int:
+        return self.top if load.levels is None else load.levels
 
     def _main(self, port: int) -> Load:
         """The connection whose precision matters most. The others make do with an exponent."""
@@ -129,7 +135,7 @@ class Units:
             peak = current.peak.maximum(self.found.size * (self.code.rule == "curve"))
             least = self._in_range((TRACKER_HEADROOM * peak + burst) * self.settings.longest_run)
         least = least.maximum(self._within_exponents(port))
-        unit = main.largest / self.top
+        unit = main.largest / self._top(main)
         # The exponent lets the weights keep their bits while the unit becomes as fine as the range
         # allows, for the sake of the bias. Only the host's exponent can make the unit coarser.
         live = (unit > 0) & (current.spread > 0) & (self.found.value.spread > 0)
@@ -154,7 +160,8 @@ class Units:
         """Less by as many bits as one step's worst current leaves of 32, and at most six."""
         # A read-out's bias is precise enough as it is, and NetX has no exponent to give it.
         if load.on_host or self.code.form or self.code.rule == "read-out":
-            return 0
+            # Trained integers of few bits would leave the bias as few.
+            return 0 if load.levels is None else -int(log2(MOST / float(load.levels.max())))
         connection = load.connection
         worst = connection.weights.weight[0].size * connection.pooled * load.spike * self.top
         return -min(max(29 - worst.bit_length(), 0), 6)
@@ -228,5 +235,6 @@ class Units:
     def exponent(self, load: Load, unit: torch.Tensor) -> int:
         if self.code.weight_bits is None:
             return 0
-        exponent = ceil(log2(max(float((load.largest / unit).max()) / (self.top + 0.5), 2.0**-24)))
+        excess = float((load.largest / unit / (self._top(load) + 0.5)).max())
+        exponent = ceil(log2(max(excess, 2.0**-24)))
         return exponent if load.on_host else max(exponent, EXPONENTS[0] * load.rounded_once)

@@ -37,6 +37,7 @@ class Adjustments:
         self._biases = dict(model.biases)
         self._sizes = {
             each: _step_sizes(each, weight, self._source_scales(each))
+            * (each not in parameters.trained)
             for each, weight in self._weights.items()
         }
         self._changes = {

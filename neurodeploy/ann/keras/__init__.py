@@ -1,0 +1,1 @@
+"""Reads Keras files. They need the extra `keras`."""
