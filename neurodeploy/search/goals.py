@@ -1,7 +1,7 @@
 """What a search aims for, and how far a network can be relied on to reach it on new samples."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from math import ceil, log, sqrt
 from typing import Any
 
@@ -14,8 +14,9 @@ from neurodeploy.tasks.held_out import DOUBT, HeldOut
 
 RANKED_SAMPLES = 512
 BLEND = 0.2
-"""A model is surer of its training samples than of new ones, and calibration samples often are
-those. With this much of another sample mixed in, its leads are about as small as on new ones."""
+"""A model has fewer close calls on its training samples than on new ones, and calibration samples
+often are those. Mixing this much of another sample in about doubles the close calls of new samples.
+What it adds beyond that shows how many the training has hidden."""
 
 
 def samples_needed(goal: float) -> int:
@@ -23,8 +24,8 @@ def samples_needed(goal: float) -> int:
     return ceil(log(DOUBT) / log(min(goal, 0.999)))
 
 
-def _less_its_error(values: np.ndarray) -> float:
-    return float(values.mean() - values.std() / sqrt(len(values)))
+def _standard_error(values: np.ndarray) -> float:
+    return float(values.std() / sqrt(len(values)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,11 @@ class Judge:
 
     @cached_property
     def _scores(self) -> np.ndarray:
-        return self._of_source(BLEND if self.labels is None else 0)
+        return self._of_source(0)
+
+    @cached_property
+    def _blended(self) -> np.ndarray:
+        return self._of_source(BLEND)
 
     @cached_property
     def best(self) -> float:
@@ -64,8 +69,12 @@ class Judge:
         wanted = [each[: held_out.samples] for each in self.job.wanted]
         if found is not None and not isinstance(task, Classifier):
             return found - sqrt(found * (1 - found) / task.answers(wanted))
-        classes, shares = task.chances(held_out.outputs[0], wanted[0], self._scores)
-        if self.labels is None:
-            return min(found or 0, _less_its_error(shares[:, 0]))
-        right = classes == self.labels[:RANKED_SAMPLES, None]
-        return self.best + min(_less_its_error((shares * right).sum(axis=1) - right[:, 0]), 0)
+        chances = partial(task.chances, held_out.outputs[0], wanted[0])
+        classes, shares = chances(self._scores)
+        if self.labels is not None:
+            right = classes == self.labels[:RANKED_SAMPLES, None]
+            lost = right[:, 0] - (shares * right).sum(axis=1)
+            return self.best - max(float(lost.mean()) + _standard_error(lost), 0)
+        own, blended = 1 - shares[:, 0], 1 - chances(self._blended)[1][:, 0]
+        hidden = blended.mean() - own.mean() + _standard_error(blended)
+        return min(found or 0, 1 - float(max(own.mean() + _standard_error(own), hidden)))
