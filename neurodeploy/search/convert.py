@@ -85,12 +85,12 @@ def convert(
     settings = Settings.stated(**{"formats": target.formats} | stated)
     chosen = bool(stated.keys() - NEUTRAL)
     strategy: Strategy = Converter.attempt if chosen else by_default
-    if settings.stock and target.programmable:
-        strategy = by_default if is_open(settings, set(stated)) else strategy
-    elif settings.stock:
-        if settings.framed:
+    if not target.programmable:  # Rate codes are all that it can run.
+        if settings.stock and settings.framed:
             raise NeuroDeployError(f"The chip '{chip}' has no graded neurons. Leave out spikes.")
         strategy = Converter.attempt
+    elif settings.stock and is_open(settings, set(stated)):
+        strategy = by_default
     least_held = 0
     if stated.get("steps") == "auto":
         strategy, least_held = fewest_steps, samples_needed(settings.agreement)

@@ -111,7 +111,7 @@ class Trainer:
             loss = self._loss(outputs, self.source.run(batch), rows)
             losses.append(loss.item() + 1e-12)
             optimiser.zero_grad()
-            usual = np.mean(losses[:WARM_UP_ROUNDS])
+            usual = float(np.mean(losses[:WARM_UP_ROUNDS]))
             (loss / usual + weight * 1e-12 * picojoules / start.joules).backward()
             optimiser.param_groups[0]["lr"] = min(done / WARM_UP_ROUNDS, 1) * (1 - done / rounds)
             optimiser.step()

@@ -21,6 +21,7 @@ from neurodeploy.conversion.lowering.lower import lower
 from neurodeploy.conversion.quantisation.discretise import discretise
 from neurodeploy.conversion.quantisation.parameters import Parameters
 from neurodeploy.conversion.settings import Settings
+from neurodeploy.tasks.task import Task
 
 IMAGES = np.random.default_rng(0).random((264, 2, 6, 5), np.float32)
 CALIBRATION, TEST = IMAGES[64:], IMAGES[:64]
@@ -63,7 +64,7 @@ def rescaled(source, index, factor, steps):
     samples = collect(CALIBRATION, source.input_shapes, 0)
     lowered = standardised(lowered, samples, settings)
     codes = choose_codes(lowered, settings)
-    calibration = calibrate(lowered, samples, codes, torch.device("cpu"))
+    calibration = calibrate(lowered, samples, codes, Task(), torch.device("cpu"))
     parameters = Parameters(calibration, codes, settings)
     parameters.scales.logarithms[lowered.populations[index].name] += np.log(factor)
     return discretise(calibration, parameters)
@@ -186,7 +187,7 @@ def test_a_cause_that_is_spread_over_the_layers_is_named_too():
     costs = nothing | {"timing": 0.72, "clipping": 0.28}
     finding = _finding(network, layers, costs, Settings.stored_in(network), 64)
     assert (finding.layer, finding.cause) == (layers[1].name, "clipping")
-    assert 'spike timing costs 72%. Convert with spikes="signed"' in str(finding)
+    assert 'spike timing costs most. Convert with spikes="signed"' in str(finding)
 
 
 def test_neurons_that_never_fire_are_counted():

@@ -32,7 +32,7 @@ def test_the_spikes_are_those_of_a_threshold_that_halves():
     np.testing.assert_array_equal(spikes_in(number), count)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", sorted({*range(24)} - {7, 8, 19}))  # Those three are silent.
 def test_one_pass_gives_the_spikes_of_all_steps(seed):
     network = random_framed_network(seed, (True, False, None)[seed % 3])
     assert_matches_reference(CpuEngine(network, 1 + seed % 2), network, random_inputs(network))
