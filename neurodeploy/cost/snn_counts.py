@@ -157,8 +157,7 @@ def count_parts(network: Network, totals: Totals, pipelined: bool = False) -> li
         - round(steps)
     )
     timed = {each.name: flag for each, flag in zip(network.inputs, totals["timed"], strict=True)}
-    sizes = np.array([prod(layer.shape) for layer in network.layers])
-    shares = (totals["woken"] / samples if network.remembers else sizes) / sizes
+    shares = (totals["woken"] / samples if network.remembers else network.sizes) / network.sizes
     fired = (totals["fired"] / samples).tolist()
     layers = {
         layer.name: _frame_neurons(network, layer, latency, spikes, woken)

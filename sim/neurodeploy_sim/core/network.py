@@ -112,6 +112,16 @@ class Network:
         low, high = self[connection.source].spike_range
         return low < -1 or high > 1
 
+    @cached_property
+    def multiplying(self) -> np.ndarray:
+        """`multiplies`, for each of `connections`."""
+        return np.array([self.multiplies(each) for _, each in self.connections])
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """Each layer's number of neurons."""
+        return np.array([np.prod(layer.shape) for layer in self.layers])
+
     def readout_weights(self, steps: int) -> np.ndarray:
         """`readout`, stretched over `steps` steps."""
         if self.is_framed:

@@ -117,7 +117,7 @@ def request_for(network: Network, steps: int, record: Record = False) -> Request
 
 def _woken(network: Network, trace: Trace, first: bool) -> np.ndarray:
     """A first frame wakes all. A spike is taken to wake each of a pool's windows that it meets."""
-    sizes = np.tile([prod(layer.shape) for layer in network.layers], (len(trace.events), 1))
+    sizes = np.tile(network.sizes, (len(trace.events), 1))
     if first:
         return sizes
     woken = trace.woken.copy()
@@ -136,7 +136,7 @@ def summarise(network: Network, request: Request, trace: Trace, first: bool = Tr
         ordered = {each.name: arrays[each.name] for each in network.layers if each.name in arrays}
         return {name: a[..., 0, 0] if a.shape[-2:] == (1, 1) else a for name, a in ordered.items()}
 
-    multiplies = np.array([network.multiplies(each) for _, each in network.connections])
+    multiplies = network.multiplying
     return Run(
         output=decode(network, trace.weighted, request.readout),
         accumulates=trace.events[:, ~multiplies].sum(axis=1),

@@ -37,7 +37,8 @@ class Layout:
 
     A `dtype` of bool means a bit a spike; a second plane then holds the negative spikes. `margin`
     is a border of zeros for padded windows. `history` steps of the block before come first, for
-    delays. A `still` layout has one step that stands for all.
+    delays. A `still` layout has one step that stands for all. A `marked` one is followed by a
+    byte for each pixel, margins included, that says whether it holds a spike.
     """
 
     shape: Shape
@@ -47,6 +48,7 @@ class Layout:
     steps: int
     history: int
     still: bool
+    marked: bool = False
 
     @property
     def channels(self) -> int:
@@ -76,6 +78,15 @@ class Layout:
     def plane(self) -> int:
         return (self.shape[1] + sum(self.margin[:2])) * self.row
 
+    @property
+    def marks_row(self) -> int:
+        return self.shape[2] + sum(self.margin[2:])
+
+    @property
+    def size(self) -> int:
+        marks = (self.shape[1] + sum(self.margin[:2])) * self.marks_row
+        return self.planes * self.plane + marks * self.marked
+
 
 @dataclass(eq=False)
 class Buffer:
@@ -96,6 +107,12 @@ class Buffer:
         rows, columns = layout.margin[0] - window.padding[0], layout.margin[2] - window.padding[2]
         steps = layout.history - delay
         return self.start + rows * layout.row + steps * layout.line + columns * layout.pixel
+
+    def marks(self, window: Window = Window()) -> int:  # noqa: B008
+        """The mark of the pixel at `origin`."""
+        layout = self.layout
+        rows, columns = layout.margin[0] - window.padding[0], layout.margin[2] - window.padding[2]
+        return self.start + layout.planes * layout.plane + rows * layout.marks_row + columns
 
     def lines(self, arenas: np.ndarray) -> np.ndarray:
         """The bytes of the rows, without their margins, as (plane, sample, step, row, byte)."""

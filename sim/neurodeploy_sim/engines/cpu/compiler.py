@@ -22,6 +22,7 @@ from .buffers import Buffer, Layout, Margin, row_neurons
 from .frames import frame_rule
 from .native import NoKernel
 from .program import Program
+from .quiet import skips
 from .rules import Rule, follower, relay, rule_for
 from .stages import Stage, add_stage
 from .weights import Feed
@@ -122,7 +123,8 @@ class CompiledNetwork:
         else:
             dtype, planes = self._dtype(peak), 1
         layout = self._layout(part.shape, dtype, planes, (top, bottom, left, right), still, history)
-        return self.program.buffer(layout, peak)
+        marked = isinstance(part, Layer) and skips(part.neuron) and not history
+        return self.program.buffer(replace(layout, marked=marked), peak)
 
     def _add_input(self, source: Input) -> None:
         readers = self._readers[source.name].values()

@@ -150,9 +150,12 @@ def frame_kernel(
         target = tile.arena + op.target + tile.row * op.target_row + first * narrow
         states = tile.arena + op.state + tile.row * op.state_row
         woken = zero
-        for vector in range(op.vectors):
-            parameters = op.parameters + vector * op.parameter_count * width
-            for index in range(vector, count, op.vectors):
+        # Parameters stay in registers along a channel, but a state is best read in its own order.
+        for outer in range(tile.stop - tile.start if remembers else op.vectors):
+            for inner in range(op.vectors if remembers else tile.stop - tile.start):
+                pixel, vector = (outer, inner) if remembers else (inner, outer)
+                parameters = op.parameters + vector * op.parameter_count * width
+                index = pixel * op.vectors + vector
                 local, at = tile.scratch + index * width, (first + index) * width
                 state = states + at * (ports + 1)
                 potential = factor = load(zero, local + op.currents)

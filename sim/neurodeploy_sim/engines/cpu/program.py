@@ -45,7 +45,7 @@ class Program:
             if old.layout == layout and old.busy < settled:
                 self._free.remove(old)
                 return Buffer(layout, old.start, peak, unwritten, old.busy)
-        return Buffer(layout, self.reserve(layout.planes * layout.plane), peak, unwritten)
+        return Buffer(layout, self.reserve(layout.size), peak, unwritten)
 
     def release(self, buffer: Buffer) -> None:
         if (self.framed or not buffer.layout.still) and not buffer.layout.history:

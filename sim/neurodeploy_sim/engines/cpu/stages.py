@@ -13,7 +13,7 @@ from .frames import FrameRule, frame_call
 from .native import CACHE_LINE, WIDE, Call, round_up
 from .population import UpdateKernel, live_lanes, pack_fields, population_kernel
 from .program import Program
-from .quiet import where_reached
+from .quiet import SPAN, skips, where_reached
 from .rules import Rule, follow, integrate
 from .weights import Feed, synapse_calls
 from .windows import BATCH
@@ -110,10 +110,10 @@ def add_stage(program: Program, stage: Stage) -> None:
         calls.append(
             frame_call(program, stage.rule, stage.bias, inputs[::2], stage.target, *counting)
         )
-        # A pool's source has no margin to look at, and a total is sent whole.
-        if stage.rule.neuron.remembers and stage.rule.neuron.spiking and not stage.pool:
+        if skips(stage.rule.neuron):
             sources = [(feed.source, feed.conv.window, feed.delay) for feed in stage.feeds]
-            calls = [where_reached(program, calls, sources, stage.target)]
+            calls = [where_reached(program, calls, pixels, sources, stage.target)]
+            pixels = max(pixels, SPAN)
     else:
         calls.append(_population_call(program, stage, inputs, arriving, shortcut))
     reads = [(feed.source, stage.pool or feed.conv.window) for feed in stage.feeds]
