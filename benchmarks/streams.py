@@ -88,15 +88,17 @@ def measure(model, clip, options):
     parts |= {"first 100": numbers[:100], "last 100": numbers[-100:]} if clip == "fixed" else {}
     print(f"\n{clip}: the ANN has {macs:,} MACs and takes {dense * 1e6:.0f} uJ. ", end="")
     print(f"{np.divide(*np.sum(steady, 0)):.1%} of its boxes are in its frame before.")
-    print(f"Memory: {max(memory[:100])} MiB in the first 100 frames, {max(memory[-100:])} in the last.")
-    print("| Tolerance | Frames | Boxes | Found | Extra | Fewer events | Energy | Time | ANN's time |")
+    print(f"Memory: {max(memory[:100])} MiB at first, and {max(memory[-100:])} at last.")
+    print("| Tolerance | Frames | Boxes | Found | Extra | Fewer events | Energy | Time | ANN's |")
     for tolerance, running in streams.items():
+        table = np.array(rows[tolerance])
         for name, chosen in parts.items():
-            wanted, shared, found, events, joules, ours, theirs = np.array(rows[tolerance])[chosen].mean(0)
+            wanted, shared, found, events, joules, ours, theirs = table[chosen].mean(0)
             print(
                 f"| {tolerance} | {name} | {wanted * len(chosen):.0f} | {shared / wanted:.1%} "
-                f"| {(found - shared) / wanted:.1%} | {macs / events:.1f}x | {joules * 1e6:.0f} uJ, "
-                f"{joules / dense:.3f} | {ours * 1e3:.1f} ms | {theirs * 1e3:.1f} ms |"
+                f"| {(found - shared) / wanted:.1%} | {macs / events:.1f}x "
+                f"| {joules * 1e6:.0f} uJ, {joules / dense:.3f} "
+                f"| {ours * 1e3:.1f} ms | {theirs * 1e3:.1f} ms |"
             )
         again, seconds = timed(running.step, frame)
         print(f"| {tolerance} | unchanged | {again.events.sum()} events, {seconds * 1e3:.1f} ms |")

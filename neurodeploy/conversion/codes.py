@@ -15,7 +15,7 @@ from neurodeploy_sim.core.neurons import IntegrateAndFire
 from .lowering.model import LoweredModel, Population
 from .settings import Reset, Settings, matches
 
-Rule = Literal["if", "imbalanced", "curve", "product", "max-pool", "read-out"]
+Rule = Literal["if", "imbalanced", "curve", "product", "max-pool", "read-out", "sigma-delta"]
 
 STOCK_STEPS = 256
 """Beyond this, the stock LIF's range leaves too few bits for the weights; a curve has six more."""
@@ -57,6 +57,11 @@ def negative_slope(population: Population) -> float | None:
         case Function("leaky_relu", (slope,)) if slope.size == 1 and slope.item() > 0:
             return slope.item()
     return None
+
+
+def _is_relu_or_relay(population: Population) -> bool:
+    relays = population.kind == "relay" and not population.activation
+    return relays or (population.kind == "activation" and population.ceiling == inf)
 
 
 def _lossy_rate(settings: Settings, depth: float) -> float:
@@ -114,6 +119,8 @@ def _code(population: Population, settings: Settings, depth: float) -> Code:
     )
     if population.kind == "read-out":
         return Code("read-out", form=form)
+    if settings.remembers and settings.stock:
+        return Code("sigma-delta", population.nonnegative - 1, form=form)
     if form:
         rule: Rule = "product" if population.kind == "product" else "curve"
         # Of stock neurons, these two would need one more to take a centre off.
@@ -160,6 +167,8 @@ def choose_codes(lowered: LoweredModel, settings: Settings) -> dict[str, Code]:
             continue
         if settings.stock and not settings.framed and code.rule != "if":
             refused[name] = 'no stock neuron sends its values as a rate: use spikes="one-message"'
+        elif code.rule == "sigma-delta" and not _is_relu_or_relay(population):
+            refused[name] = "Lava's SigmaDelta has no activation but ReLU: leave out stock"
         elif own.spikes == "binary" and not population.nonnegative:
             refused[name] = 'its values can be negative: use spikes="auto"'
         elif not settings.exact and code.rule != "if":

@@ -25,7 +25,12 @@ from .tuning.tuner import Tuner
 
 
 def relays_for(settings: Settings) -> Relays:
-    return "cheapest" if settings.framed else "in-range"
+    """An SDNN's neurons have a ReLU, so its input gets no relay."""
+    return (
+        "cheapest"
+        if settings.framed and not (settings.stock and settings.remembers)
+        else "in-range"
+    )
 
 
 def pools_for(settings: Settings) -> Pools:

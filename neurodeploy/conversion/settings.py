@@ -232,7 +232,7 @@ class Settings:
 
     def _check_stock(self) -> None:
         obstacles = {
-            f'spikes="{self.spikes}"': self.spikes not in ("auto", "binary", "one-message"),
+            f'spikes="{self.spikes}"': self.spikes in ("signed", "graded", "weighted"),
             "a refractory period": self.refractory,
             "floating point": self.weight_bits is None,
         }

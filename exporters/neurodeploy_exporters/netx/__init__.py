@@ -9,13 +9,18 @@ import numpy as np
 from neurodeploy_sim.core.encoding import encode
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.files import PathLike
+from neurodeploy_sim.core.frame_player import FramePlayer
 from neurodeploy_sim.core.network import Network
-from neurodeploy_sim.core.simulation import decode, input_batches, steps_for
+from neurodeploy_sim.core.simulation import decode, input_batches, join_runs, steps_for
 
-from ..outputs import first_samples, new_output, record
+from ..lava.spiking_network.limits import CONV_BITS
+from ..outputs import first_samples, new_output, record, recorder
+from . import sdnn
 from .layers import describe_layers
 
 __all__ = ["export", "feed", "output"]
+
+RECORDED_FRAMES = 16
 
 
 def export(network: Network, path: PathLike, inputs: Any = None, overwrite: bool = False) -> None:
@@ -29,8 +34,15 @@ def export(network: Network, path: PathLike, inputs: Any = None, overwrite: bool
         "delay": _delay(network),
         "read_current": not network.layers[-1].spiking,
     }
+    if network.remembers:
+        host |= {"input_message_bits": CONV_BITS, "read_current": False}
     with new_output(path, overwrite) as fresh:
-        if inputs is not None:
+        if inputs is not None and network.remembers:
+            clip = sdnn.first_clip(network, inputs)[:, :RECORDED_FRAMES]
+            player = FramePlayer(network, recorder(network))
+            host["feed"] = feed(network, clip)
+            host["output"] = join_runs(player.step((x,)) for x in clip.swapaxes(0, 1)).outputs[0]
+        elif inputs is not None:
             batch = first_samples(network, inputs)
             host["feed"] = feed(network, batch)
             host["reset_interval"] = host["feed"].shape[-1] // len(batch[0])
@@ -43,7 +55,7 @@ def export(network: Network, path: PathLike, inputs: Any = None, overwrite: bool
 
 def _delay(network: Network) -> int:
     """The steps that input takes to reach the last layer."""
-    return len(network.layers) - network.inputs[0].on_host
+    return len(network.layers) - (network.inputs[0].on_host and not network.remembers)
 
 
 def _store(group: h5py.Group, values: dict[Any, Any]) -> None:
@@ -59,8 +71,19 @@ def _store(group: h5py.Group, values: dict[Any, Any]) -> None:
 def feed(network: Network, inputs: Any) -> np.ndarray:
     """What to send into the exported network: Lava's shape, then all samples' steps in a row.
 
-    For direct input that is the first layer's current, bias included. Otherwise it is spikes.
+    For direct input that is the first layer's current, bias included. Otherwise it is spikes. A
+    sigma-delta network gets the changes of one clip, a frame in each step.
     """
+    if network.remembers:
+        joined = sdnn.changes(network, sdnn.first_clip(network, inputs)).astype(np.int32)
+    else:
+        joined = _trains(network, inputs)
+    # What a dense layer reads first has no flatten before it.
+    is_flat = len(describe_layers(network)[0]["shape"]) == 1
+    return joined.reshape(len(joined), -1).T if is_flat else joined.T
+
+
+def _trains(network: Network, inputs: Any) -> np.ndarray:
     source, first = network.inputs[0], network.layers[0]
     trains = []
     for (samples,) in input_batches(network, inputs, 1):
@@ -69,17 +92,14 @@ def feed(network: Network, inputs: Any) -> np.ndarray:
         if source.on_host:
             train = sum(each.apply(train) for each in first.connections) + first.bias[0]
         trains.append(train.astype(np.int32))
-    joined = np.concatenate(trains)
-    # What a dense layer reads first has no flatten before it.
-    is_flat = len(describe_layers(network)[0]["shape"]) == 1
-    return joined.reshape(len(joined), -1).T if is_flat else joined.T
+    return np.concatenate(trains)
 
 
 def output(network: Network, received: np.ndarray, steps: int | None = None) -> Any:
     """The source model's output, from a recording that starts with the first step of `feed`.
 
     `received` is what the last layer's synapse sent if it is a read-out, and else its spikes.
-    Give `steps` if the inputs had a time axis.
+    Give `steps` if the inputs had a time axis. A sigma-delta network gives a row for each frame.
     """
     last, steps = network.layers[-1], steps or network.steps
     delay = _delay(network)
@@ -91,6 +111,7 @@ def output(network: Network, received: np.ndarray, steps: int | None = None) -> 
         )
     samples = (received.shape[-1] - delay) // steps
     trains = received.T[delay : delay + samples * steps].reshape(samples, steps, *last.shape)
-    trains = trains.astype(np.int64) + (0 if last.spiking else last.bias[0])
+    bias = sdnn.own_bias(network, last) if network.remembers else last.bias
+    trains = trains.astype(np.int64) + (0 if last.spiking else bias[0])
     weights = network.readout_weights(steps)
     return decode(network, {last.name: np.tensordot(weights, trains, (0, 1))}, weights)

@@ -8,13 +8,15 @@ import numpy as np
 from neurodeploy_sim.core.errors import NeuroDeployError, UnsupportedError
 from neurodeploy_sim.core.formats import DECAY_UNIT
 from neurodeploy_sim.core.geometry import symmetric_form
-from neurodeploy_sim.core.imported_neurons import CubaLIF
+from neurodeploy_sim.core.imported_neurons import STATE_SHIFT, CubaLIF
 from neurodeploy_sim.core.layers import Input, Layer
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.neurons import IntegrateAndFire, MaxPool, Product, Readout
+from neurodeploy_sim.core.stock_neurons import StockSigmaDelta
 from neurodeploy_sim.core.synapses import Conv
 
 from ..lava.spiking_network.wiring import compile_connection, positions
+from .sdnn import is_settled, own_bias
 
 Fields = dict[str, Any]
 
@@ -55,6 +57,8 @@ def describe_layers(network: Network) -> list[Fields]:
         chain.last = layer
     if blockers:
         raise UnsupportedError(blockers, "exported to NetX")
+    if network.remembers and not is_settled(network):
+        raise NeuroDeployError(f"NetX cannot start its neurons where this network does. {USE_LAVA}")
     return chain.groups
 
 
@@ -68,7 +72,7 @@ class _Chain:
     def add(self, layer: Layer) -> None:
         self.require_chain(layer)
         neuron = self.neuron(layer)
-        if self.network.on_host(layer.connections[0]):
+        if self.network.on_host(layer.connections[0]) and not self.network.remembers:
             if not layer.spiking:
                 raise _Inexpressible('the host would run it alone. Convert with encoding="rate".')
             self.is_flat = self.can_be_dense(layer)
@@ -80,6 +84,10 @@ class _Chain:
             if bias.any():
                 raise _Inexpressible(f"a NetX bias bypasses the synaptic current. {USE_LAVA}")
             bias = bias + layer.neuron.drive
+        if self.network.remembers:
+            bias, rest = np.divmod(own_bias(self.network, layer)[0], 1 << STATE_SHIFT)
+            if layer.spiking and rest.any():
+                raise _Inexpressible(f"its bias is finer than the loader's. {USE_LAVA}")
         if np.abs(bias).max() >= BIAS_LIMIT:
             raise _Inexpressible("its bias exceeds 16 bits. Convert with fewer weight_bits.")
         weights = self.weights(layer)
@@ -90,6 +98,8 @@ class _Chain:
 
     def append(self, kind: str, layer: Input | Layer, fields: Fields) -> None:
         name = layer.name.replace("\0", "")
+        if "sigma_output" in fields.get("neuron", ()):
+            del fields["bias"]  # Lava's Sigma takes none, so the host adds it.
         self.groups.append({"type": np.array([kind], "S"), "name": name, **fields})
 
     def can_be_dense(self, layer: Layer) -> bool:
@@ -104,7 +114,7 @@ class _Chain:
 
     def require_chain(self, layer: Layer) -> None:
         sources = [each.source for each in layer.connections]
-        on_host = self.network.on_host(layer.connections[0])
+        on_host = self.network.on_host(layer.connections[0]) and not self.network.remembers
         parallel = len(sources) > 1 and not (on_host or self.is_split(layer))
         if set(sources) != {self.last.name} or parallel:
             raise _Inexpressible(
@@ -119,9 +129,21 @@ class _Chain:
     def neuron(self, layer: Layer) -> Fields:
         kind = type(layer.neuron)
         neurons = {Readout: self.read_out, CubaLIF: self.cuba, IntegrateAndFire: self.lif}
+        if self.network.remembers:
+            return self.sigma_delta(layer)
         if kind in neurons:
             return neurons[kind](layer, layer.neuron)
         raise _Inexpressible(_LACKING.get(kind) or self.other(kind))
+
+    def sigma_delta(self, layer: Layer) -> Fields:
+        neuron = layer.neuron
+        if not layer.spiking:
+            return {"type": "SDNN", "sigma_output": True}
+        if not isinstance(neuron, StockSigmaDelta):
+            raise _Inexpressible(f"it is no stock SigmaDelta. Convert with stock=True. {USE_LAVA}")
+        if not neuron.rectifies:
+            raise _Inexpressible(f"the loader gives every SDNN layer a ReLU. {USE_LAVA}")
+        return {"type": "SDNN", "vThMant": neuron.threshold / (1 << STATE_SHIFT)}
 
     def other(self, kind: type) -> str:
         if self.network.is_framed:
@@ -216,7 +238,11 @@ class _Chain:
         elif not self.is_flat:
             self.append("flatten", self.last, {"shape": inputs})
         fields = {"shape": layer.shape[:1], "weight": weight, "bias": bias.ravel()}
-        self.append("dense", layer, fields | ({"neuron": neuron} if layer.spiking else {}))
+        self.append(
+            "dense",
+            layer,
+            fields | ({"neuron": neuron} if layer.spiking or layer.is_framed else {}),
+        )
         self.is_flat = True
 
 

@@ -11,12 +11,14 @@ from .frame_layers import FrameLayerBuilder
 from .layers import LayerBuilder
 from .parameters import Parameters
 from .stock_layers import StockLayerBuilder
+from .stock_streams import StockStreamBuilder
 
 
 @torch.no_grad()
 def discretise(calibration: Calibration, parameters: Parameters) -> Network:
     lowered, settings = calibration.lowered, parameters.settings
-    framed = StockLayerBuilder if settings.stock else FrameLayerBuilder
+    stock = StockStreamBuilder if settings.remembers else StockLayerBuilder
+    framed = stock if settings.stock else FrameLayerBuilder
     builder = (framed if settings.framed else LayerBuilder)(calibration, parameters)
     layers = builder.layers(lowered.populations)
     network = partial(

@@ -18,6 +18,9 @@ from .window import Shape, Window
 MESSAGE_SHIFT = 6
 """A sigma-delta neuron's state has this many bits more than its spikes."""
 
+STATE_SHIFT = 2 * MESSAGE_SHIFT
+"""NetX shifts its bias and threshold by this: its default `spike_exp` and `state_exp`."""
+
 MOST_SPIKES = 127
 FINE_DECAY_UNIT = 1 << 22
 

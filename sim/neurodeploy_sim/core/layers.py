@@ -83,7 +83,8 @@ class Layer:
         Weighted spikes are counted with their weights, and `scale` is then the value of a 1.
         """
         unit = self.scale.astype(np.float64) / (1 if self.is_framed else steps)
-        return counts.reshape(-1, *self.shape) * unit + self.centre
+        resting = getattr(self.neuron, "resting", 0)
+        return (counts.reshape(-1, *self.shape) + resting) * unit + self.centre
 
     @property
     def is_framed(self) -> bool:

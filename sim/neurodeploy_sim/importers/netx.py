@@ -11,7 +11,7 @@ import numpy as np
 
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.formats import DECAY_UNIT
-from neurodeploy_sim.core.imported_neurons import MESSAGE_SHIFT, CubaLIF, Delta, Sigma, SigmaDelta
+from neurodeploy_sim.core.imported_neurons import STATE_SHIFT, CubaLIF, Delta, Sigma, SigmaDelta
 from neurodeploy_sim.core.layers import Input, Layer
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.neurons import STATE_LIMIT, Neuron, Readout
@@ -34,9 +34,6 @@ from .parts import (
 )
 
 Fields = dict[str, Any]
-
-STATE_SHIFT = 2 * MESSAGE_SHIFT
-"""The loader's default `spike_exp` and `state_exp`, together."""
 
 WIDEST_MESSAGE = 17
 MAX_DELAY = 62
@@ -190,7 +187,9 @@ class _Chain:
         is_input = text(fields["type"]) == "input"
         if "sigma_output" in settings and not is_input:
             return Sigma(), none
-        thresholds = setting("vThMant", STATE_LIMIT >> STATE_SHIFT) << STATE_SHIFT
+        # The loader scales a threshold before it cuts its fraction off.
+        settings = settings | {"vThMant": numbers(settings, "vThMant") * 2.0**STATE_SHIFT}
+        thresholds = setting("vThMant", STATE_LIMIT)
         threshold = thresholds.item() if thresholds.size == 1 else thresholds
         if is_input:
             return Delta(threshold, self.message_bits(index)), none

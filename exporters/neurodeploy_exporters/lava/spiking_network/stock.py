@@ -8,6 +8,7 @@ import numpy as np
 from .core import (
     DECAY_UNIT,
     INPUT_GAIN,
+    MESSAGE_SHIFT,
     STATE_LIMIT,
     Adder,
     Comparator,
@@ -16,6 +17,7 @@ from .core import (
     Layer,
     Multiplier,
     Network,
+    StockSigmaDelta,
 )
 from .netlist import Netlist, Port, lava_shape
 from .wiring import Synapses, diagonal
@@ -93,8 +95,20 @@ def _graded(netlist: Netlist, layer: Layer) -> Ports:
     return [(part, port) for port in ports], (part, "s_out")
 
 
+def _sigma_delta(netlist: Netlist, layer: Layer) -> Ports:
+    """Its bias is in `sigma` from the start, which has 24 bits."""
+    neuron: Any = layer.neuron
+    shape, starts = lava_shape(layer.shape), {"sigma": layer.bias[0], "act": neuron.reported}
+    state = {name: np.broadcast_to(x, layer.shape).T.reshape(shape) for name, x in starts.items()}
+    options = {"vth": neuron.threshold, "rectifies": neuron.rectifies, "state_exp": MESSAGE_SHIFT}
+    part = netlist.add("SigmaDelta", layer, shape=shape, state=state, **options)
+    part.watched = {"range": (layer.name, neuron, netlist.plan.network.state_limit, layer.shape)}
+    return [(part, "a_in")], (part, "s_out")
+
+
 STOCK: dict[type, Stock] = {
     IntegrateAndFire: Stock(_lif, _unlike_lif, pulsed=True),
+    StockSigmaDelta: Stock(_sigma_delta, lambda *_: None),
     CubaLIF: Stock(_lif, _unlike_lif, pulsed=True),
     **dict.fromkeys((Adder, Comparator, Multiplier), Stock(_graded, lambda *_: None, pulsed=True)),
 }

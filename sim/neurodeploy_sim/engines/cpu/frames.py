@@ -11,6 +11,7 @@ import numpy as np
 
 from neurodeploy_sim.core import frame_neurons, stock_neurons
 from neurodeploy_sim.core.frame_neurons import FRACTION, GREATEST_NUMBER
+from neurodeploy_sim.core.imported_neurons import MESSAGE_SHIFT
 from neurodeploy_sim.core.stock_neurons import COMPARED_LIMIT
 
 from .buffers import GROUP, Buffer, Currents, row_neurons
@@ -72,6 +73,12 @@ def above_zero(potential: Vec, factor: Vec, parameters: int, count: int) -> Vec:
     return (cast(potential > 0, potential) + beyond * 2) * FRACTION
 
 
+@inline
+def risen(potential: Vec, factor: Vec, parameters: int, count: int) -> Vec:
+    """A stock sigma-delta neuron's, in its potential's units. `factor` is what it began with."""
+    return maximum(potential, _own(potential, parameters, 0)) - factor
+
+
 class FrameRule(NamedTuple):
     """`value` is None for a total. The `parameters` have one value a channel."""
 
@@ -93,6 +100,7 @@ RULES: dict[type, tuple[Any, Callable[[Any], Sequence[Any]]]] = {
     frame_neurons.Maximum: (whole_units, lambda neuron: ()),
     stock_neurons.Adder: (whole_units, lambda neuron: ()),
     stock_neurons.Multiplier: (gate, lambda neuron: (neuron.shift, 0, FRACTION, 0)),
+    stock_neurons.StockSigmaDelta: (risen, lambda neuron: (0 if neuron.rectifies else -1 << 30,)),
     stock_neurons.Comparator: (above_zero, lambda neuron: ()),
 }
 """By exact type, since a subclass may change the rule."""
@@ -137,7 +145,7 @@ def frame_kernel(
     value: Any, ports: int, weighted: bool, banded: bool, remembers: bool, sums: bool, clips: bool
 ) -> Any:
     """`sums` is whether the potentials run on from frame to frame. A pool keeps its own."""
-    sends, two_ports = value is not None, ports == 2
+    sends, two_ports, loses = value is not None, ports == 2, value is risen
     value, sent = value or whole_units, np.int16 if sends else np.int32
 
     def frame(arguments: int, place: int) -> None:
@@ -181,7 +189,7 @@ def frame_kernel(
                 if not clips:
                     peak = maximum(peak, magnitude(cast(wanted != due, zero) * op.limit))
                 if remembers:
-                    due = due - load(zero, state) * FRACTION
+                    due = due - load(zero, state) * (1 if loses else FRACTION)
                 if banded:
                     due = select(magnitude(due) >= op.band, due, 0)
                 if weighted:
@@ -189,10 +197,10 @@ def frame_kernel(
                     number = above - below
                     spikes = cast(bits_set(cast(above ^ below, np.uint16)), zero)
                 else:
-                    number = due >> 4
+                    number = due >> (MESSAGE_SHIFT if loses else 4)
                     spikes = cast(number != 0, zero)
                 if remembers:
-                    store(state, load(zero, state) + number)
+                    store(state, load(zero, state) + (due if loses else number))
                 store(target + index * narrow, cast(number, sent))
                 store(tile.scratch + index * width, spikes)
         if total(cast(peak >= op.limit, np.int32)):
@@ -222,7 +230,9 @@ def frame_call(
 ) -> Call:
     neuron, layout = rule.neuron, target.layout
     shape, vectors = layout.shape, layout.channels // GROUP
-    weighted = getattr(neuron, "weighted", False)
+    weighted, band, unit = getattr(neuron, "weighted", False), getattr(neuron, "band", 0), FRACTION
+    if rule.value is risen:
+        bias, band, unit = [*bias, neuron.reported], neuron.threshold, 1 << MESSAGE_SHIFT
     most = max((int(np.max(x)) for x in tallies.values()), default=0) * (neuron.steps + 1)
     if most * vectors * inputs[0].pixels >= 1 << 32:
         raise NoKernel
@@ -245,9 +255,9 @@ def frame_call(
         counters=np.array(list(tallies), np.int64),
         parameters=parameters,
         parameter_count=len(rule.parameters),
-        low=FRACTION * getattr(neuron, "low", 0),
-        high=FRACTION * getattr(neuron, "high", 0),
-        band=getattr(neuron, "band", 0),
+        low=unit * getattr(neuron, "low", 0),
+        high=unit * getattr(neuron, "high", 0),
+        band=band,
         limit=rule.limit,
         alarm=alarm,
         woken=woken,

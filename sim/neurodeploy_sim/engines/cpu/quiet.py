@@ -18,7 +18,7 @@ SPAN = 160
 
 
 class Reach(NamedTuple):
-    """An output pixel sees `rows` rows of a source or its marks, `gap` apart, `length` bytes each."""
+    """A pixel sees `rows` rows of a source or its marks, `gap` apart, of `length` bytes."""
 
     source: int
     source_row: int
@@ -64,7 +64,9 @@ def _is_reached(op: Quiet, tile: Tile, start: int, stop: int) -> bool:
         reach = read(Reach, op.reaches + number * _REACH_BYTES)
         first = tile.arena + reach.source + tile.row * reach.source_row + start * reach.source_pixel
         for row in range(reach.rows):
-            if _any(first + row * reach.gap, (stop - start - 1) * reach.source_pixel + reach.length):
+            if _any(
+                first + row * reach.gap, (stop - start - 1) * reach.source_pixel + reach.length
+            ):
                 return True
     return tile.is_first != 0
 

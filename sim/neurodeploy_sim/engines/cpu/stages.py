@@ -89,7 +89,7 @@ def add_stage(program: Program, stage: Stage) -> None:
         target = Currents(feed.port * port_bytes + start, step, pixels, channels, dtype)
         if stage.pool:
             state = program.reserve(shape[1] * pool_state_row(stage.pool, shape[2], target))
-            totals = isinstance(stage.rule, Rule) and stage.rule.function is follow
+            totals = isinstance(stage.rule, FrameRule) or stage.rule.function is follow
             calls.append(pool_call(stage.pool, feed.source, target, state, totals))
         else:
             adds = (feed.port, given.still) in filled

@@ -7,6 +7,7 @@ import numpy as np
 from lava.proc.graded.models import PyGradedVecModelFixed
 from lava.proc.lif.models import PyLifModelBitAcc
 from lava.proc.prodneuron.models import PyProdNeuronModelFixed
+from lava.proc.sdn.models import PySigmaDeltaModelFixed
 
 from ..core import RangeError
 
@@ -42,3 +43,12 @@ class CheckedVector(PyGradedVecModelFixed):
 class CheckedStep(PyLifModelBitAcc):
     def run_spk(self) -> None:
         _run_checked(self, PyLifModelBitAcc, "a_in")
+
+
+class CheckedSigmaDelta(PySigmaDeltaModelFixed):
+    def sigma_dynamics(self, a_in_data: np.ndarray) -> np.ndarray:
+        name, neuron, limit, shape = self.proc_params["range"]
+        wide = (a_in_data.astype(np.int64) + self.sigma).reshape(shape[::-1]).T
+        if np.abs(wide).max() >= limit or neuron.is_beyond([wide]).any():
+            raise RangeError(name)
+        return super().sigma_dynamics(a_in_data)

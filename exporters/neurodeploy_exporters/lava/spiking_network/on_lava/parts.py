@@ -11,7 +11,7 @@ from lava.proc.dense.process import Dense
 from lava.proc.graded.process import GradedVec
 from lava.proc.lif.process import LIF, LIFReset
 from lava.proc.prodneuron.process import ProdNeuron
-from lava.proc.sdn.process import Sigma
+from lava.proc.sdn.process import ActivationMode, Sigma, SigmaDelta
 from lava.proc.sparse.process import DelaySparse, Sparse
 from lava.utils.weightutils import SignMode
 
@@ -37,6 +37,14 @@ def _delay_sparse(weights: Any, max_delay: int, **options: Any) -> DelaySparse:
     return DelaySparse(weights=weights, delays=delays, max_delay=max_delay, **options)
 
 
+def _sigma_delta(vth: int, rectifies: bool, state: dict[str, Any], **options: Any) -> SigmaDelta:
+    mode = ActivationMode.RELU if rectifies else ActivationMode.UNIT
+    process = SigmaDelta(vth=0, act_mode=mode, **options)
+    for name, value in {**state, "vth": vth}.items():
+        getattr(process, name).init = value
+    return process
+
+
 KINDS = {
     "Conv": Kind(Conv, models.FastConv),
     "Dense": Kind(partial(Dense, sign_mode=SignMode.MIXED), models.WideDense),
@@ -47,6 +55,7 @@ KINDS = {
     "GradedVec": Kind(GradedVec, graded.CheckedVector),
     "ProdNeuron": Kind(ProdNeuron, graded.CheckedProduct),
     "Sigma": Kind(Sigma),
+    "SigmaDelta": Kind(_sigma_delta, graded.CheckedSigmaDelta),
     "Changes": Kind(adapters.Adapter, adapters.ChangesModel, True),
     "PyToNxAdapter": Kind(adapters.Adapter, adapters.InputModel, True, "spike.PyToNxAdapter"),
     "PyToN3ConvAdapter": Kind(
