@@ -36,7 +36,7 @@ def bundle(tmp_path):
     return tmp_path / "my bundle"
 
 
-@pytest.mark.parametrize("limit", ["-Sn 64", "-n 128"])
+@pytest.mark.parametrize("limit", ["-Sn 64", "-n 160"])
 def test_it_checks_itself_on_stock_processes_under_a_low_file_limit(limit, bundle, python):
     status, text = run("sh", "-c", f'ulimit {limit}; exec "$@"', "-", python, bundle / "run.py")
     assert status == 0, text

@@ -9,6 +9,7 @@ from lava.magma.core.process.process import AbstractProcess
 from lava.magma.core.process.variable import Var
 from lava.magma.core.run_configs import Loihi2HwCfg, Loihi2SimCfg, RunConfig
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
+from lava.utils import loihi
 from lava.utils.system import Loihi2
 
 from ..circuit import Circuit
@@ -22,8 +23,10 @@ COMPILE_CONFIG = {"pypy_channel_size": 2}
 
 
 def chip_is_present() -> bool:
-    """Asked as Intel's tutorials ask, which also sets SLURM and LOIHI_GEN unless they are set."""
-    return bool(Loihi2.is_loihi2_available)
+    """Intel's tutorials ask in two ways. SLURM and LOIHI_GEN then get their defaults."""
+    if present := bool(loihi.is_installed() or Loihi2.is_loihi2_available):
+        Loihi2.set_environ_settings()
+    return present
 
 
 class SpikingNetwork(AbstractProcess):
