@@ -35,7 +35,6 @@ class Session:
     ) -> None:
         self.plan, self.on_chip, self.stock_models = plan, on_chip, stock_models
         self.layers = [layer for layer in plan.network.layers if layer.name in record]
-        self.stop_gently = on_chip
         self._build()
 
     def _build(self) -> None:
@@ -67,10 +66,13 @@ class Session:
 
     def __exit__(self, failure: type | None, *_: object) -> None:
         try:
-            if self.stop_gently and not failure:  # A chip must be handed back.
+            # That hands a chip back, and ends the runtime's threads.
+            if not failure and all(actor.is_alive() for actor in self.actors):
                 self.process.stop()
         finally:
             self._kill()
+            self.pipe.close()
+            self.far_end.close()
 
     def reset(self) -> None:
         """Forget all frames so far. A `stateful` network starts again for that."""
@@ -136,7 +138,7 @@ class Session:
 
     def _finish(self) -> None:
         def wait_for_lava() -> None:
-            with contextlib.suppress(RuntimeError):  # The process that failed says why.
+            with contextlib.suppress(RuntimeError, OSError):  # The process that failed says why.
                 self.process.wait()
                 self.far_end.send(None)
 
