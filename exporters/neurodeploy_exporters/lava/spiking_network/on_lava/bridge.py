@@ -43,9 +43,15 @@ class BridgeModel(PyLoihiProcessModel):
         for index, value in enumerate(values):
             port = getattr(self, f"sender{index}")
             port.send(np.zeros(port.shape, np.int32) if value is None else value)
-        outputs = range(self.proc_params["outputs"])
-        received = [getattr(self, f"receiver{index}").recv() for index in outputs]
-        self.pipe.send({index: received[index].astype(kind) for index, kind in wanted.items()})
+        received = {}
+        for index in range(self.proc_params["outputs"]):
+            port = getattr(self, f"receiver{index}")
+            if index in wanted:
+                received[index] = port.recv().astype(wanted[index])
+            else:  # Most layers, in most steps. The port itself would copy each twice more.
+                for channel in port.csp_ports:
+                    channel.recv()
+        self.pipe.send(received)
 
 
 def _model_for(senders: int, receivers: int) -> type:
