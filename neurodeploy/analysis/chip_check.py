@@ -5,6 +5,7 @@ from typing import Any
 
 from neurodeploy.results.tables import Cell, Column, Report, Table
 from neurodeploy.runtime.backends import require_network
+from neurodeploy.runtime.targets import prepared
 from neurodeploy_exporters.lava.checker import (
     MICROCODE,
     OUT_OF_RANGE,
@@ -71,5 +72,5 @@ def check_chip(snn: Network, inputs: Any = None) -> ChipCheck:
     measures on the first few whether a step's current fits a stock neuron's input.
     """
     require_network(snn)
-    samples = None if inputs is None else first_samples(snn, inputs)
+    samples = None if inputs is None else first_samples(snn, prepared(snn, inputs))
     return ChipCheck(check_layers(snn, samples), samples is not None)

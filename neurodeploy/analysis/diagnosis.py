@@ -129,7 +129,8 @@ def _fit(
     helpers = sum(ceil(layer.helpers / chip.compartments) for layer in found.layers)
     helpers *= chip.compiler == "lava"
     chips = max(cores.chips, ceil((cores.cores + helpers) / chip.cores))
-    return ChipFit(chip.description, cores.cores, chips, helper_cores=helpers), cores
+    overpooled = len(cores.placement.overpooled)
+    return ChipFit(chip.description, cores.cores, chips, None, helpers, overpooled), cores
 
 
 def diagnose(

@@ -23,6 +23,7 @@ class ChipFit:
     """`problem` says why there is no placement, if there is none.
 
     `chips` has room for the `helper_cores` too, whose neurons hold inputs and relay spikes in Lava.
+    `overpooled` counts the layers whose pool gives a neuron more inputs than a core holds.
     """
 
     chip: str
@@ -30,6 +31,7 @@ class ChipFit:
     chips: int | None
     problem: str | None = None
     helper_cores: int = 0
+    overpooled: int = 0
 
 
 def _grade_error(error: float) -> Status:
@@ -113,9 +115,12 @@ def chip_check(fit: ChipFit, found: ChipCheck) -> Check:
     titles = {OUT_OF_RANGE: "out of range", MICROCODE: "that need microcode", UNPROVEN: "unproven"}
     counts = {status: len(found.having(status)) for status in titles}
     parts += [f"layers {titles[status]}: {count}" for status, count in counts.items() if count]
+    parts += [f"layers whose pool is too large for a core: {fit.overpooled}"] * bool(fit.overpooled)
     if found.ready:
         detail = "; ".join([*parts, "no chip has run it"])
-        return Check(fit.chip, size, detail, "good" if fit.chips == 1 else "doubtful")
+        return Check(
+            fit.chip, size, detail, "doubtful" if fit.chips != 1 or fit.overpooled else "good"
+        )
     detail = "; ".join(
         [f"room on {fit.chips:,} chip{'s' * (fit.chips != 1)}: {parts[0]}", *parts[1:]]
     )

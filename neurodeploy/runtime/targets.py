@@ -12,11 +12,15 @@ from .backends import require_network
 from .registry import TARGETS, find
 
 
+def prepared(snn: Network, inputs: Any) -> Any:
+    """With events binned and a quantised model's integers as real values, as exports take them."""
+    return for_network(snn, binned(snn, inputs))
+
+
 def export(
     snn: Network, target: str, path: PathLike, inputs: Any = None, overwrite: bool = False
 ) -> Path:
     """Write the network for another tool. With `inputs`, the export can check itself on them."""
     require_network(snn)
-    inputs = for_network(snn, binned(snn, inputs))
-    find(TARGETS, target, "target")(snn, path, inputs=inputs, overwrite=overwrite)
+    find(TARGETS, target, "target")(snn, path, inputs=prepared(snn, inputs), overwrite=overwrite)
     return Path(path)

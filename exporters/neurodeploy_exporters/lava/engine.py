@@ -37,10 +37,12 @@ class LavaEngine:
     """Lava starts with the first batch, and again only if the number of steps changes."""
 
     def __init__(self, network: Network, python: PathLike | None = None) -> None:
-        self.plan = Plan(network)  # Refuses what Lava cannot run, before anything is installed.
+        Plan(network)  # Refuses what Lava cannot run, before anything is installed.
         self.network, self.python = network, lava_python(python)
         spikes = network.steps * sum(prod(layer.shape) for layer in network.layers)
-        self.batch_size = min(max(BATCH_BYTES // spikes, 1), 1 if self.plan.stateful else MAX_BATCH)
+        self.batch_size = min(
+            max(BATCH_BYTES // spikes, 1), 1 if network.keeps_state else MAX_BATCH
+        )
         self._worker = _Worker(network, self.python)
         weakref.finalize(self, self._worker.stop)
 
@@ -81,7 +83,7 @@ class _Frames:
     def advance(self, steps: int) -> Trace:
         worker, drives = self.engine._worker, self.frames[-1]
         with worker.lock:
-            if not self.engine.plan.stateful:
+            if not self.engine.network.keeps_state:
                 return _count(self.tally, drives, worker.run(drives, steps))
             rows = [self._follow(sample, steps) for sample in range(len(drives[0]))]
         return _count(self.tally, drives, [np.stack(each) for each in zip(*rows, strict=True)])
@@ -96,7 +98,7 @@ class _Frames:
         return [np.array(train[0]) for train in trains]
 
     def next_frame(self, drives: Sequence[Drive]) -> None:
-        self.frames = [*self.frames, drives] if self.engine.plan.stateful else [drives]
+        self.frames = [*self.frames, drives] if self.engine.network.keeps_state else [drives]
         self.tally.next_frame()
 
     def keep(self, samples: np.ndarray) -> None:

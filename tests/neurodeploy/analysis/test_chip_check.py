@@ -42,6 +42,7 @@ def test_each_layer_gets_its_status(conv, neuron, status, reason, verdict):
     assert (first.helpers, second.helpers) == (50, 0)
     check = chip_check(ChipFit("Loihi 2", 2, 1), found)
     assert check.status == verdict and ("Fits" in check.result) == (verdict == "good")
+    assert chip_check(ChipFit("Loihi 2", 2, 1, overpooled=1), found).status != "good"
 
 
 def test_samples_show_a_current_that_the_weights_do_not():

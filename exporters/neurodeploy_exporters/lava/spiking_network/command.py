@@ -17,6 +17,7 @@ from .core import (
     Network,
     NeuroDeployError,
     drive_batches,
+    encode,
     request_for,
     require_kind,
     staged,
@@ -100,7 +101,7 @@ def check(options: argparse.Namespace) -> bool:
     with np.load(BUNDLE / RECORDED) as file:
         inputs = tuple(file[f"input{index}"] for index in range(len(network.inputs)))
         recorded = {name: file[f"layer{names.index(name)}"] for name in read}
-    [drives] = drive_batches(network, inputs, len(inputs[0]))
+    drives = [encode(*pair) for pair in zip(network.inputs, inputs, strict=True)]
     steps = network.steps if network.is_framed else steps_for(network, drives, None)
     with announce(network, steps, read, options) as session:
         trains = session.run(as_frames(network, drives) if network.is_framed else drives)
@@ -125,7 +126,7 @@ def answers(session: Session, drives: list[Drive]) -> tuple[np.ndarray, ...]:
     """The model's outputs. Each sample or clip starts from rest."""
     plan = session.plan
     clips = plan.network.is_framed and any(drive.timed for drive in drives)
-    if not (clips or plan.stateful):
+    if not (clips or plan.network.keeps_state):
         return _outputs(session, drives)
     rows = []
     for index in range(len(drives[0])):

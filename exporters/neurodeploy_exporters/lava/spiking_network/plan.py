@@ -84,8 +84,8 @@ class Timer:
 class Plan:
     """`sends[name]` is the step of a period in which that layer's first output appears.
 
-    `starts` has the step in which a layer first takes input or, if framed, last does. A `stateful`
-    network carries state from frame to frame, and ends each before it takes the next. `read` names
+    `starts` has the step in which a layer first takes input or, if framed, last does. A network
+    that keeps state from frame to frame ends each before it takes the next. `read` names
     the layers whose output leaves a chip: the model's outputs, and any others asked for.
     """
 
@@ -103,8 +103,6 @@ class Plan:
             )
         self.network, self.steps = network, network.steps if steps is None else steps
         self.lags, self.read = lags or Lags(), {*network.tail.inputs, *read}
-        delays = any(each.delay for _, each in network.connections)
-        self.stateful = network.is_framed and (network.remembers or delays)
         self.host_connections: dict[tuple[str, int], list[Connection]] = {}
         self.links: list[Link] = []
         for layer, each in network.connections:
@@ -122,7 +120,7 @@ class Plan:
             self.period = max(
                 self.intake(x) + network.sending_steps(x.name) - 1 for x in network.layers
             )
-            self.period = self.period + self.latency if self.stateful else self.period
+            self.period = self.period + self.latency if network.keeps_state else self.period
         else:
             self.busy = self.wait + self.steps + max(link.delay for link in self.links)
             # A phased layer's hold comes a step ahead, so that no input adds to it.

@@ -75,8 +75,8 @@ class Session:
             self.far_end.close()
 
     def reset(self) -> None:
-        """Forget all frames so far. A `stateful` network starts again for that."""
-        if self.plan.stateful and self.time:
+        """Forget all frames so far. A network that keeps state starts again for that."""
+        if self.plan.network.keeps_state and self.time:
             self.__exit__(None)
             self._build()
             self.__enter__()
@@ -86,7 +86,7 @@ class Session:
     ) -> dict[str, np.ndarray]:
         """Each recorded layer's output, of shape (samples, steps, channels, height, width).
 
-        A `stateful` network takes the samples as frames, which follow those since `reset`.
+        A network that keeps state takes the samples as frames, which follow those since `reset`.
         """
         plan, count = self.plan, len(drives[0])
         allocate = allocate or (lambda _, shape, dtype: np.zeros(shape, dtype))
