@@ -115,6 +115,7 @@ class IntegerModel:
 
     def _smooth(self, layer: Layer, currents: list[torch.Tensor]) -> torch.Tensor:
         """Something with the gradient of the layer's rates."""
+        currents = list(torch.broadcast_tensors(*currents))  # A port may have a bias alone.
         neuron, plain = layer.neuron, [each.detach() for each in currents]
         if neuron.pool:
             return MaxPooling(neuron.pool).apply(torch, currents[0])
