@@ -12,6 +12,7 @@ from neurodeploy_sim.core.formats import DECAY_UNIT
 from neurodeploy_sim.core.graph import Function
 from neurodeploy_sim.core.neurons import IntegrateAndFire
 
+from .lowering.lower import Pools
 from .lowering.model import LoweredModel, Population
 from .settings import Reset, Settings, matches
 
@@ -19,6 +20,9 @@ Rule = Literal["if", "imbalanced", "curve", "product", "max-pool", "read-out", "
 
 STOCK_STEPS = 256
 """Beyond this, the stock LIF's range leaves too few bits for the weights; a curve has six more."""
+
+STOCK_POOL_MACS = 100_000_000
+"""A larger model's rate code has no accuracy to spare for max-pools that are built of ReLUs."""
 
 LOWEST_RATE = 0.04
 """Below this, the mean current that 8-bit weights deliver is too few units for a precise bias."""
@@ -141,6 +145,15 @@ def _code(population: Population, settings: Settings, depth: float) -> Code:
         return Code("product", low, high, high, high)
     centred = settings.centre and settings.recipe.centres and not population.nonnegative
     return Code("curve", low, high, high, high, centred=centred and high == 1)
+
+
+def pools_for(settings: Settings, macs: int) -> Pools:
+    """Max-pools are built of ReLUs where that spares them microcode and costs little."""
+    if settings.stock is not None:
+        return "all" if settings.stock else "none"
+    plain = settings.exact and settings.schedule == "streaming" and settings.recipe.centres
+    binary = settings.spikes in ("auto", "binary")
+    return "rectified" if plain and binary and macs <= STOCK_POOL_MACS else "none"
 
 
 def choose_codes(lowered: LoweredModel, settings: Settings) -> dict[str, Code]:

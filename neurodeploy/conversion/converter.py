@@ -14,9 +14,9 @@ from .calibration.calibrate import Calibration, calibrate, with_changes
 from .calibration.inputs import standardised
 from .channels import with_all_channels, without_unread_channels
 from .checking import check, costliest_layer, remedy
-from .codes import choose_codes
+from .codes import choose_codes, pools_for
 from .job import Job
-from .lowering.lower import Pools, Relays, lower
+from .lowering.lower import Relays, lower
 from .lowering.model import LoweredModel
 from .quantisation.parameters import Parameters
 from .quantisation.trained import count_kept
@@ -33,14 +33,6 @@ def relays_for(settings: Settings) -> Relays:
     )
 
 
-def pools_for(settings: Settings) -> Pools:
-    """Max-pools are built of ReLUs where that spares them microcode and costs little time."""
-    if settings.stock is not None:
-        return "all" if settings.stock else "none"
-    plain = settings.exact and settings.schedule == "streaming" and settings.recipe.centres
-    return "rectified" if plain and settings.spikes in ("auto", "binary") else "none"
-
-
 class Attempt(NamedTuple):
     network: Network
     held_out: HeldOut
@@ -55,7 +47,10 @@ class Converter:
         self._calibrations: dict[object, Calibration] = {}
 
     def calibration(self, settings: Settings) -> Calibration:
-        job, layout = self.job, (relays_for(settings), pools_for(settings), settings.encoding)
+        job, layout = (
+            self.job,
+            (relays_for(settings), pools_for(settings, self.job.macs), settings.encoding),
+        )
         if layout not in self._lowered:
             lowered = lower(job.graph, *layout[:2])
             self._lowered[layout] = standardised(lowered, job.samples, settings)
@@ -78,7 +73,7 @@ class Converter:
         if settings.stock and (reasons := needs_microcode(network)):
             raise UnsupportedError(reasons, "converted to stock neurons")
         record = asdict(settings) | {"relays": relays_for(settings), "held_out": held_out.to_dict()}
-        record["pools"] = pools_for(settings)
+        record["pools"] = pools_for(settings, self.job.macs)
         record["tuning"] = {"rounds": tuner.budget.rounds, "skipped": tuner.skipped}
         record["codes"] = {name: asdict(code) for name, code in codes.items()}
         record["trained_weights"] = kept

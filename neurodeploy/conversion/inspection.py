@@ -14,10 +14,12 @@ from neurodeploy_sim.core.errors import UnsupportedError
 from neurodeploy_sim.core.graph import Reshape
 
 from .calibration.samples import peek
+from .codes import pools_for
 from .imported import require_quantisable
 from .imported.trained import import_module
 from .lowering.lower import lower
 from .lowering.model import Population
+from .settings import Settings
 
 WITHOUT_WEIGHTS = "There are no trained weights, so this is about the architecture alone."
 
@@ -123,7 +125,7 @@ def inspect(model: Any, example: Any = None, steps: int | None = None) -> Inspec
     shapes = tuple(graph.inputs.values())
     macs = sum(node.op.macs for node in graph.nodes if isinstance(node.op, Convolution))
     try:
-        lowered = lower(graph)
+        lowered = lower(graph, pools=pools_for(Settings(), macs))
     except UnsupportedError as error:
         return Inspection(shapes, macs, error.blockers)
     layers = tuple(map(_describe, lowered.populations))

@@ -75,7 +75,7 @@ def _has_pole(op: Function) -> bool:
 
 
 @plain_torch()
-def lower(graph: Graph, relays: Relays = "in-range", pools: Pools = "rectified") -> LoweredModel:
+def lower(graph: Graph, relays: Relays = "in-range", pools: Pools = "none") -> LoweredModel:
     graph = simplify(graph)
     if found := blockers(graph):
         raise UnsupportedError(found)

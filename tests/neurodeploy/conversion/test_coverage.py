@@ -85,7 +85,7 @@ def test_an_activation_after_max_pooling_needs_no_relay():
 
     inputs = samples("relu")
     source = open_model(seeded(build), inputs)
-    kinds = [each.kind for each in lower(source.graph, pools="none").populations]
+    kinds = [each.kind for each in lower(source.graph).populations]
     assert kinds == ["activation", "max-pool", "read-out"]
     assert_lowers_exactly(source, inputs)
 

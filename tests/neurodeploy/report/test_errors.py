@@ -59,8 +59,7 @@ class Branches(nn.Module):
 
 def rescaled(source, index, factor, steps):
     """A conversion in which one layer's greatest rate stands for `factor` times as much."""
-    lowered = lower(source.graph, pools="none")
-    settings = Settings(steps, spikes="signed", **INSTANT)
+    lowered, settings = lower(source.graph), Settings(steps, spikes="signed", **INSTANT)
     samples = collect(CALIBRATION, source.input_shapes, 0)
     lowered = standardised(lowered, samples, settings)
     codes = choose_codes(lowered, settings)
