@@ -71,7 +71,7 @@ def count_kept(lowered: LoweredModel, network: Network) -> dict[str, int] | None
     """The source's integer weights other than 0, and those in channels that have them unchanged."""
     kept = total = 0
     layers = {layer.name: layer for layer in network.layers}
-    for population in lowered.populations:
+    for population in (each for each in lowered.populations if not each.compares):
         # Stock neurons may take several layers for one population.
         own = layers[population.name].connections if population.name in layers else ()
         for source in population.connections:

@@ -58,4 +58,5 @@ def test_streaming_pools_are_built_of_relus_unless_that_is_declined(settings, ow
     snn = nd.convert(model, inputs, method="quick", **settings)
     assert any(isinstance(layer.neuron, MaxPool) for layer in snn.layers) == own_neuron
     assert bool(needs_microcode(snn)) == own_neuron
+    assert not snn.metadata["conversion"]["trained_weights"]  # A pool's 1 and -1 are not.
     assert len(nd.parity(model, snn, inputs).layers) == len(snn.layers) - 1
