@@ -12,7 +12,8 @@ from neurodeploy_exporters.lava import lava_python
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.files import PathLike, staged
 from neurodeploy_sim.core.network import Network
-from neurodeploy_sim.core.samples import Batch, batches
+from neurodeploy_sim.core.samples import Batch, batches, raw_batches
+from neurodeploy_sim.core.sequences import frame_by_frame
 from neurodeploy_sim.hardware import load_chip
 from neurodeploy_sim.importers.loading import load
 from neurodeploy_sim.nir_io import save
@@ -21,6 +22,7 @@ from .analysis.diagnosis import Diagnosis, diagnose
 from .analysis.latency import DISTINCT_SAMPLES, Latency, latency
 from .analysis.reference import is_spiking
 from .ann.input_names import input_names
+from .ann.recurrent.model import RecurrentModel
 from .ann.source import SourceModel, open_model
 from .ann.spiking import is_spiking_module
 from .conversion.calibration.clips import are_clips, collect_clips, open_for_frames
@@ -28,6 +30,7 @@ from .conversion.calibration.samples import collect, peek
 from .conversion.imported import quantise
 from .conversion.imported.samples import with_preprocessing
 from .conversion.imported.trained import MODULE_SETTINGS, import_module
+from .conversion.recurrence import read_clips
 from .cost.prices import BUILT_IN, load_cost_model
 from .data.chunks import chunks, label_array
 from .data.dataset import Dataset, calibration_ranges
@@ -109,7 +112,12 @@ def _check_test_data(
 ) -> None:
     """Read all of it once, so that a fault there does not come to light after the conversion."""
     measured, samples, has_frames = [], 0, False
-    for batch in batches(test, source.input_shapes, 64, "test", clips, input_names(source)):
+    if layout := getattr(source, "sequences", None):
+        given = raw_batches(test, "test", input_names(source))
+        data = (tuple(map(layout.as_clips, raw, source.input_shapes)) for raw in given)
+    for batch in batches(
+        data if layout else test, source.input_shapes, 64, "test", clips, input_names(source)
+    ):
         measured.append(list(map(measures, _frames(batch, source))))
         samples += len(batch[0])
         has_frames |= len(measured[-1][0]) > len(batch[0])
@@ -131,7 +139,7 @@ def _converted(
     example, data = peek(calibration, input_names(model))
     searches = bool(settings.keys() & GOALS) and settings.get("steps") != "auto"
     clips = settings["spikes"] == "sigma-delta" if "spikes" in settings else searches
-    open_with = partial(open_model, model)
+    open_with = partial(open_model, model, time_axis=settings.get("time_axis"))
     source = open_for_frames(open_with, example) if clips else open_with(example)
     example, data = real_batch(example, source.integers), real_values(data, source.integers)
     test = real_values(test, source.integers, input_names(source))
@@ -139,10 +147,16 @@ def _converted(
         calibration = calibration.dequantised(source.integers)
         example = calibration.head
     shapes, seed = source.input_shapes, settings.get("seed", 0)
-    first = _frames(next(batches(example, shapes, 16, "calibration", clips)), source)
-    source.verify(tuple(each[:16] for each in first))
+    if isinstance(source, RecurrentModel):
+        clips, groups = True, read_clips(source, calibration, data)
+    else:
+        first = _frames(next(batches(example, shapes, 16, "calibration", clips)), source)
+        source.verify(tuple(each[:16] for each in first))
     if isinstance(calibration, Dataset):
         known = calibration_ranges(calibration)
+    elif isinstance(source, RecurrentModel):
+        calibration = [source.as_data(each.arrays) for each in groups]
+        known = calibration_ranges(_frames(groups[0].arrays, source))
     else:  # It may be a generator, which runs only once.
         if clips and are_clips(calibration, example, shapes):
             calibration = collect_clips(calibration, data, shapes, seed).keys.arrays
@@ -228,9 +242,10 @@ def deploy(
         found = diagnose(source, network, test, labels, classes=classes, **reported)
         timed = _first_answered(network, test, max(lava_samples, DISTINCT_SAMPLES))
         samples = tuple(each[: lava_samples or 2] for each in timed)
-        export(network, "lava", folder / LAVA_FOLDER, samples)
-        if found.parity.over_time:  # The first frames are timed and checked as a clip.
+        export(network, "lava", folder / LAVA_FOLDER, test if network.is_recurrent else samples)
+        if found.energy.over_time:  # The first frames are timed and checked as a clip.
             timed, samples = (tuple(each[None] for each in x) for x in (timed, samples))
+            network = frame_by_frame(network)
         ann = source if isinstance(source, SourceModel) else None
         result = Deployment(**vars(found), latency=latency(network, timed, ann, seconds=0.5))
         if lava_samples:

@@ -12,6 +12,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from neurodeploy.ann.model import Runtime, SourceModel, first_line
+from neurodeploy.ann.recurrent.model import RecurrentModel
 from neurodeploy_sim.core.samples import Batch
 
 from .timing import Timing
@@ -77,8 +78,17 @@ def time_ann(
     seconds: float,
 ) -> Iterator[Timing]:
     """`hardware` names the "CPU" and the "GPU", if there is one."""
+    title = "ANN"
+    if isinstance(source, RecurrentModel):
+        title += f", {source.sequences.length} frames" if source.sequences else ""
+        batches, source = source.timed(batches), source.original
     samples = len(batches[0][0])
     size = source.batch_size or samples
+
+    def part(batch: Batch, at: int) -> Batch:
+        batched = [source.has_batch_axis] * (len(batch) - source.states) + [False] * source.states
+        pairs = zip(batch, batched, strict=True)
+        return tuple(x[at : at + size] if has else x[at, ...] for x, has in pairs)
 
     def start(runtime: str, device: str) -> Call:
         run: Call
@@ -89,11 +99,8 @@ def time_ann(
         if runtime == "PyTorch":
             run = _in_pytorch(source.native, device)
         else:
-            example = tuple(x[:size] if source.has_batch_axis else x[0, ...] for x in batches[0])
-            run = _in_onnxruntime(_as_onnx(source.native, example), device, threads)
-        starts = range(0, samples, size)
-        parts = [slice(at, at + size) if source.has_batch_axis else (at, ...) for at in starts]
-        return lambda batch: [run(tuple(each[part] for each in batch)) for part in parts]
+            run = _in_onnxruntime(_as_onnx(source.native, part(batches[0], 0)), device, threads)
+        return lambda batch: [run(part(batch, at)) for at in range(0, samples, size)]
 
     def obstacle(runtime: str, device: str) -> str | None:
         if hardware[device] is None:
@@ -109,7 +116,7 @@ def time_ann(
         runtimes, hardware = [source.native.name], {"CPU": hardware["CPU"]}
     for runtime in runtimes:
         for device, name in hardware.items():
-            timing = Timing("ANN", runtime, device, name)
+            timing = Timing(title, runtime, device, name)
             if reason := obstacle(runtime, device):
                 yield timing.skipped(reason)
                 continue

@@ -180,14 +180,15 @@ def diagnose(
     samples = [each.inputs for each in spread]
     if isinstance(source, Network):
         errors, densities = quantising_errors(source, snn, samples, parity)
-    elif alike := lowered_like(source.graph, snn):
+    elif alike := not snn.is_recurrent and lowered_like(source.graph, snn):
         joined = tuple(map(np.concatenate, zip(*samples, strict=True)))
         errors, densities = split_errors(source, *alike, joined, parity)
-    else:  # Errors are split layer for layer, and this network's layers are others.
+    else:  # Errors are split layer for layer, within one frame.
         errors, densities = Errors(0, [], {}, None), {}
     on_chip = ChipCheck(check_layers(snn, spread[0].inputs), measured=True)
     fit, cores = _fit(snn, limits, counted, on_chip)
-    names = inputs.names if isinstance(inputs, Dataset) else range(parity.samples)
+    named = isinstance(inputs, Dataset) and inputs.samples == parity.samples  # Not if it has clips.
+    names = inputs.names if named else range(parity.samples)
     shown = {str(names[each.number]): each for each in worst}
     paths = (
         inputs.paths

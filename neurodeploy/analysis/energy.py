@@ -24,7 +24,7 @@ from neurodeploy.runtime.cluster import map_batches
 from neurodeploy_sim.core.network import Network
 
 from .over_time import OverTime
-from .reference import open_reference, require_still
+from .reference import as_the_source_sees, open_reference
 
 if TYPE_CHECKING:
     from neurodeploy.cost.ann_counts import AnnLayer, MacCounter
@@ -236,12 +236,12 @@ def _prices_messages(costs: Sequence[CostModel]) -> bool:
     return any(event in cost.picojoules for cost in costs for event in TRAFFIC_EVENTS)
 
 
-def _count(shared: tuple[Simulator, "MacCounter | None"], chunk: Chunk) -> Totals:
-    simulator, counter = shared
+def _count(shared: tuple[Simulator, Any, "MacCounter | None"], chunk: Chunk) -> Totals:
+    simulator, source, counter = shared
     run = simulator.run(chunk)
     totals = spike_totals(simulator.network, chunk, run)
     if counter and run.answered.any():
-        inputs = require_still(simulator.network, chunk.inputs)
+        inputs = as_the_source_sees(source, simulator.network, chunk, answer=False)[0]
         totals["effective"] = counter.effective([each[run.answered] for each in inputs])
     return totals
 
@@ -264,15 +264,15 @@ def energy(
     simulator = Simulator(snn, backend, threads, steps, early_exit=early_exit)
     names = [cost_models] if isinstance(cost_models, str | PathLike) else cost_models
     costs = load_cost_models(names or BUILT_IN)
-    counter = None
+    source = counter = None
     if model is not None:
         from neurodeploy.cost.ann_counts import MacCounter
 
-        counter = MacCounter(open_reference(model, snn).graph)
+        counter = MacCounter((source := open_reference(model, snn)).graph)
     recording = _prices_messages(costs) and early_exit is None  # They depend on which neurons fire.
     simulator = replace(simulator, record=recording, keep_going=True)
     pieces = chunks(snn, inputs, layers=recording or counter is not None)
-    totals = add_up(map_batches(_count, (simulator, counter), pieces, scheduler))
+    totals = add_up(map_batches(_count, (simulator, source, counter), pieces, scheduler))
     totals["unanswered"].tell()
     return priced(snn, totals, counter, costs)
 

@@ -1,7 +1,7 @@
 """How long an answer takes: measured on this machine, and estimated for a chip."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -19,6 +19,7 @@ from neurodeploy.runtime.streams import stream
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.samples import Batch
+from neurodeploy_sim.core.sequences import frame_by_frame
 from neurodeploy_sim.engines import gpu
 
 from .reference import open_reference, require_still
@@ -98,8 +99,10 @@ def latency(
     clip = first_clip(snn, inputs, TIMED_FRAMES) if snn.keeps_state else None
     if clip and batch_size > 1:
         raise NeuroDeployError("A clip's frames come one at a time, so batch_size must be 1.")
-    batches = _timed_batches(snn, clip or inputs, batch_size)
     source = None if model is None else open_reference(model, snn)
+    snn = frame_by_frame(snn)
+    simulator = replace(simulator, network=snn)
+    batches = _timed_batches(snn, clip or inputs, batch_size)
     firsts = tuple(np.concatenate(parts)[:DISTINCT_SAMPLES] for parts in zip(*batches, strict=True))
     totals = record_totals(simulator, tuple(x[None] for x in clip) if clip else firsts)
     loihi, loihi2 = OnLoihi.of(snn, totals), estimate_on_loihi2(snn, totals)

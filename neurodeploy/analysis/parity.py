@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from itertools import chain
 from math import prod, sqrt
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,10 +40,12 @@ from neurodeploy.tasks.task import Outputs
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.layers import Layer
 from neurodeploy_sim.core.network import Network
-from neurodeploy_sim.core.simulation import Run, own_steps, request_for
+from neurodeploy_sim.core.samples import Batch
+from neurodeploy_sim.core.sequences import Sequences
+from neurodeploy_sim.core.simulation import Run, map_run, own_steps, request_for
 
 from .over_time import OverTime, errors_by_frame
-from .reference import open_source, require_still
+from .reference import as_the_source_sees, open_source
 from .selection import Sample, SampleSelector
 
 Reader = Callable[[list[Outputs]], list[Any]]
@@ -96,7 +99,8 @@ class Parity(Report, Outcome):
     Agreement needs a classifier, and accuracy needs labels too; else they are None.
     `disagreements` has the numbers of the first samples on which the two networks differ.
     `source` is "ANN", or "source" where the fields of that name describe a spiking network.
-    Each frame of a clip is a sample, and clips give `over_time`.
+    Each frame of a clip is a sample, and clips give `over_time`. A sequence that gets one
+    answer is one sample, though its events and its energy are still a frame's.
     """
 
     source: str
@@ -168,23 +172,27 @@ class _Comparison:
     counter: MacCounter | None
     read: Reader | None
 
-    def _of_source(self, chunk: Chunk) -> tuple[Outputs, dict[str, np.ndarray]]:
-        """Its outputs, and its layers' values."""
+    def _of_source(self, chunk: Chunk) -> tuple[Batch, Outputs, dict[str, np.ndarray]]:
+        """Its inputs, its outputs, and its layers' values."""
         if isinstance(self.source, SourceModel):
             assert self.activations
-            inputs = require_still(self.simulator.network, chunk.inputs)
-            return self.source.run(inputs), self.activations(inputs)
+            inputs, outputs = as_the_source_sees(self.source, self.simulator.network, chunk)
+            return inputs, outputs, self.activations(inputs)
         run = Simulator(self.source, "cpu", self.simulator.threads, self.simulator.steps, True).run(
             chunk
         )
         shapes = {each.name: each.shape for each in self.simulator.network.layers}
         layers = [x for x in self.source.layers if x.spiking and shapes.get(x.name) == x.shape]
-        return run.outputs, {
-            x.name: x.values(run.spike_counts[x.name], run.steps[0]) for x in layers
-        }
+        return (
+            chunk.inputs,
+            run.outputs,
+            {x.name: x.values(run.spike_counts[x.name], run.steps[0]) for x in layers},
+        )
 
-    def measure(self, chunk: Chunk) -> Totals:
-        wanted, activations = self._of_source(chunk)
+    def measure(self, whole: Chunk) -> Totals:
+        seen, wanted, activations = self._of_source(whole)
+        chunk, rows = _judged(self.simulator.network, whole)
+        wanted = [each[rows] for each in wanted]
         totals: Totals = {"samples": len(wanted[0])}
         for number, each in enumerate(wanted):
             totals["wanted", number] = np.stack(
@@ -201,11 +209,13 @@ class _Comparison:
         for steps in self.sweep:
             main = steps == self.main
             changes: dict[str, Any] = {"record": True} if main else {"steps": steps}
-            run = replace(self.simulator, keep_going=True, **changes).run(chunk)
+            run = replace(self.simulator, keep_going=True, **changes).run(whole)
+            totals |= self._counts(whole, seen, run, steps)
+            totals |= self._layers(run, activations) if main else {}
+            run = map_run(run, itemgetter(rows))
             outputs.append(run.outputs)
-            totals |= self._figures(chunk, run, steps, wanted)
+            totals |= _errors(run, steps, wanted)
             if main:
-                totals |= self._layers(run, activations)
                 totals |= self.selector.choose(chunk, labels, wanted, run) if self.selector else {}
             if self.classifier:
                 answers = self.classifier.decide(run.outputs[0])
@@ -219,20 +229,13 @@ class _Comparison:
                 totals |= errors_by_frame(self.simulator.network, run, wanted, same)
         return totals | {"readings": self.read(outputs) if self.read else []}
 
-    def _figures(self, chunk: Chunk, run: Run, steps: int, wanted: Outputs) -> Totals:
-        """The outputs' errors and the events."""
-        rows = _answered(run)
-        pairs = [(ann[rows], snn[rows]) for ann, snn in zip(wanted, run.outputs, strict=True)]
+    def _counts(self, chunk: Chunk, seen: Batch, run: Run, steps: int) -> Totals:
+        """The events, and the source's MACs on what it has `seen`."""
         by_neuron = run.spike_counts if self.selector else {}
         counted = spike_totals(self.simulator.network, chunk, replace(run, spike_counts=by_neuron))
         if steps == self.main and self.counter and counted["samples"]:
-            counted["effective"] = self.counter.effective([each[rows] for each in chunk.inputs])
-        return {
-            (steps, "outputs"): sum(moments(ann, snn) for ann, snn in pairs),
-            (steps, "squares"): np.array([np.square(a - s, dtype=float).sum() for a, s in pairs]),
-            (steps, "largest"): Largest(max(np.abs(a - s).max(initial=0) for a, s in pairs)),
-            **{(steps, "counted", key): value for key, value in counted.items()},
-        }
+            counted["effective"] = self.counter.effective([each[_answered(run)] for each in seen])
+        return {(steps, "counted", key): value for key, value in counted.items()}
 
     def _layers(self, run: Run, activations: dict[str, np.ndarray]) -> Totals:
         totals: Totals = {("active", name): n.any(axis=0) for name, n in run.spike_counts.items()}
@@ -242,6 +245,27 @@ class _Comparison:
                 values = layer.values(run.spike_counts[layer.name][rows], run.steps.max() or 1)
                 totals["layer", layer.name] = moments(activations[layer.name][rows], values)
         return totals
+
+
+def _judged(network: Network, chunk: Chunk) -> tuple[Chunk, slice]:
+    """The rows whose answers count: all, or the last frames of sequences that get one answer."""
+    layout, clips = Sequences.stored_in(network), chunk.clips
+    if not (layout and layout.answers_last and clips and clips.first is not None):
+        return chunk, slice(None)
+    length = len(chunk.frames) // clips.count
+    rows = slice(length - 1, None, length)
+    return chunk.rows(rows)._replace(start=clips.first), rows
+
+
+def _errors(run: Run, steps: int, wanted: Outputs) -> Totals:
+    rows = _answered(run)
+    pairs = [(ann[rows], snn[rows]) for ann, snn in zip(wanted, run.outputs, strict=True)]
+    return {
+        (steps, "answered"): int(run.answered.sum()),
+        (steps, "outputs"): sum(moments(ann, snn) for ann, snn in pairs),
+        (steps, "squares"): np.array([np.square(a - s, dtype=float).sum() for a, s in pairs]),
+        (steps, "largest"): Largest(max(np.abs(a - s).max(initial=0) for a, s in pairs)),
+    }
 
 
 def _answered(run: Run) -> np.ndarray | slice:
@@ -292,8 +316,8 @@ def _outcome(network: Network, totals: Totals, steps: int) -> Outcome:
         float(counted["accumulates"] / counted["samples"]),
         float(counted["macs"] / counted["samples"]),
         sum(cost.joules(part.once) + cost.joules(part.running) for part in parts),
-        _error(totals, steps, counted["samples"]),
-        counted["unanswered"].count,
+        _error(totals, steps, max(totals[steps, "answered"], 1)),
+        totals["samples"] - totals[steps, "answered"],
     )
 
 

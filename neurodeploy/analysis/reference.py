@@ -1,16 +1,19 @@
 """The source that a spiking network is compared with: a model, or another spiking network."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from neurodeploy.ann.spiking import is_spiking_module
+from neurodeploy.data.chunks import Chunk
 from neurodeploy.tasks.classification import output_shapes
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.network import IMPORTED, Network
 from neurodeploy_sim.core.samples import Batch
+from neurodeploy_sim.core.sequences import RECURRENCE
 from neurodeploy_sim.importers.loading import load
 
 if TYPE_CHECKING:
@@ -39,8 +42,17 @@ def open_reference(model: Any, network: Network) -> "SourceModel":
 
     if is_spiking(model):
         raise NeuroDeployError("This needs the ANN, and the model is a spiking network.")
-    example = tuple(np.zeros((1, *each.source_shape), np.float32) for each in network.inputs)
-    source = open_model(model, example)
+    frames = {"example": [each.source_shape for each in network.inputs]}
+    shapes = network.metadata.get(RECURRENCE, frames)["example"]
+    example = tuple(np.broadcast_to(np.float32(0), (1, *shape)) for shape in shapes)
+    source = open_model(
+        model, example, time_axis=network.metadata.get("conversion", {}).get("time_axis")
+    )
+    if hasattr(source, "follow") != network.is_recurrent:
+        raise NeuroDeployError(
+            "Only one of the model and the spiking network keeps a state. Pass the model that it "
+            "was made from."
+        )
     _require_same_ends(source.input_shapes, source.output_shapes, network)
     return source
 
@@ -59,6 +71,16 @@ def open_source(model: Any, network: Network) -> "SourceModel | Network":
         model = load(model, origin.get("dt"), graded, origin.get("reset"), origin.get("tool"))
     _require_same_ends([x.source_shape for x in model.inputs], output_shapes(model.tail), network)
     return model
+
+
+def as_the_source_sees(
+    source: "SourceModel", network: Network, chunk: Chunk, answer: bool = True
+) -> tuple[Batch, Sequence[np.ndarray]]:
+    """The inputs of the model's graph, with the states that it has by then, and its answers."""
+    if follow := getattr(source, "follow", None):
+        return follow(chunk, answer)
+    inputs = require_still(network, chunk.inputs)
+    return inputs, source.run(inputs) if answer else ()
 
 
 def require_still(network: Network, inputs: Batch) -> Batch:

@@ -18,6 +18,7 @@ from neurodeploy.tasks.classification import NEAR_CHANCE, classifier_for, is_nea
 from neurodeploy_sim.core.files import PathLike, staged
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.samples import Batch
+from neurodeploy_sim.core.sequences import Sequences
 from neurodeploy_sim.core.simulation import Run, own_steps
 
 SHOWN_SAMPLES = 10
@@ -54,7 +55,10 @@ def summarise_runs(
     wanted = classifier.classes_of(labels) if classifier else None
     totals = np.zeros(5)
     answers: list[int] = []
+    layout = Sequences.stored_in(network)
     for run in runs:
+        if run.steps.ndim > 1 and not (layout and layout.answers_last):
+            classifier = None  # A clip with an answer for each frame has no one class.
         totals += [x.sum() for x in (run.answered, run.steps, run.accumulates, run.macs, run.fired)]
         answers += classifier.decide(run.outputs[0]).tolist() if classifier else []
     steps, accumulates, macs, spikes = (totals[1:] / totals[0]).tolist()

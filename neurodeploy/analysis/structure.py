@@ -11,6 +11,7 @@ from neurodeploy.results.tables import Column, Report, Table
 from neurodeploy.tasks.choice import task_notes
 from neurodeploy_sim.core.layers import Layer
 from neurodeploy_sim.core.network import IMPORTED, Network
+from neurodeploy_sim.core.sequences import RECURRENCE
 from neurodeploy_sim.importers.conventions import RESETS, Reset, resets_in_force
 
 
@@ -48,6 +49,7 @@ class Structure(Report):
             f"steps (at most {self.max_steps}), latency {self.latency_steps} steps"
         )
         notes = [f"Input '{name}' takes {shape}." for name, shape in self.inputs.items()]
+        notes += [self.metadata[RECURRENCE]["note"]] if RECURRENCE in self.metadata else []
         origin = self.metadata.get(IMPORTED, {})
         if "dt" in origin:
             tool = origin.get("tool", "nir")

@@ -9,7 +9,7 @@ IS_RANDOM = "it is random, so leave it out at inference"
 
 _ADVICE = {
     "(layer|group|instance|rms)norm|lrn": "train with BatchNorm in its place",
-    "lstm|gru|rnn": "train with 1-D convolutions over time in its place",
+    "packed|packpadded": "pass the recurrent layer the plain tensor",
     "attention": "only networks of convolutions and dense layers convert",
     "argm(ax|in)|topk|sort|nms|nonmax": "return the scores, and choose among them afterwards",
     "stft|fft|dft|embedding": "compute it beforehand, and make its result the model's input",

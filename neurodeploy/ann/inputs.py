@@ -8,6 +8,7 @@ from neurodeploy_sim.core.errors import NeuroDeployError, UnsupportedError
 from .builder import Shape
 from .limits import check_inputs
 from .model import Arrays
+from .recurrent.states import count_states
 
 Sizes = tuple[int | None, ...]
 """A declared shape. None is a free axis."""
@@ -15,20 +16,49 @@ Sizes = tuple[int | None, ...]
 
 @dataclass(frozen=True)
 class Inputs:
-    """Each input's shape for one sample. A file without a batch axis takes one sample at a time."""
+    """Each input's shape for one sample. A file without a batch axis takes one sample at a time.
+
+    So does a model whose last inputs are `states`. Their shapes are whole, since a state may have
+    its batch axis anywhere.
+    """
 
     shapes: list[Shape]
     batch_size: int | None
     has_batch_axis: bool = True
+    states: int = 0
+
+    @property
+    def batched(self) -> list[bool]:
+        return [self.has_batch_axis] * (len(self.shapes) - self.states) + [False] * self.states
 
     def for_file(self, batch: Arrays) -> Arrays:
-        return batch if self.has_batch_axis else [x[0, ...] for x in batch]
+        return [x if has else x[0, ...] for x, has in zip(batch, self.batched, strict=True)]
+
+
+def _with_states(declared: Mapping[str, Sizes], count: int, example: Arrays | None) -> Inputs:
+    """The example may hold clips, with a frame axis that the file does not take."""
+    main = next(iter(declared.values()))
+    batched = len(main) > 1 and main[0] in (None, 1)
+    frames = {name: sizes[batched:] for name, sizes in list(declared.items())[:-count]}
+    pairs = zip(example or (), frames.values(), strict=False)
+    firsts = [x[:, 0] if x.ndim == len(sizes) + 2 else x for x, sizes in pairs]
+    states = [tuple(size or 1 for size in sizes) for sizes in list(declared.values())[-count:]]
+    check_inputs(shapes := resolve_shapes(frames, firsts or None) + states)
+    return Inputs(shapes, 1, batched, count)
 
 
 def resolve_inputs(
-    declared: Mapping[str, Sizes], outputs: Sequence[Sizes], example: Arrays | None
+    declared: Mapping[str, Sizes],
+    outputs: Sequence[Sizes],
+    example: Arrays | None,
+    cells: bool = False,
 ) -> Inputs:
-    """`outputs` are the outputs' declared shapes, empty where the file states none."""
+    """`outputs` are the outputs' declared shapes, empty where the file states none.
+
+    `cells` says whether the model has recurrent layers.
+    """
+    if count := count_states(declared, outputs, [x.shape for x in example or ()], cells):
+        return _with_states(declared, count, example)
     whole = list(declared.values())
     main = next((n for n, sizes in enumerate(whole) if len(sizes) > 1), 0)
     given = example[main].shape if example and main < len(example) else None
@@ -58,6 +88,7 @@ def _has_batch_axis(sizes: Sizes, outputs: Sequence[Sizes], given: Shape | None)
 
 def _require_sample_first(declared: Mapping[str, Sizes], batch_size: int | None) -> None:
     advice = "export the model with the sample as this input's first axis, or with it as a constant"
+    advice += ". If it is a state, leave it out of the data"
     misfits = {
         name: f"this input {f'has shape ({_text(sizes)})' if sizes else 'is a scalar'}; {advice}"
         for name, sizes in declared.items()

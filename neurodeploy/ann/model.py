@@ -76,6 +76,9 @@ class SourceModel:
 
     A quantised model takes and gives real values like any other. `integers` has those that its
     file takes, and `quantised` is `graph` with all the quantisers still in it.
+
+    A reader gives a model's `states` as its last inputs. `recurrence` says how a recurrent model
+    is taken through time.
     """
 
     graph: Graph
@@ -90,10 +93,17 @@ class SourceModel:
     random_weights: bool = False
     integers: ByInput = ()
     quantised: Graph | None = None
+    states: int = 0
+    recurrence: str = ""
 
     @property
     def input_shapes(self) -> list[Shape]:
         return list(self.graph.inputs.values())
+
+    @property
+    def sample_shapes(self) -> dict[str, Shape]:
+        """For each input, what one sample is in a file of data."""
+        return self.graph.inputs
 
     @property
     def output_shapes(self) -> list[Shape]:
@@ -112,8 +122,11 @@ class SourceModel:
         return [np.array(each, np.float32) for each in real_batch(arrays, self.integers)]
 
     @plain_torch()
-    def run(self, batch: Any) -> list[np.ndarray]:
-        """The real model's outputs for any number of samples, given one array for each input."""
+    def run(self, batch: Any, shapes: Sequence[Shape] | None = None) -> list[np.ndarray]:
+        """The real model's outputs for any number of samples, given one array for each input.
+
+        `shapes` are the outputs', for inputs of other sizes than those that it was read for.
+        """
         arrays = self._arrays(batch)
         count = len(arrays[0])
         size = self.batch_size or count
@@ -121,7 +134,7 @@ class SourceModel:
         for start in range(0, count, size):
             rows = np.arange(start, start + size).clip(max=count - 1)
             outputs = self.forward([array[rows] for array in arrays])
-            pairs = zip(outputs, self.output_shapes, strict=True)
+            pairs = zip(outputs, shapes or self.output_shapes, strict=True)
             chunks.append([_by_sample(output, size, shape) for output, shape in pairs])
         return [np.concatenate(parts)[:count] for parts in zip(*chunks, strict=True)]
 

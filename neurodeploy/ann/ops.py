@@ -12,7 +12,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from neurodeploy_sim.core.graph import Function, Node
+from neurodeploy_sim.core.graph import Function, Graph, Node, Reshape
 from neurodeploy_sim.core.window import Window
 
 
@@ -76,3 +76,17 @@ class Unsupported:
 
 def rounds(node: Node) -> bool:
     return isinstance(node.op, Function) and node.op.name in ("floor", "round")
+
+
+@dataclass(frozen=True)
+class Keep(Reshape):
+    """Hands its input on to the graph's input `past`, `delay` frames later. That starts at zero."""
+
+    past: str
+    delay: int
+
+
+def keeps(graph: Graph) -> dict[str, Node]:
+    """For each input of a frame's graph that comes from an earlier frame, the node that kept it."""
+    found = {node.op.past: node for node in graph.nodes if isinstance(node.op, Keep)}
+    return {name: found[name] for name in graph.inputs if name in found}

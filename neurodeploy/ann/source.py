@@ -19,6 +19,7 @@ from .model import Arrays, SourceModel
 from .onnx.file import read_onnx
 from .pytorch.module import read_module
 from .quantised import Quantiser
+from .recurrent.model import in_time
 from .spiking import is_spiking_module
 from .unrounding import without_quantisers
 
@@ -32,23 +33,26 @@ _NEEDS_ARCHITECTURE = (
 
 
 @plain_torch()
-def open_model(model: Any, example: Any = None, needs_weights: bool = True) -> SourceModel:
+def open_model(
+    model: Any, example: Any = None, needs_weights: bool = True, time_axis: int | None = None
+) -> SourceModel:
     """Read a torch module, a Keras model, or a .pt2, .onnx, .tflite, .keras, .h5 or .cfg file.
 
     `example` is a batch of inputs, which labels may follow. A file that fixes its input's shape
     needs none. Unless the caller `needs_weights`, a .cfg file without any gets random ones.
+    A model without recurrent layers runs frame by frame if it is given a `time_axis`.
     """
     if isinstance(model, SourceModel):
-        return model
+        return in_time(model, None, time_axis) if time_axis and not model.recurrence else model
     if is_spiking_module(model):
         raise NeuroDeployError(
             "The model is a spiking module, and this needs an ANN. Use convert, parity or deploy."
         )
     arrays = None if example is None else next(raw_batches(example, "example"))
     source = _open(model, arrays, needs_weights)
-    if not any(isinstance(node.op, Quantiser) for node in source.graph.nodes):
-        return source
-    return replace(source, graph=without_quantisers(source.graph), quantised=source.graph)
+    if any(isinstance(node.op, Quantiser) for node in source.graph.nodes):
+        source = replace(source, graph=without_quantisers(source.graph), quantised=source.graph)
+    return in_time(source, arrays, time_axis)
 
 
 def is_keras(model: Any) -> bool:

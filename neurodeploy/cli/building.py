@@ -76,6 +76,7 @@ class Conversion(Group):
         list[str] | None, _converting("Some layers' own setting, as in 'conv*:spikes=signed'.")
     ] = None
     chip: Annotated[str | None, _converting("loihi1, loihi2, or a chip's TOML file.")] = None
+    time_axis: Annotated[int | None, _converting("Stream causal convolutions along it.")] = None
     task: Task = None
     seed: Annotated[int | None, _converting("For every random choice.", "seed", min=0)] = None
     device: Annotated[str | None, _converting("cpu or cuda. Default: cpu.")] = None
@@ -115,9 +116,11 @@ class Conversion(Group):
         if run and calibration.is_dir():
             data = run.images(calibration, "fitted", limit)
         else:
+            most = None if source.recurrence else limit  # A choice of frames would be no clip.
             data = open_data(
-                calibration, source.graph.inputs, steps, limit, integers=source.integers
+                calibration, source.sample_shapes, steps, most, integers=source.integers
             )
+            data.in_order = hasattr(source, "follow")
         keywords["preprocessing"] = data.preprocessing.to_dict()
         return data, (CONVERSION if run else {}) | keywords
 

@@ -53,7 +53,9 @@ def simulate(
     from neurodeploy.analysis.runs import recorded_values, saving_runs, summarise_runs
     from neurodeploy.data.chunks import chunk_size
     from neurodeploy.runtime.backends import Simulator
+    from neurodeploy.runtime.clips import by_clip
     from neurodeploy.tasks.classification import task_of
+    from neurodeploy_sim.core.simulation import has_time_axis
 
     if out:
         output_file(out, overwrite)
@@ -68,6 +70,8 @@ def simulate(
         values = recorded_values(network, inputs.head, steps, record == "spikes")
         inputs.batch_size = min(inputs.batch_size, chunk_size(values))
     runs = simulator.stream(inputs, scheduler)
+    if network.is_framed and has_time_axis(network, inputs.head):
+        runs = by_clip(network, runs)
     with ExitStack() as stack:
         if out:
             runs = stack.enter_context(closing(saving_runs(runs, inputs.names, out, overwrite)))

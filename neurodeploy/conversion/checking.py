@@ -32,6 +32,8 @@ def check(job: Job, calibration: Calibration, parameters: Parameters) -> tuple[N
     """A network that stays in range on the job's samples, and what it loses on the held ones."""
 
     def run(network: Network, engine: Engine) -> tuple[Network, HeldOut]:
+        if job.recurrence:
+            return network, HeldOut.of(job.recurrence.play(network, engine), job.wanted, job.task)
         outputs = job.run_held(network, engine).outputs
         updates = (16 if network.is_framed else network.steps) * sum(
             prod(layer.shape) for layer in network.layers

@@ -57,7 +57,10 @@ class Converter:
         codes = choose_codes(lowered := self._lowered[layout], settings)
         signs = ((x.low == 0, x.centred, x.rule == "imbalanced") for x in codes.values())
         if (key := (layout, settings.framed, *signs)) not in self._calibrations:
-            self._calibrations[key] = calibrate(lowered, job.fitted, codes, job.task, self.device)
+            runs = job.recurrence.runs if job.recurrence else None
+            self._calibrations[key] = calibrate(
+                lowered, job.fitted, codes, job.task, self.device, runs
+            )
             if job.clips:
                 found = self._calibrations[key]
                 self._calibrations[key] = with_changes(found, job.clips, job.task, job.wanted)

@@ -11,7 +11,7 @@ from neurodeploy.ann.spiking import is_spiking_module
 from neurodeploy.results.tables import Column, Report, Table
 from neurodeploy.tasks.choice import task_notes
 from neurodeploy_sim.core.errors import UnsupportedError
-from neurodeploy_sim.core.graph import Reshape
+from neurodeploy_sim.core.graph import Gather, Reshape
 
 from .calibration.samples import peek
 from .codes import pools_for
@@ -122,7 +122,7 @@ def inspect(model: Any, example: Any = None, steps: int | None = None) -> Inspec
     example = None if example is None else peek(example, input_names(model))[0]
     source = open_model(model, example, needs_weights=False)
     graph = source.graph
-    shapes = tuple(graph.inputs.values())
+    shapes = tuple(source.input_shapes)
     macs = sum(node.op.macs for node in graph.nodes if isinstance(node.op, Convolution))
     try:
         lowered = lower(graph, pools=pools_for(Settings(), macs))
@@ -132,4 +132,8 @@ def inspect(model: Any, example: Any = None, steps: int | None = None) -> Inspec
     head = (layer.name for layer in layers if set(layer.sources) & set(graph.inputs))
     tail = (node.name for node in lowered.tail.nodes if not isinstance(node.op, Reshape))
     notes = task_notes(source) + [WITHOUT_WEIGHTS] * source.random_weights
+    notes += [source.recurrence] * bool(source.recurrence)
+    for front in filter(None, (each.front for each in lowered.inputs)):
+        names = (x.name for x in front.nodes if not isinstance(x.op, Reshape | Gather))
+        notes.append(f"Before that the host runs a front end: {', '.join(names)}.")
     return Inspection(shapes, macs, {}, layers, tuple(head), tuple(tail), tuple(notes))

@@ -20,6 +20,7 @@ from neurodeploy_sim.core.samples import Batch
 from neurodeploy_sim.core.synapses import Connection
 from neurodeploy_sim.engines.compile_cache import cached
 
+from .lowering.model import past_of
 from .lowering.rates import RateModel, rewire
 
 MAX_FAN_IN, THOROUGH_FAN_IN = 640, 4608
@@ -89,7 +90,7 @@ def kernel_inputs(
         for each, weight in model.weights.items():
             if samples >= 48 and counts[each] > max(WINDOWS_AN_INPUT * weight[0].numel(), 4096):
                 continue
-            seen = _windows(each, values[each.source])
+            seen = _windows(each, values[past_of(each.source, each.delay)])
             counts[each] += seen.shape[2]
             sums[each] = seen.sum(2) + sums.get(each, 0)
             if not 1 < seen.shape[1] <= most:

@@ -135,6 +135,7 @@ class Settings:
             binary max-pools are built of them too, and with False they get a neuron of their own.
         layers: For layers' names, or patterns such as "layer1.*", their own `LAYER_SETTINGS`.
         task: Whether the outputs are class scores or plain numbers, where the model does not show.
+        time_axis: The data's axis along which a model of causal convolutions is to stream.
         formats: The chip's number formats. `convert` takes them from its `chip`.
     """
 
@@ -156,6 +157,7 @@ class Settings:
     agreement: float = 0.95
     task: TaskName = "auto"
     seed: int = 0
+    time_axis: int | None = None
     formats: Formats = field(default_factory=Formats)
 
     @classmethod
@@ -214,6 +216,10 @@ class Settings:
             isinstance(self.tolerance, int | float) and 1e-4 <= self.tolerance <= 2
         ):
             raise NeuroDeployError(f"tolerance is {self.tolerance!r}. Give 0.0001 to 2.")
+        if self.time_axis is not None and (type(self.time_axis) is not int or not self.time_axis):
+            raise NeuroDeployError(
+                f"time_axis is {self.time_axis!r}. Give an axis of the data, after the samples'."
+            )
         if self.framed:
             self._check_framed()
         if not self.exact and (self.schedule == "phased" or self.spikes in ("signed", "graded")):

@@ -59,7 +59,9 @@ class MacCounter:
         weighted = [node for node in self.graph.nodes if isinstance(node.op, Convolution)]
         means = [None] * len(weighted) if effective is None else effective.tolist()
         layers = {
-            node.name: AnnLayer(node.name, prod(node.shape), node.op.macs, mean)
+            node.name: AnnLayer(
+                node.name, prod(node.shape), node.op.macs, mean and min(mean, node.op.macs)
+            )
             for node, mean in zip(weighted, means, strict=True)
         }
         # A deployed ANN folds BatchNorm and every other scaling into its weights and one bias.

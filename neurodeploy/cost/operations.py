@@ -2,7 +2,7 @@
 
 from math import prod
 
-from neurodeploy_sim.core.graph import Add, Gather, Multiply, Node, Reshape, Softmax
+from neurodeploy_sim.core.graph import Add, Gather, Multiply, Node, Project, Reshape, Softmax
 
 _FUNCTIONS = {"relu": (1, 0), "abs": (1, 0), "clip": (2, 0)}
 
@@ -12,6 +12,8 @@ def arithmetic(node: Node) -> tuple[int, int]:
     op, values = node.op, prod(node.shape)
     if isinstance(op, Reshape | Gather):
         return 0, 0
+    if isinstance(op, Project):
+        return (values * op.basis.shape[1],) * 2
     if hasattr(op, "window"):
         return values * (prod(op.window.kernel) - 1), 0
     kinds = {Add: (1, 0), Multiply: (0, 1), Softmax: (3, 2)}

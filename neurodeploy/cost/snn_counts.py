@@ -9,6 +9,7 @@ import numpy as np
 from neurodeploy.data.chunks import Chunk
 from neurodeploy.results.totals import ByFrame, Totals
 from neurodeploy.runtime.backends import Unanswered
+from neurodeploy_sim.core.graph import Graph
 from neurodeploy_sim.core.layers import Layer
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.simulation import Run, map_run
@@ -133,15 +134,15 @@ def _read_out(network: Network, steps: float) -> Part:
     )
 
 
-def _tail(network: Network) -> Part:
+def _on_host(title: str, graph: Graph) -> Part:
     """A multiplication goes as a MAC, which takes an addition with it."""
-    counts = {node: arithmetic(node) for node in network.tail.nodes}
+    counts = {node: arithmetic(node) for node in graph.nodes}
     kinds = (getattr(x.op, "name", type(x.op).__name__.lower()) for x in counts if any(counts[x]))
     events: Events = {
         "host_add": sum(max(adds - multiplies, 0) for adds, multiplies in counts.values()),
         "host_mac": sum(multiplies for _, multiplies in counts.values()),
     }
-    return Part(f"tail ({', '.join(dict.fromkeys(kinds)) or 'empty'})", True, events, {})
+    return Part(f"{title} ({', '.join(dict.fromkeys(kinds)) or 'empty'})", True, events, {})
 
 
 def count_parts(network: Network, totals: Totals, pipelined: bool = False) -> list[Part]:
@@ -181,4 +182,6 @@ def count_parts(network: Network, totals: Totals, pipelined: bool = False) -> li
     if network.remembers:  # Taking a change and testing it against the band are two.
         values = sum(prod(each.shape) for each in network.inputs) * totals["later"] / samples
         encoder = [Part("input's changes", True, {"host_add": 2 * float(values)}, {})]
-    return [*encoder, *first.values(), *layers.values(), _read_out(network, steps), _tail(network)]
+    fronts = [_on_host("front end", each.front) for each in network.inputs if each.front]
+    last = _read_out(network, steps), _on_host("tail", network.tail)
+    return [*fronts, *encoder, *first.values(), *layers.values(), *last]

@@ -12,6 +12,7 @@ from neurodeploy.results.progress import track
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.samples import Batch, raw_batches, to_numpy
+from neurodeploy_sim.core.sequences import SEQUENCES, Sequences
 from neurodeploy_sim.core.simulation import has_time_axis, input_batches, own_steps
 
 from .events import binned
@@ -26,9 +27,13 @@ JUDGED_SAMPLES = 32
 
 @dataclass(eq=False)
 class Clips:
-    """What the chunks of `count` clips share: the `state` that each leaves for the next."""
+    """What the chunks of `count` clips share: the `state` that each leaves for the next.
+
+    If they are whole sequences of a model that takes such, `first` is the first one's number.
+    """
 
     count: int
+    first: int | None = None
     state: dict[Any, Any] = field(default_factory=dict)
 
 
@@ -160,9 +165,10 @@ def _frames(network: Network, clips: Chunk, start: int, size: int) -> Iterator[C
         arrays.append(
             labels if labels.shape[1:2] == (length,) else labels[:, None].repeat(length, 1)
         )
-    together = max(size // length, 1)
+    whole = SEQUENCES in network.metadata
+    together, size = max(size // length, 1), max(size, length * whole)
     for first in range(0, count, together):
-        shared = Clips(min(together, count - first))
+        shared = Clips(min(together, count - first), clips.start + first if whole else None)
         for frame in range(0, length, size):
             parts = (each[first : first + together, frame : frame + size] for each in arrays)
             rows = [each.reshape(-1, *each.shape[2:]) for each in parts]
@@ -191,9 +197,14 @@ def _recorded(network: Network, files: Any, labels: Any, size: int) -> Iterator[
 
 
 def _cut(network: Network, inputs: Any, labels: Any, size: int) -> Iterator[Chunk]:
-    start, recorded = 0, network.keeps_state and hasattr(inputs, "clips")
+    start, bare, layout = 0, Clips(1), Sequences.stored_in(network)
+    recorded = (
+        network.keeps_state and hasattr(inputs, "clips") and (not layout or layout.takes_frames)
+    )
     for whole in (_recorded if recorded else _samples)(network, inputs, labels, size):
         are_clips = network.is_framed and has_time_axis(network, whole.inputs)
+        if network.is_recurrent and not (are_clips or whole.clips):  # Its frames are one clip.
+            whole = whole._replace(clips=bare, frames=whole.start + np.arange(len(whole.inputs[0])))
         for chunk in _frames(network, whole, start, size) if are_clips else [whole]:
             if not start:
                 doubt(network, inputs, chunk.inputs)

@@ -15,6 +15,7 @@ from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.files import PathLike
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.samples import LABEL_KEYS, Batch, input_keys, keys_among, raw_batches
+from neurodeploy_sim.core.sequences import Sequences, sample_shapes
 
 from .arrays import StoredArray, array_names
 from .chunks import JUDGED_SAMPLES, chunk_size
@@ -49,6 +50,8 @@ class Dataset:
     """
 
     input_names: Sequence[str] = ("input",)
+    in_order = False
+    """Whether it is for a recurrent model."""
     integers: ByInput = ()
     """Those that the model takes. Stored values of their type need no other preprocessing."""
     _own: ByInput = ()
@@ -552,27 +555,31 @@ def open_data(
 
     `model_input` is the shape of one sample, or shapes by name for several inputs. Or it is a
     network, or its calibration data: their preprocessing is then the default, and data in other
-    units is refused unless `preprocessing` has a scale. `limit` takes a fixed random choice.
+    units is refused unless `preprocessing` has a scale. `limit` takes a fixed random choice,
+    or for a recurrent model, whose frames must follow each other, the first.
 
     In place of the path may stand arrays of events, or one of Tonic's data sets. Events are counted
     in bins of `bin_length` seconds: by default the network's stored length, or its `dt`.
     `integers` are a quantised model's, which a network and its calibration data know already.
     """
-    known, usual, remedy = None, Preprocessing(), ""
+    known, usual, remedy, in_order = None, Preprocessing(), "", False
     if isinstance(model_input, Network):
         known, usual = Ranges.stored_in(model_input), stored_preprocessing(model_input)
         remedy, usual = STATE_SCALE, replace(usual, bin_length=bin_length_of(model_input))
-        integers = stored_integers(model_input)
-        model_input = {source.name: source.source_shape for source in model_input.inputs}
+        integers, in_order = stored_integers(model_input), model_input.is_recurrent
+        frames = {source.name: source.source_shape for source in model_input.inputs}
+        model_input = sample_shapes(frames, Sequences.stored_in(model_input))
     elif isinstance(model_input, Dataset):
         known, usual = model_input.calibration_ranges, model_input.preprocessing
-        integers = model_input.integers
+        integers, in_order = model_input.integers, model_input.in_order
         model_input = dict(zip(model_input.input_names, model_input.shapes, strict=True))
     steps = preprocessing or usual
     if bin_length is None:
         bin_length = steps.bin_length or usual.bin_length
     data = open_any_scale(path, model_input, replace(steps, bin_length=bin_length), limit)
     data = data.dequantised(integers)
+    if in_order:
+        data.rows = range(data.stored)[:limit]
     if data.bits == 16 and not (known and known.bits == 16):
         data.require_full_depth()
     if not (preprocessing and preprocessing.scale):

@@ -30,7 +30,7 @@ from neurodeploy_sim.core.simulation import (
 from neurodeploy_sim.engines import gpu
 from neurodeploy_sim.engines.early_exit import run_with_early_exit
 
-from .clips import ClipRunner, with_frame_axis
+from .clips import ClipRunner, as_the_model_answers
 from .cluster import map_batches
 from .registry import BACKENDS, find
 
@@ -243,4 +243,4 @@ def simulate(
     frames gets an answer.
     """
     simulator = Simulator(snn, backend, threads, steps, record, early_exit)
-    return with_frame_axis(_joined(list(simulator.stream(inputs, scheduler))))
+    return as_the_model_answers(snn, _joined(list(simulator.stream(inputs, scheduler))))

@@ -1,5 +1,6 @@
 """Runs chunks of frames, each from the state that the one before it left."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,9 @@ import numpy as np
 from neurodeploy.data.chunks import Chunk
 from neurodeploy_sim.core.errors import NeuroDeployError, RangeError
 from neurodeploy_sim.core.frame_player import FramePlayer
+from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.samples import Batch
+from neurodeploy_sim.core.sequences import Sequences
 from neurodeploy_sim.core.simulation import Run, join_runs, map_run, unanswered
 
 
@@ -58,6 +61,26 @@ class ClipRunner:
                 error = type(caught)(caught.args[0], number)
         self.failure = error if network.has_delays else None
         return unanswered(network, self.player.request, error)
+
+
+def as_the_model_answers(network: Network, run: Run) -> Run:
+    """With a frame axis, and the outputs as a model that takes whole sequences lays them out."""
+    run, layout = with_frame_axis(run), Sequences.stored_in(network)
+    if not layout:
+        return run
+    outputs = tuple(layout.answers(run.outputs))
+    return replace(run, output=outputs if len(outputs) > 1 else outputs[0])
+
+
+def by_clip(network: Network, runs: Iterable[Run]) -> Iterator[Run]:
+    """Runs of whole clips, as `simulate` gives them, from runs of their frames."""
+    waiting: list[Run] = []
+    for run in runs:
+        if waiting and not run.frames[0]:
+            yield as_the_model_answers(network, join_runs(waiting))
+            waiting = []
+        waiting.append(run)
+    yield as_the_model_answers(network, join_runs(waiting))
 
 
 def with_frame_axis(run: Run) -> Run:

@@ -24,8 +24,9 @@ from neurodeploy_sim.hardware import load_chip
 from .defaults import by_default, is_open
 from .fewest_steps import fewest_steps
 from .goals import samples_needed
+from .recurrent import for_recurrent
 
-NEUTRAL = {"seed", "task", "stock"}
+NEUTRAL = {"seed", "task", "stock", "time_axis"}
 """Settings that leave the conversion a default one."""
 
 Strategy = Callable[[Converter, Settings], Attempt]
@@ -95,4 +96,6 @@ def convert(
     if stated.get("steps") == "auto":
         strategy, least_held = fewest_steps, samples_needed(settings.agreement)
     job = open_job(model, calibration, settings, preprocessing, least_held)
+    if job.settings.framed and not chosen:
+        strategy = for_recurrent
     return carry_out(job, strategy, device, chosen)

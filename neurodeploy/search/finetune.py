@@ -138,7 +138,7 @@ class Trainer:
 
 def _require_trainable(snn: Network, epochs: int, energy: float) -> None:
     require_network(snn)
-    carries = snn.remembers or any(each.delay for _, each in snn.connections)
+    carries = snn.keeps_state or snn.is_recurrent
     if snn.is_imported or carries or not snn.is_integer or "conversion" not in snn.metadata:
         raise NeuroDeployError(
             "finetune takes an integer network for still samples, from `convert` or `optimise`."

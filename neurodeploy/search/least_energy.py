@@ -26,6 +26,7 @@ from neurodeploy_exporters.lava import needs_microcode
 from neurodeploy_sim.core.errors import NeuroDeployError, UnsupportedError
 from neurodeploy_sim.core.files import PathLike
 from neurodeploy_sim.core.network import Network
+from neurodeploy_sim.core.sequences import frame_by_frame
 from neurodeploy_sim.hardware import Chip, DoesNotFit, place
 
 from .defaults import is_open
@@ -118,6 +119,9 @@ class Search:
     def _energy(self, network: Network) -> Energy:
         """Of a stream, the later frames count."""
         job = self.converter.job
+        if job.recurrence:
+            clips = job.recurrence.held[0][:PRICED_SAMPLES].arrays
+            return energy(frame_by_frame(network), clips, None, [self.cost])
         if not job.held_clips:
             return energy(network, job.held[:PRICED_SAMPLES].arrays, None, [self.cost])
         run = job.held_clips[:PRICED_SAMPLES].play(network, engine_for(network))

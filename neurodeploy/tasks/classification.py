@@ -159,6 +159,12 @@ def recognise_task(inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) 
     return "auto"
 
 
+def is_mask(outputs: np.ndarray) -> bool:
+    """Whether these are many shares between 0 and 1, of which no one is meant to win."""
+    rows = outputs.reshape(len(outputs), -1)
+    return _are_probabilities(rows) and float(np.median(rows.sum(axis=1))) > 2
+
+
 def task_of(network: Network) -> str:
     return network.metadata.get("conversion", {}).get("task", "auto")
 

@@ -12,13 +12,14 @@ import onnx.version_converter
 from neurodeploy.data.integers import ByInput, quantised_batch, real_batch
 from neurodeploy_sim.core.errors import NeuroDeployError, UnsupportedError
 
-from ..advice import IN_TRAINING_MODE, unknown_operator
-from ..inputs import Inputs, Sizes, resolve_inputs
+from ..advice import IN_TRAINING_MODE
+from ..inputs import Sizes, resolve_inputs
 from ..limits import check_file, check_weights
 from ..model import Arrays, SourceModel, first_line
 from ..suppression import Suppression
 from .quantised import own_integers
 from .reader import all_nodes, node_name, read_graph
+from .recurrent import RECURRENT, fix_idle_inputs
 from .runtime import LazySession, default_opset
 from .suppression import cut_suppression
 
@@ -27,6 +28,8 @@ _OLDEST_RUNNABLE_OPSET = 7
 
 def read_onnx(path: Path, example: Arrays | None) -> SourceModel:
     model, suppression = _load(path)
+    nodes = list(all_nodes(model.graph))
+    fix_idle_inputs(model.graph, nodes)
     stored = {tensor.name for tensor in model.graph.initializer}
     inputs = {x.name: x.type.tensor_type for x in model.graph.input if x.name not in stored}
     if not inputs or not model.graph.output:
@@ -34,7 +37,9 @@ def read_onnx(path: Path, example: Arrays | None) -> SourceModel:
     if not {x.elem_type for x in inputs.values()} <= onnx.helper.get_all_tensor_dtypes():
         raise NeuroDeployError(f"{path} has an input that is not a tensor of numbers.")
     dtypes = {name: onnx.helper.tensor_dtype_to_np_dtype(x.elem_type) for name, x in inputs.items()}
-    resolved = _resolve(model, _declared(path, inputs, example), example)
+    outputs = [_sizes(x.type.tensor_type) for x in model.graph.output]
+    cells = any(node.op_type in RECURRENT for node in nodes)
+    resolved = resolve_inputs(_declared(path, inputs, example), outputs, example, cells)
     # A file that suppresses often takes its first sample alone, whatever batch it declares.
     shapes, batch_size = resolved.shapes, resolved.batch_size or (1 if suppression else None)
     session = LazySession(model.SerializeToString())
@@ -78,6 +83,7 @@ def read_onnx(path: Path, example: Arrays | None) -> SourceModel:
     if any(not sizes or None in sizes[1:] for sizes in map(_sizes, inputs.values())):
         run([np.zeros((batch_size or 1, *shape)) for shape in shapes])
     facts: dict[str, Any] = {"has_batch_axis": resolved.has_batch_axis, "suppression": suppression}
+    facts["states"] = resolved.states
     # A dynamic quantiser takes one scale for its whole batch, so samples would change each other.
     alone = 1 if any(x.op_type == "DynamicQuantizeLinear" for x in model.graph.node) else None
     return SourceModel(graph, forward, path, batch_size or alone, integers=integers, **facts)
@@ -103,20 +109,6 @@ def _declared(
                 )
             declared[name] = (None,) * ranks[name]
     return declared
-
-
-def _resolve(model: onnx.ModelProto, declared: dict[str, Sizes], example: Arrays | None) -> Inputs:
-    outputs = [_sizes(x.type.tensor_type) for x in model.graph.output]
-    try:
-        return resolve_inputs(declared, outputs, example)
-    except UnsupportedError as error:
-        # Such an input is usually a recurrent layer's state, and mending it alone would not help.
-        recurrent = {
-            node_name(node): str(unknown_operator(node.op_type))
-            for node in all_nodes(model.graph)
-            if node.op_type in ("LSTM", "GRU", "RNN")
-        }
-        raise UnsupportedError(recurrent | error.blockers) from None
 
 
 def _upgraded(model: onnx.ModelProto, path: Path) -> onnx.ModelProto:

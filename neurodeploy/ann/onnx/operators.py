@@ -14,6 +14,7 @@ from .. import activations, layers
 from ..advice import IN_TRAINING_MODE
 from ..builder import Inexpressible, Value, constant, follow, number
 from ..ops import MaxPooling, SumPooling
+from .recurrent import RECURRENT
 from .runtime import Call
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
@@ -218,6 +219,7 @@ _TABLE: dict[str, Callable[[Call], Any]] = {
     "Gather GatherElements GatherND DepthToSpace SpaceToDepth": _rearrange,
     "Pad ScatterND": partial(_rearrange, data=(0, 2)),
     "Concat": partial(_rearrange, data=None),
+    **RECURRENT,
 }
 OPERATORS = {name: read for names, read in _TABLE.items() for name in names.split()}
 

@@ -30,8 +30,8 @@ def read_graph(
 ) -> tuple[Graph, ByInput]:
     """The graph takes and gives real values. With it come the integers that the file gives."""
     reader = _Reader(model, inputs.batch_size)
-    for name, shape, own in zip(names, inputs.shapes, integers, strict=True):
-        x = reader.builder.input(name, shape, inputs.has_batch_axis)
+    for name, shape, own, has in zip(names, inputs.shapes, integers, inputs.batched, strict=True):
+        x = reader.builder.input(name, shape, has)
         reader.values[name] = Quantised.as_input(x, own) if own else x
     outputs = reader.run(model.graph)
     returned = list(map(integers_of, outputs))

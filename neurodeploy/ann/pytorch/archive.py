@@ -80,7 +80,7 @@ def read_archive(path: Path, example: Arrays | None) -> SourceModel:
         raise NeuroDeployError(
             f"{path} is damaged, or was not written by torch.export.save: {first_line(error)}"
         ) from error
-    inputs = resolve_inputs(module.inputs, module.outputs, example)
+    inputs = resolve_inputs(module.inputs, module.outputs, example, module.program.has_cells)
 
     def forward(arrays: Arrays) -> Arrays:
         arrays = inputs.for_file(arrays)
@@ -97,7 +97,14 @@ def read_archive(path: Path, example: Arrays | None) -> SourceModel:
 
     batch_size = try_out(forward, inputs.shapes, inputs.batch_size)
     graph = read_program(module.program, inputs)
-    return SourceModel(graph, forward, module, batch_size, has_batch_axis=inputs.has_batch_axis)
+    return SourceModel(
+        graph,
+        forward,
+        module,
+        batch_size,
+        has_batch_axis=inputs.has_batch_axis,
+        states=inputs.states,
+    )
 
 
 def _dtype(code: int) -> torch.dtype:

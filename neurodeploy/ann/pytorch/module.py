@@ -8,11 +8,12 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from functools import partial
 from io import StringIO
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
@@ -27,6 +28,7 @@ from ..model import Arrays, SourceModel, first_line
 from .quantised import freeze_quantisers
 from .reader import Program, read_program
 from .sizes import try_out
+from .states import with_state
 
 _SWITCHING_MODES = threading.RLock()
 
@@ -42,21 +44,28 @@ def read_module(original: nn.Module, example: Arrays | None) -> SourceModel:
     sized = (x for x in original.parameters() if not nn.parameter.is_lazy(x))
     check_weights("The model", sum(x.numel() for x in sized))
     module = _inference_copy(original)
+    with _evaluating(original):
+        stateful = with_state(module, example)
+    if stateful:
+        return trace(module, stateful[0], original, stateful[1])
     return trace(module, [x.shape[1:] for x in _inputs_among(module, example)], original)
 
 
-def trace(module: nn.Module, shapes: list[Shape], original: nn.Module | None = None) -> SourceModel:
+def trace(
+    module: nn.Module, shapes: list[Shape], original: nn.Module | None = None, states: int = 0
+) -> SourceModel:
     """Read a float32 module in eval mode, which may be a copy of the user's `original`."""
     evaluating = partial(_evaluating, module if original is None else original)
+    inputs = Inputs(shapes, 1, states=states)
 
     def forward(arrays: Arrays) -> Arrays:
         with evaluating():
-            outputs = tree_leaves(module(*map(torch.from_numpy, arrays)))
+            outputs = tree_leaves(module(*map(torch.from_numpy, inputs.for_file(arrays))))
         return [x.detach().numpy() for x in outputs if isinstance(x, torch.Tensor)]
 
     check_inputs(shapes)
     try:
-        batch_size = try_out(forward, shapes)
+        batch_size = try_out(forward, shapes, 1 if states else None)
     except NeuroDeployError:
         raise
     except Exception as error:
@@ -66,9 +75,10 @@ def trace(module: nn.Module, shapes: list[Shape], original: nn.Module | None = N
             "that size, and that the data's axes are in the model's order, with the sample first."
         ) from error
     with evaluating():
-        program = _export(module, shapes, batch_size or 1)
-    graph = read_program(program, Inputs(shapes, batch_size or 1))
-    return SourceModel(graph, forward, module, batch_size, evaluating=evaluating)
+        zeros = [np.zeros((batch_size or 1, *shape), np.float32) for shape in shapes]
+        program = _export(module, inputs.for_file(zeros))
+    graph = read_program(program, replace(inputs, batch_size=batch_size or 1))
+    return SourceModel(graph, forward, module, batch_size, evaluating=evaluating, states=states)
 
 
 def _failing_layer(module: nn.Module, error: Exception) -> str:
@@ -128,7 +138,10 @@ def _inputs_among(module: nn.Module, example: Arrays) -> Arrays:
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     count = max(1, sum(p.default is p.empty for p in positional))
     if len(example) < count:
-        raise NeuroDeployError(f"The model has {count} inputs. Pass the data as a tuple of arrays.")
+        raise NeuroDeployError(
+            f"The model has {count} inputs. Pass the data as a tuple of arrays. If one is a state "
+            "that it returns, export the model to ONNX or .pt2, which give its shape."
+        )
     most = sum(p.default in (p.empty, None) for p in positional)
     if any(p.kind is p.VAR_POSITIONAL for p in parameters):
         most = len(example)
@@ -154,11 +167,11 @@ class _TraceableData(TorchFunctionMode):
         return None
 
 
-def _export(module: nn.Module, shapes: list[Shape], samples: int) -> Program:
+def _export(module: nn.Module, example: Arrays) -> Program:
     try:
         # On failure torch prints the partial graph, which would bury our message.
         with redirect_stderr(StringIO()), _TraceableData() as data:
-            inputs = tuple(torch.zeros(samples, *shape) for shape in shapes)
+            inputs = tuple(map(torch.from_numpy, example))
             exported = torch.export.export(module, inputs, strict=False)
     except Exception as error:
         advice = (

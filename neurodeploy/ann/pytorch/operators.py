@@ -13,6 +13,7 @@ import torch
 from .. import activations, layers
 from ..builder import Inexpressible, Value
 from ..ops import MaxPooling, SumPooling
+from .recurrent import RECURRENT
 
 
 class Call:
@@ -216,6 +217,7 @@ _TABLE: dict[str, Callable[[Call], Any]] = {
     "dropout feature_dropout alpha_dropout feature_alpha_dropout rrelu": _at_inference,
     "copy fill": lambda c: c[1] if isinstance(c[1], Value) else np.asarray(c[1]),
     "zero": lambda c: np.zeros(()),
+    **RECURRENT,
 }
 OPERATORS = {name: read for names, read in _TABLE.items() for name in names.split()}
 

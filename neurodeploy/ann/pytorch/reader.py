@@ -22,6 +22,7 @@ from ..model import at_batch_one, first_line, for_one_sample
 from .memory import Memory
 from .operators import OPERATORS, REARRANGING, SHAPE_ONLY, Call
 from .quantised import QUANTISING
+from .recurrent import RECURRENT
 
 _SAMPLE_BY_SAMPLE = {"add", "sub", "mul", "div", "max", "maximum", "where", "cat"}
 _SPELL_OUT_BATCH = {"view", "reshape", "_unsafe_view", "view_copy", "expand", "new_zeros"}
@@ -41,12 +42,16 @@ class Program:
         placeholders = self.graph.find_nodes(op="placeholder")
         return [node for node in placeholders if node.name not in self.constants]
 
+    @property
+    def has_cells(self) -> bool:
+        return any(_kind(node) in RECURRENT for node in self.graph.nodes if callable(node.target))
+
 
 def read_program(program: Program, inputs: Inputs) -> Graph:
     reader = _Reader(inputs.batch_size)
     tensors = dict(program.constants)
-    for node, shape in zip(program.inputs, inputs.shapes, strict=True):
-        x = reader.builder.input(node.name, shape, inputs.has_batch_axis)
+    for node, shape, has in zip(program.inputs, inputs.shapes, inputs.batched, strict=True):
+        x = reader.builder.input(node.name, shape, has)
         tensors[node.name] = torch.zeros(x.shape)
         reader.memory.write(tensors[node.name], x)
     with torch.no_grad():
@@ -126,6 +131,8 @@ class _Reader:
             args = tree_map(
                 lambda x: x if self.memory.holds(x) else for_one_sample(x, self.batch_size), args
             )
+        if kind in RECURRENT and (self.batch_size or 1) > 1:
+            args[1] = tree_map(self._first_sample, args[1])
         self.builder.begin(name)
         operands, options = tree_map(self.operand, (args, kwargs))
         result = _compute(name, target, args, kwargs)
@@ -149,6 +156,12 @@ class _Reader:
             self.memory.write(tensor, content)
         self.builder.end(*contents)
         return result
+
+    def _first_sample(self, state: Any) -> Any:
+        """A constant first state is spelt out for the program's batch, on its last axis but one."""
+        if not isinstance(state, torch.Tensor) or self.memory.holds(state):
+            return state
+        return state[..., : state.shape[-2] // (self.batch_size or 1), :]
 
     def _constant(self, name: str, target: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         """What does not depend on the input's values is computed once, unless it is random."""
@@ -177,7 +190,8 @@ class _Reader:
         if not results[0].is_floating_point() and results[0].dtype != torch.bool:
             raise Inexpressible(f"it rounds to {results[0].dtype}")
         try:
-            return [OPERATORS[kind](Call(target, args, kwargs, results[0]))]
+            found = OPERATORS[kind](Call(target, args, kwargs, results[0]))
+            return found if isinstance(found, list) else [found]
         except MISFITS as error:
             raise Inexpressible(f"this form of {kind} is not supported") from error
 

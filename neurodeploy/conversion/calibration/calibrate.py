@@ -18,6 +18,7 @@ from ..rounding import KernelInputs, kernel_inputs
 from .centres import centred, choose_centres, find_modes
 from .changes import Changes, Projector, measure_changes
 from .clips import Clips
+from .closed_loop import ClosedLoop, Runs
 from .samples import Samples
 from .statistics import (
     FLOAT_NOISE,
@@ -32,6 +33,9 @@ from .statistics import (
 
 BATCH_VALUES = 1 << 23
 """A batch holds about this many activations."""
+
+SQUASHED_SIZE = 0.25
+"""A cell's value may grow for ever, but its unit must suit tanh. This ends its histogram at 64."""
 
 FEW_SAMPLES = 48
 """Enough for correlations and sensitivities. Ranges hang on rare values, and take all samples."""
@@ -82,7 +86,8 @@ def _size(population: Population, found: Survey) -> torch.Tensor:
         moved = ends.diff(dim=0).abs().amax(dim=0).flatten()
     size = moved.maximum(value.mean.abs()).maximum(value.peak / 2 ** (OCTAVES_ABOVE - 1))
     centre = np.zeros(1, np.float32) if population.centre is None else population.centre.ravel()
-    known = size > 1e-25 + FLOAT_NOISE * torch.tensor(abs(centre), device=size.device)
+    least = 1e-25 + 1e-9 * size.max()  # A gate that stays shut leaks far less than its neighbours.
+    known = size > least + FLOAT_NOISE * torch.tensor(abs(centre), device=size.device)
     return torch.where(known, size, size[known].median() if known.any() else 1.0)
 
 
@@ -92,8 +97,9 @@ def calibrate(
     codes: dict[str, Code],
     task: Task,
     device: torch.device,
+    runs: Runs | None = None,
 ) -> Calibration:
-    """Of the `codes`, only their signs and centring matter."""
+    """Of the `codes`, only their signs and centring matter. A recurrent model needs `runs`."""
     size = batch_size(lowered)
     few, count = samples[:: ceil(len(samples) / max(FEW_SAMPLES, size))], ceil(len(samples) / size)
     source, framed = RateModel(lowered, device), any(code.form for code in codes.values())
@@ -108,8 +114,14 @@ def calibrate(
         value = surveys[name].value.less(model.tensor(centre.ravel()))
         surveys[name] = replace(surveys[name], value=value)
     sizes = {each.name: _size(each, surveys[each.name]) for each in model.lowered.populations}
+    sizes |= {name: sizes[name].clamp(max=SQUASHED_SIZE) for name in lowered.unbounded}
     counts = histograms(model, track(samples.batches(size), "Calibrating", count), sizes)
-    sensitivity = sensitivities(model, few.batches(size), surveys, task, usual)
+    if runs:
+        over_time = ClosedLoop(model, runs), runs.samples.batches(max(size // runs.length, 1))
+        summed = sensitivities(*over_time, surveys, task, usual)
+        sensitivity = {name: each / runs.answers for name, each in summed.items()}
+    else:
+        sensitivity = sensitivities(model, few.batches(size), surveys, task, usual)
     statistics = {}
     for name, counted in counts.items():
         spreads = surveys[name].currents, surveys[name].value, len(samples), sizes[name]

@@ -83,6 +83,7 @@ def choose_centres(
 ) -> tuple[Shifts, Shifts]:
     """The populations' origins and centres, where they are not zero."""
     origins, centres = {}, {}
+    from_zero = {name for name, _ in lowered.pasts} | lowered.unbounded  # A state starts there.
     for population in lowered.populations:
         name = population.name
         code, found = codes[name], surveys[name]
@@ -90,6 +91,7 @@ def choose_centres(
             origin, centre = _shifts(population, found, code)
             if code.form:
                 centre = modes[name] if code.centred else _if_far(found.value)
+                centre = centre * (name not in from_zero)
                 origin = {"relay": centre, "product": 0 * centre}.get(
                     population.kind, _if_far(found.currents[0])
                 )

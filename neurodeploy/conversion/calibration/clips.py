@@ -102,6 +102,8 @@ def open_for_frames(open_with: Callable[[Batch], SourceModel], example: Batch) -
         with suppress(NeuroDeployError):
             return open_with(frames)
         raise
+    if whole.recurrence:
+        return whole
     if all(len(shape) > 1 and shape[0] == example[0].shape[1] for shape in whole.output_shapes):
         with suppress(NeuroDeployError):
             alone = open_with(frames)

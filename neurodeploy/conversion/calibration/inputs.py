@@ -145,6 +145,6 @@ def _standardise(
 
 def standardised(lowered: LoweredModel, samples: Samples, settings: Settings) -> LoweredModel:
     """The same function, with its inputs calibrated."""
-    for source, values in zip(lowered.inputs, samples.arrays, strict=True):
+    for source, values in zip(lowered.inputs, samples.arrays, strict=False):
         lowered = _standardise(lowered, source, values, settings)
     return lowered

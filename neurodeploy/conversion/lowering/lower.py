@@ -10,7 +10,7 @@ import numpy as np
 
 from neurodeploy.ann.builder import positions
 from neurodeploy.ann.defaults import plain_torch
-from neurodeploy.ann.ops import Convolution, MaxPooling, SumPooling, Unsupported
+from neurodeploy.ann.ops import Convolution, Keep, MaxPooling, SumPooling, Unsupported, keeps
 from neurodeploy_sim.core.errors import NeuroDeployError, UnsupportedError
 from neurodeploy_sim.core.graph import (
     Add,
@@ -27,6 +27,7 @@ from neurodeploy_sim.core.layers import Input
 from neurodeploy_sim.core.synapses import Connection, Conv, Route
 from neurodeploy_sim.core.window import Window
 
+from .front_end import split_front_ends
 from .linear import Current, Signal, as_three_axes, gather, is_permutation
 from .maxima import connections, maximum
 from .model import Kind, LoweredModel, Population
@@ -76,12 +77,25 @@ def _has_pole(op: Function) -> bool:
 
 @plain_torch()
 def lower(graph: Graph, relays: Relays = "in-range", pools: Pools = "none") -> LoweredModel:
+    graph, fronts = split_front_ends(graph, set(blockers(graph)))
     graph = simplify(graph)
     if found := blockers(graph):
         raise UnsupportedError(found)
     if not must_spike(graph):
         raise NeuroDeployError("The model has no convolution, dense layer or pool to convert.")
-    return _absorb_input_layouts(_Lowering(graph, relays, pools).lowered())
+    lowered = _Lowering(graph, relays, pools).lowered()
+    inputs = (
+        replace(x, front=front, source_shape=front.inputs[x.name])
+        if (front := fronts.get(x.name))
+        else x
+        for x in lowered.inputs
+    )
+    return _absorb_input_layouts(replace(lowered, inputs=tuple(inputs)))
+
+
+def _state_layout(shape: tuple[int, ...]) -> tuple[int, int, int]:
+    """It is fixed beforehand, since a state is read before its neurons are made."""
+    return (prod(shape), 1, 1) if prod(shape) in shape else as_three_axes(shape)
 
 
 class _Lowering:
@@ -91,11 +105,17 @@ class _Lowering:
         self.feeding = {name for n in graph.nodes if n.name in self.spiking for name in n.inputs}
         """The tensors that a spiking node reads."""
         self.populations: dict[str, Population] = {}
-        self.inputs = [Input(name, as_three_axes(s), s) for name, s in graph.inputs.items()]
+        self.pasts = dict.fromkeys(keeps(graph), ("", 0))
+        """For each input that comes from an earlier frame, its population and its delay."""
+        given = {name: shape for name, shape in graph.inputs.items() if name not in self.pasts}
+        self.inputs = [Input(name, as_three_axes(s), s) for name, s in given.items()]
         self.values: dict[str, Value] = {
             each.name: Signal.of(each.name, each.shape, positions(each.source_shape))
             for each in self.inputs
         }
+        for name in self.pasts:
+            shape = graph.inputs[name]
+            self.values[name] = Signal.of(name, _state_layout(shape), positions(shape))
         self.uses = Counter([name for node in graph.nodes for name in node.inputs])
         self.uses.update(graph.outputs)
 
@@ -110,7 +130,31 @@ class _Lowering:
         views = [self._read_out(name) for name in dict.fromkeys(needed) if name in self.values]
         read = {view.inputs[0]: self.populations[view.inputs[0]].shape for view in views}
         host = Graph(dict(read), (*views, *tail), self.graph.outputs)
-        return LoweredModel(tuple(self.inputs), tuple(self.populations.values()), host)
+        populations = tuple(
+            replace(each, connections=tuple(map(self._looped, each.connections)))
+            for each in self.populations.values()
+        )
+        return LoweredModel(tuple(self.inputs), populations, host, tuple(self.pasts.values()))
+
+    def _looped(self, connection: Connection) -> Connection:
+        source, delay = self.pasts.get(connection.source, (connection.source, 0))
+        return replace(connection, source=source, delay=delay)
+
+    def _keep(self, name: str, op: Keep) -> Signal:
+        """A state is one whole layer's value as it is, so that silence means a state of zero."""
+        home, in_order = _state_layout(op.shape), positions(op.shape)
+        while not self._is_state(signal := self._signal(name), home):
+            self._relay(name, signal.as_current(home, in_order))
+        self.pasts[op.past] = signal.taps[0].source, op.delay
+        return signal
+
+    def _is_state(self, signal: Signal, home: tuple[int, int, int]) -> bool:
+        if signal.offset.any() or not self._is_plain(whole := signal.reshape(home)):
+            return False
+        return (
+            bool((whole.taps[0].gain == 1).all())
+            and not self.populations[whole.taps[0].source].window
+        )
 
     def _folds(self, node: Node) -> bool:
         """Whether a node after the last weights can join them: their bias or BatchNorm."""
@@ -134,6 +178,8 @@ class _Lowering:
         op, name = node.op, node.inputs[0]
         value = self.values[name]
         match op:
+            case Keep():
+                return self._keep(name, op)
             case Reshape():
                 return value.reshape(op.shape)
             case Affine():
@@ -224,7 +270,7 @@ class _Lowering:
         return signal.convolve(node.op, as_three_axes(node.shape))
 
     def _is_input(self, signal: Signal) -> bool:
-        return any(tap.source not in self.populations for tap in signal.taps)
+        return any(tap.source == each.name for tap in signal.taps for each in self.inputs)
 
     def _sum_pool(self, node: Node) -> Signal:
         signal, shape = self._signal(node.inputs[0], weighted=True), as_three_axes(node.shape)
@@ -330,6 +376,8 @@ def _absorb_input_layouts(lowered: LoweredModel) -> LoweredModel:
         readers = [c for p in lowered.populations for c in p.connections if c.source == source.name]
         routes = [c.wiring[0].index for c in readers if c.wiring and isinstance(c.wiring[0], Route)]
         if not routes or len(routes) < len(readers) or len(source.source_shape) > 4:
+            continue
+        if source.front:
             continue
         for axes in permutations(range(len(source.source_shape))):
             order = positions(source.source_shape).transpose(axes).ravel()

@@ -25,6 +25,11 @@ def population_of(layer: str) -> str:
     return layer.partition(STAGE)[0]
 
 
+def past_of(name: str, delay: int) -> str:
+    """What a population's value of so many frames ago is called."""
+    return f"{name}@{delay}" if delay else name
+
+
 @dataclass(frozen=True, eq=False)
 class Population:
     """A layer to be. Its value is `activation` of the sum of its connections and its bias.
@@ -69,9 +74,14 @@ class Population:
 
 @dataclass(frozen=True, eq=False)
 class LoweredModel:
+    """A connection's delay counts frames. `pasts` has each population that one reads and its
+    delay, in the order in which their values follow the inputs' in a batch.
+    """
+
     inputs: tuple[Input, ...]
     populations: tuple[Population, ...]
     tail: Graph
+    pasts: tuple[tuple[str, int], ...] = ()
 
     @property
     def shapes(self) -> dict[str, Shape]:
@@ -97,6 +107,22 @@ class LoweredModel:
         readers = {name: [x for x, _ in each] for name, each in self.readers.items() if each}
         return {n: [x.name for x in xs] for n, xs in readers.items() if all(x.window for x in xs)}
 
+    @property
+    def unbounded(self) -> set[str]:
+        """The sums and products that others see through tanh alone, as with an LSTM's cell."""
+        readers, found = self.readers, {x.name for x in self.populations if self.pasts}
+
+        def keeps_it(reader: Population, connection: Connection) -> bool:
+            weights = connection.weights
+            within = reader.name in found and not reader.activation
+            passed = within or getattr(reader.activation, "name", "") == "tanh"
+            return passed and weights.is_diagonal and np.abs(weights.weight).min() >= 1
+
+        found -= set(self.tail.inputs)
+        while others := {x for x in found if not all(keeps_it(*each) for each in readers[x])}:
+            found -= others
+        return {x.name for x in self.populations if x.name in found and not x.activation}
+
     def with_input(
         self, source: Input, change: Callable[[Connection], Connection]
     ) -> "LoweredModel":
@@ -107,4 +133,6 @@ class LoweredModel:
             return replace(population, connections=tuple(each))
 
         inputs = (source if each.name == source.name else each for each in self.inputs)
-        return LoweredModel(tuple(inputs), tuple(map(changed, self.populations)), self.tail)
+        return replace(
+            self, inputs=tuple(inputs), populations=tuple(map(changed, self.populations))
+        )

@@ -7,7 +7,7 @@ from types import ModuleType
 import numpy as np
 import torch
 
-from neurodeploy.ann.ops import Convolution, MaxPooling, SumPooling
+from neurodeploy.ann.ops import Convolution, Keep, MaxPooling, SumPooling
 from neurodeploy_sim.core.graph import Add, Affine, Function, Graph, Multiply, Node, Tensor
 
 from .staircases import Staircase, cancel_terms, find_staircases, spell_out_staircases
@@ -35,12 +35,13 @@ def upstream(graph: Graph, names: set[str], stop: str | None = None) -> tuple[No
 
 
 def drop_unused(graph: Graph) -> Graph:
-    return replace(graph, nodes=upstream(graph, set(graph.outputs)))
+    kept = {node.name for node in graph.nodes if isinstance(node.op, Keep)}
+    return replace(graph, nodes=upstream(graph, {*graph.outputs, *kept}))
 
 
 def must_spike(graph: Graph) -> set[str]:
-    """The nodes that cannot be left to the host: weights, pools, and all that precedes them."""
-    heavy = (Convolution, SumPooling, MaxPooling)
+    """The nodes that the host cannot run: weights, pools, states and all that precedes them."""
+    heavy = (Convolution, SumPooling, MaxPooling, Keep)
     anchors = {node.name for node in graph.nodes if isinstance(node.op, heavy)}
     return {node.name for node in upstream(graph, anchors)}
 

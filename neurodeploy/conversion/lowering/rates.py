@@ -11,7 +11,7 @@ from neurodeploy_sim.core.encoding import arrange
 from neurodeploy_sim.core.graph import Gather
 from neurodeploy_sim.core.synapses import Connection, Route, Wiring
 
-from .model import LoweredModel, Population
+from .model import LoweredModel, Population, past_of
 
 Values = dict[str, torch.Tensor]
 Hook = Callable[[Population, list[torch.Tensor], torch.Tensor], torch.Tensor]
@@ -68,10 +68,13 @@ class RateModel:
         return torch.tensor(array, dtype=torch.float32, device=self.device)
 
     def arranged(self, batch: Sequence[np.ndarray]) -> Values:
-        return {
-            source.name: channels_last(self.tensor(arrange(source, samples)))
-            for source, samples in zip(self.lowered.inputs, batch, strict=True)
-        }
+        """A state that the batch leaves out is at rest."""
+        lowered, states = self.lowered, iter(batch[len(self.lowered.inputs) :])
+        values = {x.name: arrange(x, each) for x, each in zip(lowered.inputs, batch, strict=False)}
+        for name, delay in lowered.pasts:
+            rest = np.zeros((len(batch[0]), *lowered.shapes[name]))
+            values[past_of(name, delay)] = next(states, rest).reshape(rest.shape)
+        return {name: channels_last(self.tensor(each)) for name, each in values.items()}
 
     def __call__(self, batch: Sequence[np.ndarray], hook: Hook | None = None) -> Values:
         """Every population's value, for a batch in the source model's layout."""
@@ -93,7 +96,6 @@ class RateModel:
             return [values[population.connections[0].source]]
         currents = list(self.biases[population.name])
         for each in population.connections:
-            currents[each.port] = (
-                deliver(each, self.weights[each], values[each.source]) + currents[each.port]
-            )
+            seen = values[past_of(each.source, each.delay)]
+            currents[each.port] = deliver(each, self.weights[each], seen) + currents[each.port]
         return currents

@@ -13,6 +13,7 @@ from ..lowering.rates import activate
 
 GRID = 513
 MAX_KNOTS = 16
+FLAT_BEYOND = {"sigmoid": 10.0, "tanh": 5.0}
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +56,12 @@ def _greedy_points(population: Population, found: Extent, tolerance: np.ndarray)
     low, high = (each.double().cpu().numpy() for each in (found.lowest, found.highest))
     margin = 0.25 * (high - low) + 1e-3 * (high == low)
     grid = np.linspace(low - margin, high + margin, GRID)
+    if flat := FLAT_BEYOND.get(getattr(population.activation, "name", "")):
+        # Its current may reach far beyond the bend, and a gate must then be fully open or shut.
+        zero = 0 if population.origin is None else -population.origin.ravel()
+        start = np.minimum(grid[0].clip(zero - flat), zero + flat - 1)
+        stop = np.maximum(grid[-1].clip(max=zero + flat), start + (grid[-1] - grid[0]).clip(max=1))
+        grid = np.linspace(start, stop, GRID)
     values = _evaluate(population, grid)
     places, channels = np.arange(GRID)[:, None], np.arange(grid.shape[1])
     chosen = np.zeros(grid.shape, bool)
@@ -68,7 +75,11 @@ def _greedy_points(population: Population, found: Extent, tolerance: np.ndarray)
         if (error <= tolerance).all():
             break
         chosen[error.argmax(axis=0), channels] = True
-    return grid.T[chosen.T].reshape(len(channels), -1).T
+    points = grid.T[chosen.T].reshape(len(channels), -1).T
+    if flat:
+        far = 1e3 * (high - low + flat)
+        return np.vstack([points[0] - far, points, points[-1] + far])
+    return points
 
 
 def fit_pieces(population: Population, found: LayerStatistics, tolerance: np.ndarray) -> Pieces:

@@ -9,6 +9,7 @@ from neurodeploy_sim.core.network import Network
 from ..calibration.calibrate import Calibration
 from .frame_layers import FrameLayerBuilder
 from .layers import LayerBuilder
+from .loops import looped_layers
 from .parameters import Parameters
 from .stock_layers import StockLayerBuilder
 from .stock_streams import StockStreamBuilder
@@ -19,8 +20,11 @@ def discretise(calibration: Calibration, parameters: Parameters) -> Network:
     lowered, settings = calibration.lowered, parameters.settings
     stock = StockStreamBuilder if settings.remembers else StockLayerBuilder
     framed = stock if settings.stock else FrameLayerBuilder
-    builder = (framed if settings.framed else LayerBuilder)(calibration, parameters)
-    layers = builder.layers(lowered.populations)
+    start = partial(framed if settings.framed else LayerBuilder, calibration)
+    if lowered.pasts:
+        layers = looped_layers(start, parameters)
+    else:
+        layers = start(parameters).layers(lowered.populations)
     network = partial(
         Network,
         parameters.inputs,

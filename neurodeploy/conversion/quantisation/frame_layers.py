@@ -38,7 +38,7 @@ class FrameLayerBuilder(LayerBuilder):
 
     def _least_scale(self, population: Population, units: torch.Tensor) -> torch.Tensor:
         if population.kind == "product":
-            return units.prod(dim=0)
+            return units.prod(dim=0).maximum(super()._least_scale(population, units))
         pieces = self.parameters.pieces[population.name]
         return self.model.tensor(np.abs(pieces.slopes).max(axis=0)) * units[0] / STEEPEST
 
@@ -83,8 +83,10 @@ class FrameLayerBuilder(LayerBuilder):
         low = 0 if population.nonnegative and not centre.any() else -high
         sending = remembers, code.form == "weighted", low, high, band_of(code)
         if code.rule == "product":
-            preshift, gain = 4, units[0] * units[1] * fine
-            shift = min(max(floor(19 - log2(gain.max()) - preshift), 0), 62)
+            gain = units[0] * units[1] * fine
+            # Each bit that the product can spare is one more for the gains.
+            preshift = min(max(floor(-log2(gain.max())), 4), 14)
+            shift = min(max(floor(15 - log2(gain.max())), 0), 62)
             whole = self._whole(column(gain * 2.0 ** (shift + preshift)))
             offset = self._whole(column(rounding_offset(code) - centre * fine))
             return Gate(*sending, preshift, shift, whole, offset)

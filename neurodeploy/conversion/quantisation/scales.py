@@ -52,21 +52,19 @@ class Scales:
         self.owners: dict[str, str] = {}
         ties: dict[str, list[np.ndarray]] = {}
         for population in lowered.populations:
-            for each in population.connections:
-                channels, pairs = source_channels(each.wiring, shapes[each.source])
-                self.channels[each] = torch.tensor(channels, device=like.device)
-                if each in trained:
-                    firsts = channels.reshape(each.weights.groups, -1)[:, 0]
-                    pairs = np.hstack(
-                        [pairs, [firsts.repeat(len(channels) // len(firsts)), channels]]
-                    )
-                if each.source in self.owners:
-                    ties[self.owners[each.source]].append(pairs)
             if population.kind == "max-pool":
                 self.owners[population.name] = self.owners[population.connections[0].source]
             elif population.kind != "read-out":
                 self.owners[population.name] = population.name
                 ties[population.name] = []
+        for each in (x for population in lowered.populations for x in population.connections):
+            channels, pairs = source_channels(each.wiring, shapes[each.source])
+            self.channels[each] = torch.tensor(channels, device=like.device)
+            if each in trained:
+                firsts = channels.reshape(each.weights.groups, -1)[:, 0]
+                pairs = np.hstack([pairs, [firsts.repeat(len(channels) // len(firsts)), channels]])
+            if each.source in self.owners:
+                ties[self.owners[each.source]].append(pairs)
         self.groups: dict[str, torch.Tensor] = {}
         """For each channel of a layer that has scales of its own, which of them it takes."""
         for name, pairs_of_readers in ties.items():

@@ -237,4 +237,6 @@ class Units:
             return 0
         excess = float((load.largest / unit / (self._top(load) + 0.5)).max())
         exponent = ceil(log2(max(excess, 2.0**-24)))
-        return exponent if load.on_host else max(exponent, EXPONENTS[0] * load.rounded_once)
+        if not load.rounded_once:
+            return max(exponent, 0)
+        return exponent if load.on_host else max(exponent, EXPONENTS[0])

@@ -15,6 +15,9 @@ MOST_CLIPPED = 0.2
 def arrange(source: Input, samples: np.ndarray) -> np.ndarray:
     """Put the trailing axes into the network's layout, and the features onto one scale."""
     leading = samples.ndim - len(source.source_shape)
+    if source.front:
+        (features,) = source.front.run(np, [samples.reshape(-1, *source.source_shape)])
+        samples = features.reshape(*samples.shape[:leading], -1)
     if source.axes:
         samples = samples.transpose(*range(leading), *(leading + axis for axis in source.axes))
     samples = samples.reshape(*samples.shape[:leading], *source.shape)
@@ -24,7 +27,12 @@ def arrange(source: Input, samples: np.ndarray) -> np.ndarray:
 
 
 def restore(source: Input, values: np.ndarray) -> np.ndarray:
-    """The batch of samples that `arrange` turns into these values."""
+    """The batch of samples that `arrange` turns into these values.
+
+    A front end cannot be undone, so that input gets the values themselves, as far as they fit.
+    """
+    if source.front:
+        return np.resize(values / source.gain, (len(values), *source.source_shape)).astype("f4")
     axes = source.axes or range(len(source.source_shape))
     moved = (values / source.gain + source.offset).astype(np.float32)
     moved = moved.reshape(len(values), *(source.source_shape[axis] for axis in axes))
@@ -97,7 +105,7 @@ def encode(source: Input, samples: np.ndarray, integer: bool = True) -> Drive:
     if not integer and source.encoding == "direct":
         return Drive(source, np.ascontiguousarray(values, np.float32), timed)
     values = np.rint(values)
-    if np.abs(values).max() > source.limit:
+    if not np.abs(values).max() <= source.limit:  # A front end may give NaN.
         raise InputRangeError(source.name)
     if source.encoding != "direct":
         values = _within_rates(source, values)

@@ -140,7 +140,21 @@ class Softmax:
         return logarithm if self.log else xp.exp(logarithm)
 
 
-HOST_OPERATIONS = (Function, Affine, Add, Multiply, Reshape, Gather, Softmax)
+@dataclass(frozen=True, eq=False)
+class Project:
+    """The last axis onto each row of a fixed `basis`, such as Fourier's.
+
+    It sums in float64, so that the result does not depend on the batch or on the library.
+    """
+
+    basis: np.ndarray
+
+    def apply(self, xp: ModuleType, x: Tensor) -> Tensor:
+        wide = xp.asarray(x, dtype=xp.float64)
+        return xp.asarray(wide @ _constant(xp, self.basis.T, wide), dtype=x.dtype)
+
+
+HOST_OPERATIONS = (Function, Affine, Add, Multiply, Reshape, Gather, Softmax, Project)
 
 
 @dataclass(frozen=True, eq=False)

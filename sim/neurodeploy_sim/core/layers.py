@@ -6,6 +6,7 @@ import numpy as np
 
 from .formats import Encoding
 from .frame_neurons import FrameNeuron
+from .graph import Graph
 from .neurons import Neuron
 from .synapses import Connection
 from .window import Shape
@@ -14,6 +15,8 @@ from .window import Shape
 @dataclass(frozen=True, eq=False)
 class Input:
     """How a sample, given in `source_shape`, becomes integers of `shape`.
+
+    The host first runs its `front` end, if it has one.
 
     Its axes are put in the order `axes` (empty: as they are). Each value x then becomes
     (x - offset) gain / scale, rounded; a magnitude above `limit` is an error. `offset` and `gain`
@@ -39,6 +42,7 @@ class Input:
     offset: np.ndarray = field(default_factory=lambda: np.zeros((1, 1, 1), np.float32))
     gain: np.ndarray = field(default_factory=lambda: np.ones((1, 1, 1), np.float32))
     band: int = 0
+    front: Graph | None = None
 
     @property
     def spike_range(self) -> tuple[int, int]:

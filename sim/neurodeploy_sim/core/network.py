@@ -16,6 +16,7 @@ import numpy as np
 from .formats import Formats, Schedule
 from .graph import Graph
 from .layers import Input, Layer
+from .sequences import RECURRENCE
 from .synapses import Connection
 from .validation import validate
 from .window import Shape
@@ -84,6 +85,11 @@ class Network:
     def remembers(self) -> bool:
         """Whether it is a sigma-delta network, whose inputs and layers send only their changes."""
         return getattr(self.layers[0].neuron, "remembers", False)
+
+    @property
+    def is_recurrent(self) -> bool:
+        """Whether its source model keeps a state, so that no frame is a sample on its own."""
+        return RECURRENCE in self.metadata
 
     @cached_property
     def has_delays(self) -> bool:

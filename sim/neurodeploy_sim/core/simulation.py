@@ -11,7 +11,8 @@ from .encoding import Drive, encode
 from .engine import Engine, Request, Trace
 from .errors import NeuroDeployError, RangeError
 from .network import Network
-from .samples import Batch, batches
+from .samples import Batch, batches, raw_batches
+from .sequences import Sequences
 
 Record = bool | Literal["spikes"]
 
@@ -177,6 +178,9 @@ def input_batches(network: Network, inputs: Any, size: int) -> Iterator[Batch]:
     # A model's samples are stills, so one more axis of length 1 is a channel and not a step.
     converted = "conversion" in network.metadata and not network.is_imported
     least = 1 if network.keeps_state else 1 + converted
+    if layout := Sequences.stored_in(network):
+        raws = raw_batches(inputs, names=lambda keys: list(names))
+        inputs = (tuple(map(layout.as_clips, raw, shapes)) for raw in raws)
     return batches(inputs, shapes, size, "input", True, lambda keys: list(names), least)
 
 

@@ -37,8 +37,13 @@ def validate(network: Network) -> None:
     )
     _require(all(0 <= each <= 255 for each in network.readout), "Read-out weights are 0 to 255.")
     for source in network.inputs:
+        given, front = source.source_shape, source.front
+        if front:
+            whole = front.nodes and front.outputs == (front.nodes[-1].name,) and not source.axes
+            _require(whole and [*front.inputs.values()] == [given], "A front end is damaged.")
+            given = front.nodes[-1].shape
         fits = (
-            prod(source.shape) == prod(source.source_shape)
+            prod(source.shape) == prod(given)
             and 0 < source.limit < 1 << network.formats.input_bits - 1
         )
         ordered = sorted(source.axes) in ([], list(range(len(source.source_shape))))

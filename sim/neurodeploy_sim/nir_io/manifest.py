@@ -77,7 +77,7 @@ TYPES = (Manifest, LayerEntry, Layout, Formats, Input, Window, Graph, Node, *HOS
 
 def pack(manifest: Manifest, metadata: dict[str, Any]) -> dict[str, Any]:
     """The graph's metadata."""
-    _check_tail(manifest.tail)
+    _check_host(manifest)
     arrays: dict[str, np.ndarray] = {}
     record = to_record(manifest, arrays, INLINE_VALUES)
     try:
@@ -96,8 +96,13 @@ def unpack(graph_metadata: dict[str, Any]) -> tuple[Manifest, dict[str, Any]]:
             f"{FORMAT_VERSION}. Upgrade NeuroDeploy."
         )
     manifest = from_record(json.loads(stored["manifest"]), stored, TYPES)
-    _check_tail(manifest.tail)
+    _check_host(manifest)
     return manifest, dict(json.loads(stored["settings"]))
+
+
+def _check_host(manifest: Manifest) -> None:
+    for graph in (manifest.tail, *(x.front for x in manifest.inputs.values() if x.front)):
+        _check_tail(graph)
 
 
 def _check_tail(tail: Graph) -> None:

@@ -190,13 +190,9 @@ def test_an_empty_output_is_named(tmp_path):
         open_model(path)
 
 
-@pytest.mark.parametrize("example", [None, noise(4, 576), (noise(4, 576), noise(2, 4, 128))])
-def test_silero_is_refused_for_its_lstm_and_its_inputs(example, data):
-    with pytest.raises(NeuroDeployError) as caught:
-        open_model(data / "audio" / "silero_vad_16k_op15.onnx", example)
-    reasons = caught.value.blockers
-    assert "(2, any, 128)" in reasons["state"] and "scalar" in reasons["sr"]
-    assert "LSTM is not supported" in reasons["/model/decoder/rnn/LSTM"]
+def test_a_state_in_the_data_needs_the_sample_as_first_axis(data):
+    with pytest.raises(NeuroDeployError, match=r"state: .*\(2, any, 128\).*leave it out"):
+        open_model(data / "audio" / "silero_vad_16k_op15.onnx", (noise(4, 576), noise(2, 4, 128)))
 
 
 def dense_nodes():

@@ -1,0 +1,1 @@
+"""Models that keep a state: from what a reader gives to the graph of one frame."""
