@@ -12,6 +12,7 @@ from .imported_neurons import *
 from .layers import *
 from .network import *
 from .neurons import *
+from .sequences import *
 from .simulation import *
 from .stock_neurons import *
 from .storage import *

@@ -14,7 +14,9 @@ from benchmarks import recurrent as audio
 from neurodeploy.cli import main
 from neurodeploy.conversion.lowering.front_end import is_fourier
 from neurodeploy.tasks.held_out import output_error
+from neurodeploy_exporters.lava import lava_python
 from tests import recurrent_models as zoo
+from tests.exporters.lava import processes
 from tests.recurrent_models import FEATURES, FRAMES, HIDDEN, clips
 
 UNSEEN = clips(12, seed=1)
@@ -134,6 +136,24 @@ def test_optimise_finds_a_cheaper_network():
     model, snn = converted("by hand")
     cheap = nd.optimise(model, clips(60), agreement=0.8)
     assert nd.energy(cheap, UNSEEN).accumulates < nd.energy(snn, UNSEEN).accumulates
+
+
+@pytest.mark.parametrize("name", ["causal", "gru, last step", "swapped states"])
+def test_the_bundle_takes_sequences_as_simulate_does(name, tmp_path):
+    data = UNSEEN[0, :3] if name in zoo.STEPPED else UNSEEN[:1, :3]
+    if name == "causal":
+        snn = nd.convert(zoo.causal(), clips(20).swapaxes(1, 2), time_axis=2)
+        data = data.swapaxes(1, 2)
+    else:
+        snn = converted(name)[1]
+    nd.export(snn, "lava", tmp_path, data)
+    np.save(tmp_path / "data.npy", data)
+    for arguments in ([], ["data.npy"])[name != "causal" :]:
+        status, text = processes.run(lava_python(), "run.py", *arguments, cwd=tmp_path)
+        assert status == 0, text
+    wanted = nd.simulate(snn, data).outputs
+    for got, each in zip(np.load(tmp_path / "outputs.npz").values(), wanted, strict=True):
+        np.testing.assert_array_equal(got, each, strict=True)
 
 
 def test_the_command_line_deploys_it_and_lava_agrees(tmp_path, monkeypatch, capsys):

@@ -16,6 +16,7 @@ from .core import (
     Drive,
     Network,
     NeuroDeployError,
+    Sequences,
     drive_batches,
     encode,
     request_for,
@@ -148,14 +149,18 @@ def infer(options: argparse.Namespace) -> None:
         raise ValueError(f"Give one .npy file for each of the model's inputs: {names}.")
     inputs = tuple(np.load(path) for path in options.inputs)
     batches = list(drive_batches(network, inputs, BATCH))
+    if network.is_recurrent and not any(drive.timed for drive in batches[0]):
+        batches = list(drive_batches(network, tuple(frames[None] for frames in inputs), 1))
     steps = network.steps if network.is_framed else steps_for(network, batches[0], None)
     request_for(network, steps)  # It refuses steps that the network cannot run.
     require_kind(options.out, folder=False)
     with staged(options.out, options.overwrite) as fresh:
         with announce(network, steps, network.tail.inputs, options) as session:
             rows = [answers(session, drives) for drives in batches]
+        outputs = [np.concatenate(each) for each in zip(*rows, strict=True)]
+        layout = Sequences.stored_in(network)
         with fresh.open("wb") as file:
-            np.savez(file, *map(np.concatenate, zip(*rows, strict=True)))
+            np.savez(file, *(layout.answers(outputs) if layout else outputs))
     print(f"Wrote the model's outputs, in order, to {options.out}.")
 
 
