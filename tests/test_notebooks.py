@@ -16,6 +16,7 @@ CLAIMS = {
     "3-spiking-yolo-tables": "energy.accumulates > 0 and latency.tables()",
     "4-breast-lesions": "evaluation.sweep[-1].kept > 0.5 and explanation.images == 2",
     "5-stdp": "accuracy > 0.8",
+    "6-streams": "frames.later.agreement > 0.95 and frames.later.joules < frames.first.joules / 3",
 }
 
 

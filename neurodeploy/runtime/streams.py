@@ -12,6 +12,7 @@ from neurodeploy_sim.core.frame_player import FramePlayer
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.samples import Batch, batches
 from neurodeploy_sim.core.simulation import Record, Run
+from neurodeploy_sim.engines.step_player import StepPlayer
 
 from .backends import Backend, Simulator, new_engine
 
@@ -22,15 +23,17 @@ class Stream:
     def __init__(self, simulator: Simulator) -> None:
         self.network, self.frames = simulator.network, 0
         self._simulator: Simulator | None = simulator
-        self._player = None
-        if self.network.is_framed:
-            engine = new_engine(self.network, simulator.backend, simulator.threads)
-            self._player = FramePlayer(self.network, engine, simulator.record)
-        elif self.network.is_imported:
+        self._player: FramePlayer | StepPlayer | None = None
+        network, backend = self.network, simulator.backend
+        if network.is_imported and backend in ("lava", "cuda"):
             raise NeuroDeployError(
-                "This network was imported, so its inputs are time steps and not frames. Give "
-                "`simulate` all of a recording's steps at once."
+                f'An imported network streams on the "cpu" and "reference" back ends, not on '
+                f'"{backend}". Give `simulate` all of a recording\'s steps at once.'
             )
+        if network.is_framed or network.is_imported:
+            player = FramePlayer if network.is_framed else StepPlayer
+            engine = new_engine(network, backend, simulator.threads)
+            self._player = player(network, engine, simulator.record)
 
     def step(self, frame: Any) -> Run:
         """Answer one frame, without a batch axis: a tuple of arrays if there are several inputs."""
@@ -90,7 +93,8 @@ def stream(
 ) -> Stream:
     """Start a stream. Its `step(frame)` gives a `Run` of one sample, with that frame's events.
 
-    Sigma-delta and recurrent networks keep their state from frame to frame. Other converted
-    networks take each frame as a still. The arguments are those of `simulate`.
+    Sigma-delta and recurrent networks keep their state from frame to frame. So do imported ones,
+    whose frame is a time step. Others take each frame as a still.
+    The arguments are those of `simulate`.
     """
     return Stream(Simulator(snn, backend, threads, record=record))

@@ -9,8 +9,9 @@ from distributed import Client, LocalCluster
 
 import neurodeploy as nd
 from neurodeploy.data import chunks
-from neurodeploy_sim.core.simulation import map_run
+from neurodeploy_sim.core.simulation import join_runs, map_run
 from tests.networks import random_clips, random_framed_network, random_inputs, random_network
+from tests.sim.importers.graphs import netx_sigma_delta, recurrent, spikes
 
 KINDS = {
     "sigma-delta": {"remembers": True},
@@ -99,6 +100,22 @@ def test_a_frame_out_of_range_gets_no_answer(kind):
     with pytest.raises(nd.NeuroDeployError, match="goes beyond"):
         running.step(clips[1, 2])
     np.testing.assert_array_equal(running.step(clips[1, 1]).output[0], wanted[1, 1])
+
+
+@pytest.mark.parametrize("backend", ["cpu", "reference"])
+@pytest.mark.parametrize("kind", ["sigma-delta", "leaky"])
+def test_an_imported_network_takes_a_time_step_at_a_time(kind, backend, tmp_path):
+    network = nd.load(netx_sigma_delta(tmp_path)) if kind == "sigma-delta" else recurrent(tmp_path)
+    train = 1.0 * spikes(1, 40, *network.inputs[0].source_shape)
+    wanted = nd.simulate(network, train, record="spikes")
+    running = nd.stream(network, backend, record="spikes")
+    for _ in range(2):
+        run = join_runs(map(running.step, train[0]))
+        for name, each in wanted.spikes.items():
+            np.testing.assert_allclose(run.spikes[name][:, 0], each[0])
+        np.testing.assert_array_equal(run.events.sum(0), wanted.events[0])
+        np.testing.assert_allclose(run.outputs[0].mean(0), wanted.outputs[0][0], 1e-5, 1e-6)
+        running.reset()
 
 
 def test_memory_stays_flat():
