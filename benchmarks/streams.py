@@ -1,10 +1,11 @@
 """YOLO-Fastest-XL as a sigma-delta network, on a fixed camera and from a car.
 
-    python -m benchmarks.streams [--tolerance 0.15 0.3] [--cache FOLDER] [--stills] [CLIP ...]
+    python -m benchmarks.streams [--tolerance 0.15 0.3] [--cache FOLDER] [--stills] [PART ...]
 
 Each clip's network is calibrated on a stretch of that clip or, with --stills, on coco128_val. The
 whole clip then streams through it, and the frames outside that stretch are scored against the ANN.
 Times are this thread's, with the ANN and the networks taking turns frame by frame.
+The parts are "fixed", "car", and "drift", which follows ResNet-20's error along the fixed camera.
 """
 
 import argparse
@@ -18,7 +19,7 @@ import torch
 
 import neurodeploy as nd
 from benchmarks.detection import CALIBRATION, CFG
-from benchmarks.models import DATA
+from benchmarks.models import DATA, MEAN, STD, resnet20
 from neurodeploy.analysis.ann_runtimes import _as_onnx, _in_onnxruntime
 from neurodeploy.analysis.energy import ann_joules
 from neurodeploy.ann.source import open_model
@@ -34,6 +35,7 @@ CLIPS = {
     "car": (DATA / "video" / "solidWhiteRight.mp4", range(72)),
 }
 """Each clip, and the frames that calibrate."""
+PARTS = (*CLIPS, "drift")
 STILLS = 64
 
 
@@ -104,9 +106,27 @@ def measure(model, clip, options):
         print(f"| {tolerance} | unchanged | {again.events.sum()} events, {seconds * 1e3:.1f} ms |")
 
 
+def drift():
+    """ResNet-20 on the fixed camera, with our neurons and with Lava's."""
+    (path, seen), model = CLIPS["fixed"], resnet20()
+    data = nd.open_data(path, (3, 32, 32), nd.Preprocessing(mean=MEAN, std=STD))
+    clip = np.concatenate(list(data))[None]
+    print("\n| stock | Error: frames 1 to 20 | 1 to 100 | 101 to 200 | last 100 | Fewer events |")
+    source = open_model(model, clip[0])
+    (wanted,), layers = source.run((clip[0],)), MacCounter(source.graph).layers()
+    for stock in (None, True):
+        snn = nd.convert(source, clip[:, seen], spikes="sigma-delta", stock=stock)
+        run = nd.simulate(snn, clip, threads=1)
+        errors = np.square(run.output[0] - wanted).mean(1) / wanted.var(0).mean()
+        parts = errors[1:21], errors[1:101], errors[101:201], errors[-100:]
+        figures = " | ".join(f"{np.sqrt(each.mean()):.2f}" for each in parts)
+        fewer = sum(each.dense_macs for each in layers) / run.macs[0, 1:].mean()
+        print(f"| {stock} | {figures} | {fewer:.1f}x |", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("clips", nargs="*", metavar="CLIP", help=", ".join(CLIPS))
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
     parser.add_argument("--tolerance", type=float, nargs="+", default=[0.15, 0.3])
     parser.add_argument("--cache", type=Path, help="Keep the converted networks here.")
     parser.add_argument("--stills", action="store_true", help="Calibrate on photographs.")
@@ -114,8 +134,8 @@ def main():
     torch.set_num_threads(1)
     with TemporaryDirectory() as scratch:
         options.cache = options.cache or Path(scratch)
-        for clip in options.clips or CLIPS:
-            measure(open_model(CFG), clip, options)
+        for part in options.parts or PARTS:
+            drift() if part == "drift" else measure(open_model(CFG), part, options)
 
 
 if __name__ == "__main__":
