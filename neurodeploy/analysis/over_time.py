@@ -28,10 +28,9 @@ def errors_by_frame(network: Network, run: Run, wanted: Outputs, same: np.ndarra
     squares = (np.square(a - s).reshape(len(a), -1).sum(1, float) for a, s in pairs)
     sums = {f"squares {number}": each[rows] for number, each in enumerate(squares)}
     if isinstance(task := task_for(network, task_of(network)), Detection):
-        both = zip(
-            *(task.boxes([x[rows] for x in each]) for each in (wanted, run.outputs)), strict=True
-        )
-        counts = np.reshape([(len(a), count_shared(a, s), len(s)) for a, s in both], (-1, 3))
+        ann, snn = (task.boxes([x[rows] for x in each]) for each in (wanted, run.outputs))
+        found = [(len(a), count_shared(a, s), len(s)) for a, s in zip(ann, snn, strict=True)]
+        counts = np.reshape(found, (-1, 3))
         sums |= dict(zip(("asked", "same", "offered"), counts.T, strict=True))
     elif same is not None:
         sums |= {"asked": rows[rows], "same": same[rows]}
@@ -72,6 +71,8 @@ class OverTime(Report):
     def of(cls, sums: ByFrame, spreads: list[float] | None = None) -> "OverTime":
         """`spreads` has each output's summed variance, if `sums` has its squared errors."""
 
+        has_boxes = "offered" in sums.columns
+
         def stretch(start: int, stop: int) -> Stretch:
             total = {name: float(each[start:stop].sum()) for name, each in sums.columns.items()}
             count, asked = total["count"] or np.nan, total.get("asked")
@@ -83,9 +84,7 @@ class OverTime(Report):
                 total["joules"] / count,
                 max(errors, default=None),
                 total["same"] / asked if asked else None,
-                (total["offered"] - total["same"]) / asked
-                if asked and "offered" in total
-                else None,
+                (total["offered"] - total["same"]) / asked if asked and has_boxes else None,
             )
 
         length = len(sums.columns["count"])
@@ -103,17 +102,12 @@ class OverTime(Report):
     def tables(self) -> list[Table]:
         named = {"the first": self.first}
         for each in self.stretches:
-            named[f"{each.start:,}" + f" to {each.stop - 1:,}" * (each.stop > each.start + 1)] = (
-                each
-            )
+            last = f" to {each.stop - 1:,}" * (each.stop > each.start + 1)
+            named[f"{each.start:,}{last}"] = each
         named |= {"all later ones": self.later} if self.later else {}
         boxes = any(each.extra is not None for each in named.values())
-        columns = [
-            Column("Frames"),
-            Column("Events", ",.0f"),
-            Column(f"Energy, {BUILT_IN[0]}", "J"),
-        ]
-        columns += [Column("Error over spread", ".3f")]
+        columns = [Column("Frames"), Column("Events", ",.0f")]
+        columns += [Column(f"Energy, {BUILT_IN[0]}", "J"), Column("Error over spread", ".3f")]
         columns += [Column("ANN's boxes found" if boxes else "Agreement", ".1%")]
         columns += [Column("Extra boxes", ".1%")]
         rows = [[name, *list(vars(each).values())[2:]] for name, each in named.items()]

@@ -72,7 +72,9 @@ def play(
     if out and suffix not in suffixes:
         raise NeuroDeployError(f"{out} must end in {' or '.join(suffixes)}.")
     task, totals = task_for(snn, task_of(snn), classes), Totals()
-    simulator, data.batch_size = Simulator(snn, backend, threads, keep_going=True), FRAMES_AT_ONCE
+    simulator = Simulator(snn, backend, threads, keep_going=True)
+    if isinstance(recording, Video):
+        data.batch_size = FRAMES_AT_ONCE
     with ExitStack() as stack:
         add_frame = None
         if out and isinstance(recording, Video) and suffix != ".npz":

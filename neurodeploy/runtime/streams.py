@@ -47,9 +47,7 @@ class Stream:
                 run = self._simulator.run(Chunk(batch, None, 0, 1))
         except RangeError as error:
             if self._player and not self._player.frame:
-                error.add_note(
-                    "The stream has lost its state, and starts afresh at the next frame."
-                )
+                error.add_note("The stream has lost its state, and starts afresh.")
                 self.frames = 0
             raise
         self.frames += 1
@@ -94,7 +92,7 @@ def stream(
     """Start a stream. Its `step(frame)` gives a `Run` of one sample, with that frame's events.
 
     Sigma-delta and recurrent networks keep their state from frame to frame. So do imported ones,
-    whose frame is a time step. Others take each frame as a still.
-    The arguments are those of `simulate`.
+    whose frame is a time step. Others take each frame as a still. The arguments are those of
+    `simulate`.
     """
     return Stream(Simulator(snn, backend, threads, record=record))
