@@ -34,4 +34,4 @@ def small_cnn():
 
 @cache
 def converted():
-    return nd.convert(small_cnn(), moving_squares(8, 24), spikes="sigma-delta")
+    return nd.convert(small_cnn(), moving_squares(8, 24), spikes="sigma-delta", tolerance=0.15)
