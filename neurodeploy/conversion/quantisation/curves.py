@@ -82,6 +82,13 @@ def _greedy_points(population: Population, found: Extent, tolerance: np.ndarray)
     return points
 
 
+def _lift(population: Population, points: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Chords all lie on one side of a bend, and a state would add that up. This centres them."""
+    gaps = _evaluate(population, (points[1:] + points[:-1]) / 2) - (values[1:] + values[:-1]) / 2
+    lesser = np.where(np.abs(gaps[1:]) < np.abs(gaps[:-1]), gaps[1:], gaps[:-1])
+    return 2 / 3 * lesser * (gaps[1:] * gaps[:-1] > 0)
+
+
 def fit_pieces(population: Population, found: LayerStatistics, tolerance: np.ndarray) -> Pieces:
     knots, current = _exact_knots(population), found.currents[0]
     if knots is None:
@@ -94,6 +101,8 @@ def fit_pieces(population: Population, found: LayerStatistics, tolerance: np.nda
         first, last = (inner[0], inner[-1]) if inner else (0, 0)
         points = np.array([first - reach, *inner, last + reach])
     values = _evaluate(population, points)
+    if getattr(population.activation, "name", "") in FLAT_BEYOND:
+        values[1:-1] += _lift(population, points, values)
     slopes = np.diff(values, axis=0) / np.maximum(np.diff(points, axis=0), 1e-30)
     return Pieces(
         values[0] - slopes[0] * points[0], slopes[0], points[1:-1], np.diff(slopes, axis=0)

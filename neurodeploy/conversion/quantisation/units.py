@@ -147,7 +147,7 @@ class Units:
     def _exact(self, load: Load, unit: torch.Tensor) -> torch.Tensor:
         """A channel's only weight can be exact, however few bits the range leaves it."""
         if (
-            load.rounded_once
+            (load.rounded_once and (load.on_host or self.settings.stock))
             or load.connection.weights.weight[0].size > 1
             or not self.code.weight_bits
         ):
