@@ -50,7 +50,7 @@ def _in_pytorch(module: torch.nn.Module, device: str) -> Call:
 
 def _as_onnx(native: Any, example: Batch) -> bytes | str:
     if not isinstance(native, torch.nn.Module):
-        return str(native)
+        return native if isinstance(native, bytes) else str(native)
     file: Any = io.BytesIO()
     # Tracing needs no further package, and takes a tenth of the time of the newer exporter.
     with warnings.catch_warnings(action="ignore"):

@@ -12,6 +12,9 @@ import torch
 
 from neurodeploy_sim.core.samples import LABEL_KEYS, Names
 
+from .onnx.reader import all_nodes
+from .onnx.recurrent import RECURRENT
+from .recurrent.states import is_state_name
 from .source import is_keras, open_model
 
 
@@ -29,19 +32,27 @@ def _arguments(module: torch.nn.Module, keys: Sequence[Any]) -> list[str]:
     return names
 
 
-def _in_file(model: Any) -> list[str]:
+def _in_file(model: Any) -> tuple[list[str], bool]:
+    """Also whether the last of them may be the states of recurrent layers."""
     if isinstance(model, str | os.PathLike) and Path(model).suffix.lower() == ".onnx":
         try:  # Without data, a file that leaves sizes open cannot be read in full.
             graph = onnx.load(model, load_external_data=False).graph
         except Exception:
-            return list(open_model(model).graph.inputs)  # It names the fault.
+            return list(open_model(model).graph.inputs), False  # It names the fault.
         stored = {tensor.name for tensor in graph.initializer}
-        return [each.name for each in graph.input if each.name not in stored]
-    return list(open_model(model).graph.inputs)
+        cells = any(node.op_type in RECURRENT for node in all_nodes(graph))
+        return [each.name for each in graph.input if each.name not in stored], cells
+    return list(open_model(model).sample_shapes), False
+
+
+def _without_states(names: list[str], cells: bool, keys: Sequence[Any]) -> list[str]:
+    while len(names) > 1 and names[-1] not in keys and (cells or is_state_name(names[-1])):
+        names = names[:-1]
+    return names
 
 
 def input_names(model: Any) -> Names:
     if isinstance(model, torch.nn.Module) and not is_keras(model):
-        return lambda keys: _arguments(model, keys)
+        return lambda keys: _without_states(_arguments(model, keys), False, keys)
     names = cache(lambda: _in_file(model))
-    return lambda keys: names()
+    return lambda keys: _without_states(*names(), keys)

@@ -15,6 +15,7 @@ from neurodeploy_sim.core.graph import Gather, Reshape
 
 from .calibration.samples import peek
 from .codes import pools_for
+from .converter import relays_for
 from .imported import require_quantisable
 from .imported.trained import import_module
 from .lowering.lower import lower
@@ -78,9 +79,9 @@ class Inspection(Report):
         return [Table(title, columns, rows, notes)]
 
 
-def _describe(population: Population) -> PlannedLayer:
+def _describe(population: Population, weighted: bool) -> PlannedLayer:
     kind = getattr(population.activation, "name", population.kind)
-    spikes = "binary" if population.nonnegative else "signed"
+    spikes = "weighted" if weighted else "binary" if population.nonnegative else "signed"
     sources = tuple(each.source for each in population.connections)
     silent = population.kind == "read-out"
     return PlannedLayer(
@@ -124,11 +125,12 @@ def inspect(model: Any, example: Any = None, steps: int | None = None) -> Inspec
     graph = source.graph
     shapes = tuple(source.input_shapes)
     macs = sum(node.op.macs for node in graph.nodes if isinstance(node.op, Convolution))
+    settings = Settings(spikes="weighted" if source.recurrence else "auto")
     try:
-        lowered = lower(graph, pools=pools_for(Settings(), macs))
+        lowered = lower(graph, relays_for(settings), pools_for(settings, macs))
     except UnsupportedError as error:
         return Inspection(shapes, macs, error.blockers)
-    layers = tuple(map(_describe, lowered.populations))
+    layers = tuple(_describe(each, settings.framed) for each in lowered.populations)
     head = (layer.name for layer in layers if set(layer.sources) & set(graph.inputs))
     tail = (node.name for node in lowered.tail.nodes if not isinstance(node.op, Reshape))
     notes = task_notes(source) + [WITHOUT_WEIGHTS] * source.random_weights

@@ -29,7 +29,7 @@ _OLDEST_RUNNABLE_OPSET = 7
 def read_onnx(path: Path, example: Arrays | None) -> SourceModel:
     model, suppression = _load(path)
     nodes = list(all_nodes(model.graph))
-    fix_idle_inputs(model.graph, nodes)
+    changed = fix_idle_inputs(model.graph, nodes)
     stored = {tensor.name for tensor in model.graph.initializer}
     inputs = {x.name: x.type.tensor_type for x in model.graph.input if x.name not in stored}
     if not inputs or not model.graph.output:
@@ -86,7 +86,8 @@ def read_onnx(path: Path, example: Arrays | None) -> SourceModel:
     facts["states"] = resolved.states
     # A dynamic quantiser takes one scale for its whole batch, so samples would change each other.
     alone = 1 if any(x.op_type == "DynamicQuantizeLinear" for x in model.graph.node) else None
-    return SourceModel(graph, forward, path, batch_size or alone, integers=integers, **facts)
+    native = session.model if changed else path
+    return SourceModel(graph, forward, native, batch_size or alone, integers=integers, **facts)
 
 
 def _sizes(tensor: onnx.TypeProto.Tensor) -> Sizes:

@@ -60,8 +60,8 @@ def _layer(kind: Kind, call: Call) -> list[Value]:
 RECURRENT = {kind.upper(): partial(_layer, kind) for kind in ("rnn", "gru", "lstm")}  # type: ignore[arg-type]
 
 
-def fix_idle_inputs(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
-    """Make a constant of each scalar input that is only ever multiplied by zero.
+def fix_idle_inputs(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> bool:
+    """Make a constant of each scalar input that is only ever multiplied by zero, if there is one.
 
     Exporters drop an unused argument, so models such as Silero keep their sample rate that way.
     """
@@ -72,9 +72,11 @@ def fix_idle_inputs(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None
         tensor = tensors.get(name)
         return bool(tensor and tensor.data_type and not numpy_helper.to_array(tensor).any())
 
-    for each in list(graph.input)[1:]:
+    inputs = list(graph.input)
+    for each in inputs[1:]:
         kind, users = each.type.tensor_type, [x for x in nodes if each.name in x.input]
         idle = all(x.op_type == "Mul" and any(map(is_zero, x.input)) for x in users)
         if users and idle and not kind.shape.dim and each.name not in tensors:
             graph.input.remove(each)
             graph.initializer.append(helper.make_tensor(each.name, kind.elem_type, (), [0]))
+    return len(graph.input) < len(inputs)

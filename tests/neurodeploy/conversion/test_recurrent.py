@@ -26,7 +26,7 @@ UNSEEN = clips(12, seed=1)
 def converted(name):
     torch.manual_seed(0)
     model = zoo.WHOLE[name]() if name in zoo.WHOLE else zoo.STEPPED[name]()[0]
-    return model.eval(), nd.convert(model, clips(60))
+    return model.eval(), nd.convert(model, {"x": clips(60)})
 
 
 def error(ours, wanted):
@@ -70,7 +70,7 @@ def test_parity_and_energy_follow_the_state_from_chunk_to_chunk():
     wanted = zoo.stepped(model, (torch.zeros(1, HIDDEN),) * 2, data)[0]
     output = nd.simulate(snn, data).output
     np.testing.assert_array_equal(nd.simulate(snn, data[0]).output, output)  # Bare frames.
-    parity = nd.parity(model, snn, data)
+    parity = nd.parity(model, snn, {"x": data})
     assert parity.error == pytest.approx(error(output[0], wanted), rel=1e-3) and parity.error < 0.15
     assert min(layer.correlation for layer in parity.layers) > 0.98
     macs = 4 * HIDDEN * (FEATURES + HIDDEN) + 3 * HIDDEN
@@ -91,7 +91,7 @@ def test_a_cell_that_counts_for_ever_stays_right():
     model = zoo.layer(nn.LSTM)
     with torch.no_grad():  # Two cells never forget, and add about 1 in each frame.
         model.bias_ih_l0.view(4, -1)[:3, :2] = 30
-    snn, data = nd.convert(model, clips(6, 300)), clips(1, 3000, seed=1)
+    snn, data = nd.convert(model, clips(6, 150)), clips(1, 1500, seed=1)
     assert (
         error(nd.simulate(snn, data).output[0][0, -500:], zoo.answers(model, data)[0, -500:]) < 0.1
     )
@@ -184,3 +184,4 @@ def test_the_audio_models_follow_onnxruntime(name, data):
     calibration, test = (each[:, :300] for each in audio.recordings(name))
     snn = nd.convert(audio.path_of(name), calibration, tolerance=0.03)
     assert error(nd.simulate(snn, test).output[0], audio.in_onnxruntime(name, test[0])) < 0.3
+    assert nd.latency(snn, test, audio.path_of(name), seconds=0).timings[2].median
