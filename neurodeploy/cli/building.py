@@ -136,16 +136,26 @@ class Budget(Group):
         return {name: value for name, value in named.items() if value is not None}
 
 
-def open_source(model: Path, shape: str | None, needs_weights: bool = True) -> "SourceModel":
+def open_source(
+    model: Path, shape: str | None, needs_weights: bool = True, data: Path | None = None
+) -> "SourceModel":
+    """If the `data` holds a model's states, they stay inputs."""
     import numpy as np
 
     from neurodeploy.ann.limits import check_inputs
     from neurodeploy.ann.source import open_model
+    from neurodeploy.data.arrays import StoredArray, array_names
 
     sizes = shape and whole_numbers(shape, "--shape")
     check_inputs([sizes] if sizes else [])
     example = np.zeros((1, *sizes), np.float32) if sizes else None
-    return open_model(readable(model), example, needs_weights)
+    source = open_model(readable(model), example, needs_weights)
+    original = getattr(source, "original", source)
+    named = original.states and data and data.suffix.lower() == ".npz" and data.is_file()
+    if data and named and set(array_names(data)) >= set(original.graph.inputs):
+        stored = (StoredArray(data, name).shape[1:] for name in original.graph.inputs)
+        return open_model(model, tuple(np.zeros((1, *each), np.float32) for each in stored))
+    return source
 
 
 def open_test(
@@ -175,7 +185,7 @@ def convert(
     import neurodeploy as nd
     from neurodeploy.analysis.structure import describe
 
-    source = open_source(model, shape)
+    source = open_source(model, shape, data=calibration)
     data, keywords = conversion.prepare(source, calibration, preparation, trained_run(model))
     network = nd.convert(source, data, **keywords)
     nd.save(network, out, overwrite)
@@ -254,7 +264,7 @@ def deploy(
             raise NeuroDeployError(
                 f"{model} is no spiking network, so drop the options to import one."
             )
-        source, run = open_source(model, shape), trained_run(model)
+        source, run = open_source(model, shape, data=calibration), trained_run(model)
         data, keywords = conversion.prepare(source, calibration, preparation, run)
         graph, unseen = source.graph, open_test(test, data, run, limit)
     labels = labelling.of(unseen, graph, conversion.task)

@@ -53,7 +53,7 @@ def optimise(
     from neurodeploy.report.pictures import require_format
 
     require_format(picture)
-    source = open_source(model, shape)
+    source = open_source(model, shape, data=calibration)
     data, keywords = conversion.prepare(source, calibration, preparation, trained_run(model))
     if accuracy is not None or labelling.labels:
         labels = labelling.of(data, source.graph, conversion.task)

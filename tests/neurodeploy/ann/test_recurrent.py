@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 import neurodeploy as nd
 from neurodeploy.ann.source import open_model
+from neurodeploy.cli.building import open_source
 from neurodeploy.cost.ann_counts import MacCounter
 from tests import recurrent_models as zoo
 from tests.recurrent_models import FEATURES, FRAMES, HIDDEN, Net, clips
@@ -86,6 +87,17 @@ def test_a_state_in_the_data_stays_with_the_caller():
     source = open_model(model, data)
     assert len(source.input_shapes) == len(source.output_shapes) == 3
     source.verify(data)
+
+
+def test_so_it_does_if_a_file_of_data_names_it(tmp_path):
+    model, state = made(zoo.STEPPED["by hand"])
+    path = saved(model, (torch.zeros(1, FEATURES), *state), "onnx", tmp_path)
+    np.savez(tmp_path / "both.npz", x=np.ones((4, FEATURES)), state=np.ones((4, HIDDEN)))
+    assert open_source(path, None).input_shapes == [(FEATURES,)]
+    assert open_source(path, None, data=tmp_path / "both.npz").input_shapes == [
+        (FEATURES,),
+        (HIDDEN,),
+    ]
 
 
 def test_a_missing_input_is_not_taken_for_a_state():
