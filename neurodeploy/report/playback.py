@@ -51,7 +51,7 @@ def _drawn(
     elif isinstance(task, Classifier) and np.isfinite(answer[0]).all():
         (number,) = task.decide(answer[0])
         title += f", {printable(names[number]) if names else f'class {number}'}"
-    return panel(image, title, boxes, names or [])
+    return panel(image, title.replace("µ", "u"), boxes, names or [])  # The font has no µ.
 
 
 def play(
