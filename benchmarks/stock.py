@@ -16,7 +16,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 
 import neurodeploy as nd
 from benchmarks import detection as yolo
-from benchmarks import mobile_nets, models
+from benchmarks import mobile_nets, models, stock_pieces
 from neurodeploy import detection
 from neurodeploy.ann import darknet
 from neurodeploy.deployment import check_in_lava
@@ -57,7 +57,8 @@ def measure(name, cache, lava, size):
     neurons = sum(prod(layer.shape) for layer in snn.layers)
     row = [name, "graded" if snn.is_framed else "binary", kept, len(snn.layers), neurons]
     row += [snn.latency_steps, energy.snn, energy.ann_dense]
-    return [*row, str(check_in_lava(snn, (few[:1],))) if lava else ""]
+    check = stock_pieces.check if snn.is_framed else lambda snn, x: check_in_lava(snn, (x,))
+    return [*row, str(check(snn, few[:1])) if lava else ""]
 
 
 def main():
