@@ -19,11 +19,12 @@ import numpy as np
 
 import neurodeploy as nd
 from neurodeploy.ann.source import open_model
+from neurodeploy.cost.prices import load_cost_model
 from neurodeploy.results.tables import Column, Table
 
 from . import models
 
-ACCUMULATE, MAC = 0.9e-12, 4.6e-12
+COST = "45nm-fp32"
 PEER = "SpikingJelly"
 
 ROWS = {
@@ -72,16 +73,18 @@ def measure(row, cache, quick):
     if peer:
         outputs, accumulates = spikingjelly_run(snn, calibration, test, settings["steps"])
         macs = next(node.op.macs for node in source.graph.nodes if hasattr(node.op, "macs"))
+        events = {"accumulate": float(accumulates.mean()), "mac": macs}
+        joules = None, load_cost_model(COST).joules(events)
     else:
         nd.save(snn, cache / f"{row}.nir", overwrite=True)
-        run = nd.simulate(snn, test)
-        outputs, accumulates, macs = run.output, run.accumulates, run.macs.mean()
+        outputs = nd.simulate(snn, test).output
+        priced = nd.energy(snn, test[:100], cost_models=[COST]).estimates[COST]
+        joules = priced.snn, priced.synaptic
     wanted = np.concatenate(
         [source.run((test[at : at + 16],))[0] for at in range(0, len(test), 16)]
     )
     agreement = float(np.mean(outputs.argmax(axis=1) == wanted.argmax(axis=1)))
-    joules = float(accumulates.mean() * ACCUMULATE + macs * MAC)
-    return [agreement, joules, None if peer else snn.latency_steps, seconds, gigabytes]
+    return [agreement, *joules, None if peer else snn.latency_steps, seconds, gigabytes]
 
 
 def result(row, cache, quick):
@@ -106,7 +109,11 @@ def main():
         cache.mkdir(parents=True, exist_ok=True)
         rows = [result(row, cache, options.quick) for row in options.rows or ROWS]
     columns = [Column("Network"), Column("Setting"), Column("Agreement", ".2%")]
-    columns += [Column("Energy an image", "J"), Column("Latency (steps)", "d")]
+    columns += [
+        Column("Energy an image", "J"),
+        Column("Synapses alone", "J"),
+        Column("Latency (steps)", "d"),
+    ]
     columns += [Column("Conversion (CPU s)", ".0f"), Column("Peak memory (GB)", ".1f")]
     print(Table("Top-1 agreement with the ANN", columns, rows).render("markdown"))
 

@@ -11,6 +11,7 @@ import torch
 import neurodeploy as nd
 from benchmarks.lava_match import differences
 from benchmarks.models import DATA
+from neurodeploy.analysis.published import ARITHMETIC
 from neurodeploy.medical import open_cases
 from neurodeploy.medical.scans import Scans
 from neurodeploy.runs import CONVERSION
@@ -166,15 +167,18 @@ def _spiking(detector, parts, boxes, method):
     for steps in STEPS if detector.folder.name in DETECTORS else STEPS[-1:]:
         run = nd.simulate(network, images, backend, threads=1, steps=steps)
         found = decode(run.outputs, LOWEST_SCORE, OVERLAP)
+        priced = nd.energy(network, images, source, ARITHMETIC.values(), steps, backend=backend)
         sweep[steps] = score(found, test.collection, detector.classes).to_dict() | {
             "kept_interval": kept_interval(Precision(boxes, truth), Precision(found, truth)),
             "accumulates": run.accumulates.mean(),
             "macs": run.macs.mean(),
+            "joules": [each.snn for each in priced.estimates.values()],
         }
     return {
         "snn": sweep,
         "conversion": network.metadata["conversion"],
-        "macs": nd.inspect(source).macs,
+        "macs": priced.ann_dense_macs,
+        "joules": [each.ann_dense for each in priced.estimates.values()],
     }
 
 

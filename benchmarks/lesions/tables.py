@@ -3,7 +3,6 @@
 import numpy as np
 
 from neurodeploy.analysis.published import ARITHMETIC
-from neurodeploy.cost.prices import load_cost_model
 from neurodeploy.results.tables import Column, Table
 
 from .jobs import ABLATION, DETECTORS, SEARCH, SHORT, STEPS
@@ -60,20 +59,18 @@ def _busi(results):
 
 
 def _energy(results):
-    costs = {form: load_cost_model(name) for form, name in ARITHMETIC.items()}
     rows = []
     for key, name in DETECTORS.items():
-        if "snn" in results.get(key, ()):
-            counts = {"ANN": (results[key]["ann"]["map50"], 0, results[key]["macs"])}
-            for steps, snn in results[key]["snn"].items():
-                counts[f"SNN, {steps} steps"] = snn["map50"], snn["accumulates"], snn["macs"]
-            for form, (map50, adds, macs) in counts.items():
-                joules = [c.joules({"accumulate": adds, "mac": macs}) for c in costs.values()]
-                rows.append([name, form, map50, macs / 1e6, adds / 1e6, *joules])
+        if "snn" in (found := results.get(key, {})):
+            forms = {"ANN": found | found["ann"] | {"accumulates": 0}}
+            forms |= {f"SNN, {steps} steps": snn for steps, snn in found["snn"].items()}
+            for form, each in forms.items():
+                counts = each["macs"] / 1e6, each["accumulates"] / 1e6
+                rows.append([name, form, each["map50"], *counts, *each["joules"]])
     columns = [Column("Model"), Column("Form"), *_shares("mAP")]
     columns += [Column("Million MACs", ",.0f"), Column("Million ACs", ",.0f")]
-    columns += [Column(form, "J") for form in costs]
-    return Table("Energy of one held-out image's synaptic operations", columns, rows)
+    columns += [Column(form, "J") for form in ARITHMETIC]
+    return Table("Energy of one held-out image", columns, rows)
 
 
 def _latency(results):
