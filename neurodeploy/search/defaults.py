@@ -40,7 +40,9 @@ def _rate_coded(converter: Converter, settings: Settings, judge: Judge) -> Attem
         if not settings.stock:
             raise
         return None
-    hopeful = settings.method != "quick" and _loss(judge, rated.held_out) < TUNING_GAIN
+    # One that needs microcode has nothing over weighted spikes, so it gets no second chance.
+    allowed = 1 if needs_microcode(rated.network) else TUNING_GAIN
+    hopeful = settings.method != "quick" and _loss(judge, rated.held_out) <= allowed
     return converter.attempt(settings) if hopeful else rated
 
 
