@@ -1,5 +1,6 @@
 """The whole job: convert, save, measure, export to Lava, and check the spikes there."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy_exporters.lava import lava_python
+from neurodeploy_exporters.lava import TooLargeForLava, lava_python
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.files import PathLike, staged
 from neurodeploy_sim.core.network import Network
@@ -85,15 +86,19 @@ def check_in_lava(network: Network, samples: Batch) -> LavaCheck:
 
 @dataclass(repr=False)
 class Deployment(Diagnosis):
-    """What `report.json` holds, and `report.html` shows. `lava` is None if it was not checked."""
+    """What `report.json` holds, and `report.html` shows. `lava` is None if it was not checked.
+
+    `unchecked` then says why, unless nobody asked for the check.
+    """
 
     latency: Latency
     lava: LavaCheck | None = None
     version: int = REPORT_VERSION
+    unchecked: str | None = None
 
     def lava_check(self) -> Check:
         if not self.lava:
-            return Check("Lava", "Not checked", "lava_samples was 0")
+            return Check("Lava", "Not checked", self.unchecked or "lava_samples was 0")
         if self.lava.matched:
             return Check("Lava", "Matched", str(self.lava), "good")
         return Check("Lava", "Differs", str(self.lava), "bad")
@@ -249,8 +254,12 @@ def deploy(
         ann = source if isinstance(source, SourceModel) else None
         result = Deployment(**vars(found), latency=latency(network, timed, ann, seconds=0.5))
         if lava_samples:
-            with console.status("Checking the spikes in Lava"):
-                result.lava = check_in_lava(network, samples)
+            try:
+                with console.status("Checking the spikes in Lava"):
+                    result.lava = check_in_lava(network, samples)
+            except TooLargeForLava as error:  # All the rest is still worth having.
+                result.unchecked = str(error)
+                warnings.warn(f"The spikes were not checked in Lava. {error}", stacklevel=2)
         (folder / REPORT_FILE).write_text(result.render("json") + "\n", "utf-8")
         result.save(folder / PAGE_FILE)
     return result

@@ -2,7 +2,7 @@
 
 from ..environment import lava_python
 from .bundle import export
-from .engine import LavaEngine
+from .engine import LavaEngine, TooLargeForLava
 from .spiking_network.stock import needs_microcode
 
-__all__ = ["LavaEngine", "export", "lava_python", "needs_microcode"]
+__all__ = ["LavaEngine", "TooLargeForLava", "export", "lava_python", "needs_microcode"]

@@ -24,6 +24,7 @@ from neurodeploy_sim.engines.reference import Tally
 from ..environment import LAVA, lava_python
 from ..programs import write_program
 from .bundle import PROGRAM
+from .spiking_network.circuit import Circuit
 from .spiking_network.plan import Plan
 
 BATCH_BYTES = 1 << 28
@@ -31,13 +32,30 @@ MAX_BATCH = 32
 IDLE_SECONDS = 10
 """Lava's processes hold much memory, so they end when no batch follows."""
 STOP_SECONDS = 10
+PROCESS_BYTES = 32 << 20
+"""What one of Lava's processes takes, however small its layer."""
+
+
+class TooLargeForLava(NeuroDeployError):
+    pass
+
+
+def _require_memory(plan: Plan) -> None:
+    """Or the system would end other programs to make room."""
+    processes = len(Circuit(plan).parts)
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if processes * PROCESS_BYTES > 0.75 * memory:
+        raise TooLargeForLava(
+            f"Lava would need {processes:,} processes, and about {processes * PROCESS_BYTES >> 30} "
+            f"of this machine's {memory >> 30} GiB. Take a larger one, or the back end \"cpu\"."
+        )
 
 
 class LavaEngine:
     """Lava starts with the first batch, and again only if the number of steps changes."""
 
     def __init__(self, network: Network, python: PathLike | None = None) -> None:
-        Plan(network)  # Refuses what Lava cannot run, before anything is installed.
+        _require_memory(Plan(network))  # Both refuse before anything is installed.
         self.network, self.python = network, lava_python(python)
         spikes = network.steps * sum(prod(layer.shape) for layer in network.layers)
         self.batch_size = min(

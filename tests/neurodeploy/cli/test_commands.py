@@ -283,3 +283,12 @@ def test_the_demo_ends_with_lava_and_leaves_files_that_other_commands_take(run, 
     again = json.loads(run("parity --json", *(tmp_path / name for name in names)))
     report = json.loads((tmp_path / "report.json").read_text())
     assert again["snn_accuracy"] == report["parity"]["snn_accuracy"] > 0.95
+
+
+def test_a_network_too_large_for_lava_is_deployed_unchecked(monkeypatch, tmp_path):
+    monkeypatch.setattr("neurodeploy_exporters.lava.engine.PROCESS_BYTES", 1 << 40)
+    model, _, images = classifier()
+    with pytest.warns(UserWarning, match="not checked in Lava.*processes"):
+        result = nd.deploy(model, images, images[:4], tmp_path / "out", spikes="weighted")
+    assert result.lava is None and "GiB" in result.lava_check().detail
+    assert (tmp_path / "out" / "network.nir").exists()
