@@ -33,13 +33,15 @@ _ALONG_THE_WAY = (0.5 - 0.5 / 3**0.5, 0.5 + 0.5 / 3**0.5)
 
 
 def _deployed_model(lowered: LoweredModel, network: Network) -> RateModel:
-    """The network's own weights and biases, from spikes a step to current."""
+    """The network's own weights and biases, from spikes a step to current, with no delay."""
     parts = zip(network.inputs + network.layers, lowered.shapes, strict=True)
     names = {part.name: name for part, name in parts}
     populations = tuple(
         replace(
             population,
-            connections=tuple(replace(c, source=names[c.source]) for c in layer.connections),
+            connections=tuple(
+                replace(c, source=names[c.source], delay=0) for c in layer.connections
+            ),
             bias=layer.bias,
         )
         for population, layer in zip(lowered.populations, network.layers, strict=True)

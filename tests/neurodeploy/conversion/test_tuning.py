@@ -83,7 +83,7 @@ def test_tuning_beats_the_same_network_untuned(name, share, monkeypatch):
     source, unseen = open_model(ZOO[name][0](), samples(name)), samples(name, 64, seed=1)
 
     def error():
-        snn = nd.convert(source, samples(name, 128), steps=8)
+        snn = nd.convert(source, samples(name, 128), steps=8, stock=False)
         return np.std(nd.simulate(snn, unseen).output - source.run(unseen)[0])
 
     tuned = error()

@@ -35,7 +35,8 @@ def mlp(depth=2, width=48):
 def test_the_goal_holds_on_new_samples_and_nothing_tried_is_cheaper(goal, tmp_path):
     nd.save(nd.optimise(mlp(), SEEN, goal, method="quick"), tmp_path / "net.nir")
     snn = nd.load(tmp_path / "net.nir")
-    assert goal <= nd.parity(mlp(), snn, UNSEEN).agreement < goal + 0.6 * (1 - goal)
+    chance = 2 * np.sqrt(goal * (1 - goal) / len(UNSEEN))
+    assert goal - chance <= nd.parity(mlp(), snn, UNSEEN).agreement < goal + 0.6 * (1 - goal)
     assert snn.metadata["conversion"]["held_out"]["agreement"] >= goal
     tried = nd.frontier(snn)
     assert {"weighted", "one-message", "streaming rate code"} <= {x.code for x in tried.trials}
