@@ -47,7 +47,7 @@ def _require_memory(plan: Plan) -> None:
     if processes * PROCESS_BYTES > 0.75 * memory:
         raise TooLargeForLava(
             f"Lava would need {processes:,} processes, and about {processes * PROCESS_BYTES >> 30} "
-            f"of this machine's {memory >> 30} GiB. Take a larger one, or the back end \"cpu\"."
+            f'of this machine\'s {memory >> 30} GiB. Take a larger one, or the back end "cpu".'
         )
 
 

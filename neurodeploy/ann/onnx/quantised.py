@@ -167,7 +167,7 @@ def own_integers(graph: onnx.GraphProto, name: str, dtype: np.dtype) -> Integers
     found = set()
     for node in (each for each in graph.node if name in each.input):
         names = [each for each in node.input[list(node.input).index(name) + 1 :][:2] if each]
-        states = node.op_type.startswith(("Dequantize", "QLinear", "QGemm"))
+        states = str(node.op_type).startswith(("Dequantize", "QLinear", "QGemm"))
         if not (states and names and set(names) <= set(stored)):
             return None
         scale, zero, *_ = *(numpy_helper.to_array(stored[each]) for each in names), np.zeros(())

@@ -13,6 +13,7 @@ import torch
 from onnx import helper
 from torch import nn
 
+from neurodeploy import NeuroDeployError
 from neurodeploy.ann.source import open_model
 from neurodeploy.cli.building import open_source
 from tests.neurodeploy.ann.test_archive import rewrite, save
@@ -93,6 +94,8 @@ def darknet_files(folder):
 def outcome(attempt, *arguments):
     try:
         attempt(*arguments)
+    except NeuroDeployError as error:
+        return f"NeuroDeployError: {error}"
     except Exception as error:
         return f"{type(error).__name__}: {error}"
     return "opened"

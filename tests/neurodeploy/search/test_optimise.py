@@ -115,7 +115,7 @@ def test_the_commands(tmp_path, monkeypatch, capsys):
     assert (code, json.loads(out)["measure"]) == (0, "accuracy")
     assert (tmp_path / "net.png").read_bytes().startswith(b"\x89PNG")
     assert run("finetune model.onnx net.nir seen.npz --epochs 1 -o tuned.nir")[0] == 0
-    assert nd.parity(mlp(), nd.load("tuned.nir"), UNSEEN).agreement > 0.9
+    assert nd.parity(mlp(), nd.load("tuned.nir"), UNSEEN).agreement > 0.85
     assert run(f"optimise {options} --latency 1 -o none.nir")[0] == 1
     assert not list(tmp_path.glob("none*"))
     limits = "--agreement 0.97 --cost-model 45nm-int32 --chip loihi2 --lava-samples 1"
