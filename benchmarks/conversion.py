@@ -7,13 +7,8 @@ the test set. With --cache, networks (ROW.nir) and results (ROW.json) are kept, 
 """
 
 import argparse
-import json
 import resource
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -23,6 +18,7 @@ from neurodeploy.cost.prices import load_cost_model
 from neurodeploy.results.tables import Column, Table
 
 from . import models
+from .rows import kept, parsed
 
 COST = "45nm-fp32"
 PEER = "SpikingJelly"
@@ -89,25 +85,15 @@ def measure(row, cache, quick):
 
 def result(row, cache, quick):
     path = cache / f"{row}{'-short' * quick}.json"
-    if not path.exists():
-        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-            path.write_text(json.dumps(fresh.submit(measure, row, cache, quick).result()))
     setting = ", ".join(f"{name}={value}" for name, value in ROWS[row].items())
-    return [row.partition("-")[0], setting, *json.loads(path.read_text())]
+    return [row.partition("-")[0], setting, *kept(path, measure, row, cache, quick)]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("rows", nargs="*", help=f"any of: {', '.join(ROWS)}; default: all")
     parser.add_argument("--quick", action="store_true", help="a few images, and little tuning")
-    parser.add_argument("--cache", type=Path, help="where networks and results are kept")
-    options = parser.parse_args()
-    if unknown := set(options.rows) - set(ROWS):
-        parser.error(f"there is no row {unknown.pop()}")
-    with TemporaryDirectory() as scratch:
-        cache = options.cache or Path(scratch)
-        cache.mkdir(parents=True, exist_ok=True)
-        rows = [result(row, cache, options.quick) for row in options.rows or ROWS]
+    with parsed(parser, ROWS) as options:
+        rows = [result(row, options.cache, options.quick) for row in options.rows or ROWS]
     columns = [Column("Network"), Column("Setting"), Column("Agreement", ".2%")]
     columns += [
         Column("Energy an image", "J"),

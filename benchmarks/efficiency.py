@@ -7,13 +7,8 @@ measured on the test set. With --cache, networks and results are kept, and not m
 """
 
 import argparse
-import json
 import resource
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import neurodeploy as nd
 from neurodeploy import detection
@@ -21,6 +16,7 @@ from neurodeploy.results.tables import Column, Table
 from neurodeploy_exporters.lava import needs_microcode
 
 from . import mobile_nets, models
+from .rows import kept, parsed
 
 ROWS = {
     "resnet20": {"agreement": 0.99},
@@ -65,40 +61,30 @@ def measure(row, path, defaults):
         (found,) = detection.evaluate(
             model, snn, test, None, models.DATA / DETECTORS[name][2]
         ).sweep
-        kept = found.boxes_found, found.kept
+        shares = found.boxes_found, found.kept
     else:
-        kept = nd.parity(model, snn, test).agreement, None
+        shares = nd.parity(model, snn, test).agreement, None
         test = test[:PRICED_IMAGES]
     priced = nd.energy(snn, test, model).estimates
     plain, memory, loihi = (priced[each] for each in ("45nm-fp32", "45nm-memory", "loihi"))
     joules = plain.snn, plain.synaptic, plain.ann_dense, memory.snn, memory.ann_dense
     code = snn.metadata["conversion"]["spikes"]
     size = snn.latency_steps, f"{len(needs_microcode(snn))} of {len(snn.layers)}"
-    return [code, *kept, *joules, loihi.snn, loihi.pipelined, *size, seconds, gigabytes]
+    return [code, *shares, *joules, loihi.snn, loihi.pipelined, *size, seconds, gigabytes]
 
 
 def result(row, cache, defaults):
     path = cache / f"{row}{'-default' * defaults}.json"
-    if not path.exists():
-        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-            job = fresh.submit(measure, row, path.with_suffix(".nir"), defaults)
-            path.write_text(json.dumps(job.result()))
-    return [row, None if defaults else ROWS[row]["agreement"], *json.loads(path.read_text())]
+    figures = kept(path, measure, row, path.with_suffix(".nir"), defaults)
+    return [row, None if defaults else ROWS[row]["agreement"], *figures]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("rows", nargs="*", help=f"any of: {', '.join(ROWS)}; default: all")
     parser.add_argument("--defaults", action="store_true", help="`convert`, with nothing stated")
-    parser.add_argument("--cache", type=Path, help="where networks and results are kept")
-    options = parser.parse_args()
-    if unknown := set(options.rows) - set(ROWS):
-        parser.error(f"there is no row {unknown.pop()}")
-    chosen = options.rows or [row for row in ROWS if not (options.defaults and "-" in row)]
-    with TemporaryDirectory() as scratch:
-        cache = options.cache or Path(scratch)
-        cache.mkdir(parents=True, exist_ok=True)
-        rows = [result(row, cache, options.defaults) for row in chosen]
+    with parsed(parser, ROWS) as options:
+        chosen = options.rows or [row for row in ROWS if not (options.defaults and "-" in row)]
+        rows = [result(row, options.cache, options.defaults) for row in chosen]
     columns = [Column("Network"), Column("Asked", ".0%"), Column("Spikes")]
     columns += [Column("Agreement", ".2%"), Column("mAP kept", ".1%")]
     energies = "45nm-fp32", "Synapses alone", "ANN", "45nm-memory", "Its ANN", "loihi", "Pipelined"

@@ -8,8 +8,6 @@ unless --size makes the images smaller.
 
 import argparse
 from math import prod
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import torch
 from torch.nn.functional import adaptive_avg_pool2d
@@ -17,6 +15,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 import neurodeploy as nd
 from benchmarks import detection as yolo
 from benchmarks import mobile_nets, models, stock_pieces
+from benchmarks.rows import parsed
 from neurodeploy import detection
 from neurodeploy.ann import darknet
 from neurodeploy.deployment import check_in_lava
@@ -63,17 +62,11 @@ def measure(name, cache, lava, size):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("networks", nargs="*", help=f"any of: {', '.join(NETWORKS)}; default: all")
     parser.add_argument("--lava", action="store_true", help="compare every spike with Lava's")
     parser.add_argument("--size", type=int, help="the images' side; the spikes are then graded")
-    parser.add_argument("--cache", type=Path, help="where converted networks are kept")
-    options = parser.parse_args()
-    if unknown := set(options.networks) - set(NETWORKS):
-        parser.error(f"there is no network {unknown.pop()}")
-    with TemporaryDirectory() as scratch:
-        cache = options.cache or Path(scratch)
-        cache.mkdir(parents=True, exist_ok=True)
-        rows = [measure(x, cache, options.lava, options.size) for x in options.networks or NETWORKS]
+    with parsed(parser, NETWORKS) as options:
+        how = options.cache, options.lava, options.size
+        rows = [measure(name, *how) for name in options.rows or NETWORKS]
     columns = [Column("Network"), Column("Spikes"), Column("Agreement, or mAP kept", ".2%")]
     columns += [Column(name, ",") for name in ("Layers", "Neurons", "Latency (steps)")]
     columns += [Column("Energy", "J"), Column("Dense ANN", "J"), Column("Lava")]
