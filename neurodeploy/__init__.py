@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from .conversion.imported import quantise as quantise
     from .conversion.inspection import inspect as inspect
     from .conversion.settings import LIF as LIF
-    from .data.dataset import open_data as open_data
+    from .data.opening import open_data as open_data
     from .data.preprocessing import Preprocessing as Preprocessing
     from .runtime.backends import simulate as simulate
     from .runtime.streams import stream as stream
@@ -58,7 +58,7 @@ _HOMES = {
     "latency": ".analysis.latency",
     "load": "neurodeploy_sim.importers.loading",
     "map_cores": ".analysis.cores",
-    "open_data": ".data.dataset",
+    "open_data": ".data.opening",
     "optimise": ".search.optimise",
     "parity": ".analysis.parity",
     "quantise": ".conversion.imported",

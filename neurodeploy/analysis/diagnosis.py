@@ -13,7 +13,8 @@ from neurodeploy.conversion.activations import lowered_like
 from neurodeploy.cost.ann_counts import MacCounter
 from neurodeploy.cost.prices import BUILT_IN, load_cost_models
 from neurodeploy.data.chunks import count_samples
-from neurodeploy.data.dataset import Dataset, ImageFolder, stored_preprocessing
+from neurodeploy.data.dataset import Dataset, stored_preprocessing
+from neurodeploy.data.sources import ImageFolder
 from neurodeploy.results import display
 from neurodeploy.results.checks import Check
 from neurodeploy.results.tables import Column, Report, Table, plain

@@ -105,7 +105,7 @@ class Conversion(Group):
         run: "Detector | None" = None,
     ) -> tuple["Dataset", dict[str, Any]]:
         """The calibration data, and the keywords for `convert`."""
-        from neurodeploy.data.dataset import open_data
+        from neurodeploy.data.opening import open_data
         from neurodeploy.data.preprocessing import Preprocessing
 
         keywords, limit = self.keywords(), self.calibration_samples
@@ -162,7 +162,7 @@ def open_test(
     path: Path, calibration: "Dataset", run: "Detector | None", limit: int | None
 ) -> "Dataset":
     """The data to measure on, prepared as the calibration data is."""
-    from neurodeploy.data.dataset import open_data
+    from neurodeploy.data.opening import open_data
 
     if run and path.is_dir():
         return run.images(path, "unseen", limit)

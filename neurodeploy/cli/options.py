@@ -169,8 +169,10 @@ class Preparation(Group):
     def open(self, path: Path, network: "Network", limit: int | None = None) -> "Dataset":
         """Data for a converted network. Values in the wrong range are refused, unless scaled."""
         from neurodeploy.data.chunks import spike_problem
-        from neurodeploy.data.dataset import STATE_SCALE, EventData, open_data, stored_preprocessing
+        from neurodeploy.data.dataset import STATE_SCALE, stored_preprocessing
+        from neurodeploy.data.opening import open_data
         from neurodeploy.data.ranges import Ranges
+        from neurodeploy.data.sources import EventData
 
         steps = self.over(stored_preprocessing(network))
         if steps.scan and path.is_dir():  # Such a folder holds masks and other files too.

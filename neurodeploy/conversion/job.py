@@ -10,10 +10,11 @@ from neurodeploy.ann.input_names import input_names
 from neurodeploy.ann.recurrent.model import RecurrentModel
 from neurodeploy.ann.source import SourceModel, open_model
 from neurodeploy.data.chunks import label_array
-from neurodeploy.data.dataset import Dataset, ImageFolder, calibration_ranges
+from neurodeploy.data.dataset import Dataset, calibration_ranges
 from neurodeploy.data.integers import real_values, record_of
 from neurodeploy.data.preprocessing import Preprocessing
 from neurodeploy.data.ranges import CALIBRATION
+from neurodeploy.data.sources import ImageFolder
 from neurodeploy.results.progress import say
 from neurodeploy.tasks.choice import task_for, task_metadata
 from neurodeploy.tasks.classification import is_mask, recognise_task

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from neurodeploy.data.dataset import ImageFolder
 from neurodeploy.data.images import as_scan, open_image
+from neurodeploy.data.sources import ImageFolder
 from neurodeploy.report.boxes import in_pixels, save_picture, side_by_side
 from neurodeploy.results.tables import Cell, Column, Table
 from neurodeploy.runtime.backends import Backend, Simulator

@@ -13,9 +13,10 @@ from neurodeploy.analysis.over_time import OverTime
 from neurodeploy.analysis.runs import saving_runs
 from neurodeploy.cost.snn_counts import costs_by_frame, joules_of_each
 from neurodeploy.data.chunks import chunks
-from neurodeploy.data.dataset import Dataset, Recordings
+from neurodeploy.data.dataset import Dataset
 from neurodeploy.data.letterbox import corners_in_image
 from neurodeploy.data.preprocessing import image_shape
+from neurodeploy.data.sources import Recordings
 from neurodeploy.data.video import Video, writing_video
 from neurodeploy.results.tables import printable, quantity
 from neurodeploy.results.totals import Totals, add_up

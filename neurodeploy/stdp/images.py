@@ -12,8 +12,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from neurodeploy.data.arrays import StoredArray, array_names
-from neurodeploy.data.dataset import Dataset, open_any_scale
+from neurodeploy.data.dataset import Dataset
 from neurodeploy.data.labels import labels_by_file
+from neurodeploy.data.opening import open_any_scale
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.files import PathLike
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy.data.dataset import EventData
 from neurodeploy.data.events import binned
+from neurodeploy.data.sources import EventData
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.samples import Batch
 from neurodeploy_sim.core.simulation import input_batches

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PureWindowsPath
 
-from neurodeploy.data.dataset import ImageFolder
+from neurodeploy.data.sources import ImageFolder
 from neurodeploy_sim.core.errors import NeuroDeployError
 
 from .formats import Coco, Drawing, Object, read_coco, read_voc

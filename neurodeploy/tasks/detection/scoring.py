@@ -8,10 +8,11 @@ from itertools import compress
 from pathlib import Path
 from typing import Any, Protocol
 
-from neurodeploy.data.dataset import ImageFolder, open_data
 from neurodeploy.data.images import size_and_orientation
 from neurodeploy.data.letterbox import corners_in_image
+from neurodeploy.data.opening import open_data
 from neurodeploy.data.preprocessing import image_shape
+from neurodeploy.data.sources import ImageFolder
 from neurodeploy.results.checks import DOUBTFUL, Check, grade
 from neurodeploy.results.tables import Column, Report, Table
 from neurodeploy_sim.core.errors import NeuroDeployError

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from neurodeploy.ann.suppression import Suppression
-from neurodeploy.data.dataset import ImageFolder
+from neurodeploy.data.sources import ImageFolder
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.graph import Affine, Tensor
 from neurodeploy_sim.core.network import Network
