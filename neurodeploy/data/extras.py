@@ -9,6 +9,7 @@ _EXTRAS = {
     "soundfile": ("soundfile", "audio"),
     "ai_edge_litert": ("LiteRT", "tflite"),
     "cv2": ("OpenCV", "opencv"),
+    "imagecodecs": ("imagecodecs", "ddsm"),
     "keras": ("Keras", "keras"),
     "pydicom": ("pydicom", "dicom"),
 }

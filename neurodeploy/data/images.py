@@ -12,12 +12,14 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.files import PathLike
 
+from . import ddsm
 from .extras import require
 from .image_files import MAX_PIXELS, lacks_preamble, start_of
 
 DICOM_SUFFIXES = (".dcm", ".dicom")
 SUFFIXES = {
     *DICOM_SUFFIXES,
+    ddsm.SUFFIX,
     ".bmp",
     ".gif",
     ".jfif",
@@ -99,6 +101,8 @@ def size_and_orientation(path: Path) -> tuple[tuple[int, int], int]:
         from .dicom import dicom_size
 
         return dicom_size(path), 1
+    if path.suffix.lower() == ddsm.SUFFIX:
+        return ddsm.describe(path).size, 1
     with stored_image(path) as stored:
         orientation = stored.getexif().get(ExifTags.Base.Orientation, 1)
         if orientation not in range(2, 9):
@@ -116,6 +120,8 @@ def open_image(path: PathLike) -> Image.Image:
         from .dicom import open_dicom
 
         return open_dicom(Path(path))
+    if Path(path).is_file() and Path(path).suffix.lower() == ddsm.SUFFIX:
+        return ddsm.open_film(Path(path))
     with stored_image(path) as stored:
         image = ImageOps.exif_transpose(stored)
         if image.mode.startswith("I"):

@@ -1,12 +1,12 @@
 """Images with their lesions, whatever layout they came in."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from neurodeploy.tasks.detection.formats import Object
+from neurodeploy.tasks.detection.formats import Corners, Object
 from neurodeploy_sim.core.errors import NeuroDeployError
 
 LESION = "lesion"
@@ -18,11 +18,13 @@ class Case:
     """One image. `objects` is empty if it is normal, and None if nobody has said.
 
     `patient` serves only to keep a person's images together. It is never shown or stored.
+    `shapes` has the `silhouette` of each lesion whose outline is known, by its corners.
     """
 
     path: Path
     objects: Sequence[Object] | None
     patient: str | None = field(default=None, repr=False)
+    shapes: Mapping[Corners, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def labels(self) -> tuple[str, ...]:

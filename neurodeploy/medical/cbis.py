@@ -6,15 +6,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from neurodeploy.data.images import size_and_orientation
 from neurodeploy.data.text import read_lines
 from neurodeploy.tasks.detection.formats import Object
 from neurodeploy_sim.core.errors import NeuroDeployError
 
-from .cases import Case, Collection
+from .cases import Collection
 from .headers import Header
+from .outlines import ELLIPSE, Outlined, case_of, in_shares
 from .patches import read_mask
 
 # Rows are read by what their cells hold, since the published tables break lines within cells.
@@ -70,20 +69,21 @@ def read_cbis(
         for film in files_of(row.film)[:1]:
             by_film[film].append(row)
 
-    def lesion(film: Path, row: _Row) -> Object | None:
+    def lesion(film: Path, row: _Row) -> Outlined | None:
         """A crop lies beside each mask, under either name. Only the mask is the film's size."""
         size, _ = size_and_orientation(film)
         mask = next((x for x in files_of(row.mask) if size_and_orientation(x)[0] == size), None)
-        if not (boxes := read_mask(mask).boxes if mask else []):
+        if not (patches := read_mask(mask).boxes if mask else {}):
             return None
-        lefts, tops, rights, bottoms = (np.divide(boxes, size * 2).T).tolist()
-        return Object(row.label, (min(lefts), min(tops), max(rights), max(bottoms)))
+        lefts, tops, rights, bottoms = zip(*patches, strict=True)
+        box = min(lefts), min(tops), max(rights), max(bottoms)
+        return Object(row.label, in_shares(box, size)), patches.get(box, ELLIPSE)
 
     cases = []
     for film, listed in sorted(by_film.items()):
         lesions = [each for row in listed if (each := lesion(film, row))]
         cases.append(
-            Case(film, lesions if len(lesions) == len(listed) else None, listed[0].patient)
+            case_of(film, lesions if len(lesions) == len(listed) else None, listed[0].patient)
         )
     lacking = sum(case.objects is None for case in cases)
     note = f"Films with a mask that is missing or of another size: {lacking}."

@@ -15,7 +15,9 @@ from neurodeploy_sim.core.files import PathLike
 
 from .cases import Case, Collection
 from .cbis import read_cbis
+from .ddsm import read_ddsm
 from .headers import Header, read_header, read_presented
+from .inbreast import read_inbreast
 from .masks import read_masked, without_masks
 from .mias import read_mias
 
@@ -76,6 +78,7 @@ def open_cases(data: PathLike, lesions: bool = True) -> Collection:
     tables = [file for file in files if file.suffix.lower() in (".txt", ".csv", ".tsv")]
     found = read_cbis(root, images, headers, tables) or read_mias(root, images, tables)
     if lesions:
+        found = found or read_ddsm(root, files) or read_inbreast(root, files, headers)
         found = found or read_presented(root, headers) or read_masked(root, images)
         found = found or _from_boxes(root, images)
         if not (found.classes or found.notes):

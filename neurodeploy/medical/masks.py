@@ -5,13 +5,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from neurodeploy.data.images import MASK_FOLDERS, masked_stem, size_and_orientation
 from neurodeploy.results.progress import track
-from neurodeploy.tasks.detection.formats import Drawing, Object
+from neurodeploy.tasks.detection.formats import Corners, Drawing, Object
 from neurodeploy.tasks.detection.orientation import same_proportions, upright_objects
 from neurodeploy_sim.core.errors import NeuroDeployError
 
 from .cases import LESION, Case, Collection
+from .outlines import in_shares
 from .patches import Mask, read_mask
 
 _NEUTRAL = re.compile(r"images?|imgs?|data(set)?|train(ing)?|val(id(ation)?)?|test(ing)?")
@@ -63,7 +66,11 @@ def _cases(files: dict[Path, list[Path]], root: Path) -> list[Case]:
     objects: dict[Path, list[Object]] = {x: [] for x in files if files[x] or labels[x] in _NORMAL}
     for image, found in zip(images, upright_objects(images, drawings), strict=True):
         objects[image] += found or []
-    return [Case(image, objects.get(image)) for image in files]
+    # A box that was turned with its photograph has other corners, and so goes without a shape.
+    shapes: dict[Path, dict[Corners, np.ndarray]] = defaultdict(dict)
+    for image, mask in masks:
+        shapes[image] |= {in_shares(box, mask.size): x for box, x in mask.boxes.items()}
+    return [Case(image, objects.get(image), shapes=shapes[image]) for image in files]
 
 
 def _masked(file: Path, root: Path) -> str | None:

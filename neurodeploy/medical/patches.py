@@ -9,7 +9,10 @@ from scipy import ndimage
 
 from neurodeploy.data.extras import require
 from neurodeploy.data.images import is_dicom, stored_image
+from neurodeploy.tasks.detection.formats import Corners
 from neurodeploy_sim.core.errors import NeuroDeployError
+
+from .outlines import silhouette
 
 _SPECK = 0.02
 """A patch below this share of a mask's largest is a slip of the pen."""
@@ -19,14 +22,15 @@ _ADVICE = "Save it as a PNG with the lesion white on black."
 
 
 class Mask(NamedTuple):
-    """`boxes` are in pixels. `background` is None if it is black or clear, which marks nothing.
+    """`boxes` has each patch's silhouette, by its corners in pixels.
 
+    `background` is None if it is black or clear, which marks nothing.
     It is `upright` if an EXIF tag of its own has turned it.
     """
 
     path: Path
     size: tuple[int, int]
-    boxes: list[tuple[int, int, int, int]]
+    boxes: dict[Corners, np.ndarray]
     background: tuple[int, ...] | None
     upright: bool
 
@@ -92,10 +96,10 @@ def _marks(values: np.ndarray, background: np.ndarray) -> tuple[np.ndarray, np.n
 
 def _boxes(
     values: np.ndarray, background: np.ndarray, lossy: bool, path: Path
-) -> list[tuple[int, int, int, int]]:
+) -> dict[Corners, np.ndarray]:
     inked = (values != background.astype(values.dtype)).any(axis=2)
     if not inked.any():
-        return []
+        return {}
     # A film's mask has millions of pixels, and few of them matter.
     rows, columns = (np.flatnonzero(inked.any(axis=axis)) for axis in (1, 0))
     top, left = max(int(rows[0]) - 1, 0), max(int(columns[0]) - 1, 0)
@@ -110,11 +114,13 @@ def _boxes(
             f"{background[0]}, and either could be the lesion. {_ADVICE}"
         )
     patches, _ = ndimage.label(marked, np.ones((3, 3)))
-    areas, boxes = np.bincount(patches.ravel()), []
+    areas = np.bincount(patches.ravel())
+    boxes: dict[Corners, np.ndarray] = {}
     for number, (y, x) in enumerate(ndimage.find_objects(patches), 1):
         if areas[number] < _SPECK * areas[1:].max():
             continue
-        paint = values[y, x][(patches[y, x] == number) & flat[y, x]]
+        patch = patches[y, x] == number
+        paint = values[y, x][patch & flat[y, x]]
         if len(paint) and np.ptp(paint, axis=0).max() > noise:
             found = " and ".join(
                 str(x.squeeze().tolist()) for x in np.unique(paint, axis=0)[[0, -1]]
@@ -124,7 +130,7 @@ def _boxes(
                 "lesion within an organ. Save each lesion white on black, in a mask of its own: "
                 "NAME_mask.png, NAME_mask_1.png."
             )
-        boxes.append((left + x.start, top + y.start, left + x.stop, top + y.stop))
+        boxes[left + x.start, top + y.start, left + x.stop, top + y.stop] = silhouette(patch)
     return boxes
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image
 
 from neurodeploy.data.dataset import Dataset
 from neurodeploy.data.images import open_image
@@ -12,6 +13,7 @@ from neurodeploy.results.progress import track
 from neurodeploy.tasks.detection.annotations import AnnotatedImages, Annotations
 
 from .cases import Collection
+from .outlines import ELLIPSE
 from .splits import signature
 
 
@@ -37,6 +39,19 @@ class Scans:
 
     def take(self, rows: np.ndarray) -> "Scans":
         return Scans(self.collection.take(rows), self.pixels[rows], self.signatures[rows])
+
+    def masks(self) -> np.ndarray:
+        """Like `pixels`, with the lesions white. One without an outline is its box's ellipse."""
+        masks = np.zeros_like(self.pixels)
+        size = masks.shape[-1]
+        for (mask,), case in zip(masks, self.collection.cases, strict=True):
+            for lesion in (each for each in case.objects or () if not each.ignored):
+                left, top, right, bottom = (round(size * x) for x in np.clip(lesion.corners, 0, 1))
+                if (within := mask[top:bottom, left:right]).size:
+                    shape = Image.fromarray(case.shapes.get(lesion.corners, ELLIPSE))
+                    drawn = shape.resize(within.shape[::-1], Image.Resampling.BILINEAR)
+                    np.maximum(within, np.asarray(drawn), out=within)
+        return masks
 
     def batches(self, size: int = 32) -> Iterator[np.ndarray]:
         for start in range(0, len(self), size):
