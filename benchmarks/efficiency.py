@@ -15,7 +15,7 @@ from neurodeploy import detection
 from neurodeploy.results.tables import Column, Table
 from neurodeploy_exporters.lava import needs_microcode
 
-from . import mobile_nets, models
+from . import mobile_nets, models, transformer_nets
 from .rows import kept, parsed
 
 ROWS = {
@@ -25,6 +25,8 @@ ROWS = {
     "mobilenet_v2": {"agreement": 0.97},
     "efficientnet_b0": {"agreement": 0.96},
     "mobilenet_v3_small": {"agreement": 0.95},
+    "deit_tiny": {"agreement": 0.97},
+    "convnext_atto": {"agreement": 0.96},
     "yolo_fastest": {"agreement": 0.92},
     "yolo_fastest-loihi": {"agreement": 0.92, "cost": "loihi"},
     "yolo_lite": {"agreement": 0.92},
@@ -43,7 +45,9 @@ def task(name):
         sets = (nd.open_data(models.DATA / x, (3, side, side)) for x in ("coco128_val", "voc100"))
         return models.DATA / name / file, *sets
     images = models.cifar10 if name == "resnet20" else models.imagenet
-    model = getattr(models if name.startswith("resnet") else mobile_nets, name)()
+    model = next(
+        getattr(x, name) for x in (models, mobile_nets, transformer_nets) if hasattr(x, name)
+    )()
     return model, images("calibration")[0], images("test")[0]
 
 

@@ -8,6 +8,10 @@ from safetensors.torch import load_file
 from torch import nn
 
 
+def timm_weights(repository):
+    return load_file(hf_hub_download(f"timm/{repository}", "model.safetensors"))
+
+
 def _convolution(weights, name, norm=None, stride=1):
     kernel = weights[f"{name}.weight"]
     outputs, inputs, size, _ = kernel.shape
@@ -44,7 +48,7 @@ def _block(weights, name, stride, activation, excitation):
 
 
 def _network(repository, strides, activation, excitation=None, relu_stages=0):
-    weights = load_file(hf_hub_download(f"timm/{repository}", "model.safetensors"))
+    weights = timm_weights(repository)
     parts = [_convolution(weights, "conv_stem", "bn1", 2), activation()]
     blocks = {tuple(map(int, key.split(".")[1:3])) for key in weights if key.startswith("blocks")}
     for stage, index in sorted(blocks):

@@ -86,7 +86,12 @@ def multiply(a: Any, b: Any) -> Value:
 
 def where(mask: Any, a: Any, b: Any) -> Value:
     if not isinstance(mask, Value):
-        return a * np.float32(mask) + b * (1 - np.float32(mask))
+        # A constant may be infinite, as that of an attention's mask is.
+        a, b = (
+            x * np.float32(taken) if isinstance(x, Value) else np.where(taken, x, 0)
+            for x, taken in ((a, mask), (b, np.logical_not(mask)))
+        )
+        return a + b
     for x, other, positive in ((a, b, True), (b, a, False)):
         if _tests_sign(mask, x, positive):
             if not isinstance(other, Value) and not np.any(other):

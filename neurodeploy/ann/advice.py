@@ -8,11 +8,11 @@ IN_TRAINING_MODE = "was exported in training mode; export the model again in eva
 IS_RANDOM = "it is random, so leave it out at inference"
 
 _ADVICE = {
-    "(layer|group|instance|rms)norm|lrn": "train with BatchNorm in its place",
+    "attention|(skip|embed)layernorm": "export the model without fusing it for one runtime",
+    "lrn": "train with BatchNorm in its place",
     "packed|packpadded": "pass the recurrent layer the plain tensor",
-    "attention": "only networks of convolutions and dense layers convert",
     "argm(ax|in)|topk|sort|nms|nonmax": "return the scores, and choose among them afterwards",
-    "stft|fft|dft|embedding": "compute it beforehand, and make its result the model's input",
+    "stft|fft|dft|embeddingbag": "compute it beforehand, and make its result the model's input",
     "quanti[sz]e|qlinear": "convert the floating-point model that this one was made from",
     "^rand|^normal|uniform|bernoulli|multinomial": IS_RANDOM,
     "trunc": "use floor or round in its place",

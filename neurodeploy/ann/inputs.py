@@ -19,19 +19,21 @@ class Inputs:
     """Each input's shape for one sample. A file without a batch axis takes one sample at a time.
 
     So does a model whose last inputs are `states`. Their shapes are whole, since a state may have
-    its batch axis anywhere.
+    its batch axis anywhere. `ids` has the places of the inputs that take token ids.
     """
 
     shapes: list[Shape]
     batch_size: int | None
     has_batch_axis: bool = True
     states: int = 0
+    ids: tuple[int, ...] = ()
 
     @property
     def batched(self) -> list[bool]:
         return [self.has_batch_axis] * (len(self.shapes) - self.states) + [False] * self.states
 
     def for_file(self, batch: Arrays) -> Arrays:
+        batch = [x.astype("int64") if n in self.ids else x for n, x in enumerate(batch)]
         return [x if has else x[0, ...] for x, has in zip(batch, self.batched, strict=True)]
 
 

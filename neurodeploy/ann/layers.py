@@ -14,7 +14,7 @@ from neurodeploy_sim.core.window import Window
 from .builder import Inexpressible, Shape, Value, constant
 from .expectation import expectation, is_expectation
 from .limits import MAX_TENSOR
-from .ops import Convolution, MaxPooling, SumPooling
+from .ops import Convolution, MatrixMultiply, MaxPooling, SumPooling
 
 Pooling = type[SumPooling] | type[MaxPooling]
 
@@ -101,20 +101,36 @@ def linear(x: Value, weight: np.ndarray, bias: Any = None) -> Value:
     return y.rearrange(lambda index: index.transpose(0, 2, 3, 1).reshape(*rows, len(weight)))
 
 
-def _swap_last(x: Any) -> Any:
+def swap_last(x: Any) -> Any:
     return x.transpose((*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)) if x.ndim > 1 else x
 
 
+def _stacked_product(a: Value, b: Any) -> Value:
+    """A constant stack of matrices is a convolution with a group for each."""
+    left = a if a.ndim > 1 else a.reshape((1, -1))
+    right = b if b.ndim > 1 else b.reshape((-1, 1))
+    stack = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    pairs, (rows, inner), columns = prod(stack), left.shape[-2:], right.shape[-1]
+    left = left.broadcast((*stack, 1, 1)).reshape((1, pairs, rows, inner))
+    if isinstance(right, Value):
+        right = right.broadcast((*stack, 1, 1)).reshape((1, pairs, inner, columns))
+        op = MatrixMultiply(pairs * rows * inner * columns)
+        y = a.builder.add(op, [left, right], (1, pairs, rows, columns))
+    else:
+        weight = np.broadcast_to(swap_last(right), (*stack, columns, inner)).reshape(-1, inner, 1)
+        y = convolve(swap_last(left).reshape((1, -1, rows)), weight, None, Window(), pairs)
+        y = swap_last(y.reshape((1, pairs, columns, rows)))
+    return y.reshape((*stack, *[rows] * (a.ndim > 1), *[columns] * (b.ndim > 1)))
+
+
 def matmul(a: Any, b: Any) -> Value:
-    if isinstance(a, Value) and isinstance(b, Value):
-        raise Inexpressible("it is a matrix product of two tensors that depend on the input")
+    if isinstance(a, Value) and (isinstance(b, Value) or prod(b.shape[:-2]) > 1):
+        return _stacked_product(a, b)
     if isinstance(b, Value):
-        swapped = matmul(_swap_last(b), _swap_last(a))
-        return _swap_last(swapped) if min(a.ndim, b.ndim) > 1 else swapped
+        swapped = matmul(swap_last(b), swap_last(a))
+        return swap_last(swapped) if min(a.ndim, b.ndim) > 1 else swapped
     if b.ndim == 1:
         return linear(a, b[None]).reshape(a.shape[:-1])
-    if prod(b.shape[:-2]) > 1:
-        raise Inexpressible("it multiplies by a stack of matrices")
     y = linear(a, b.reshape(b.shape[-2:]).T)
     return y.reshape((1,) * (b.ndim - max(a.ndim, 2)) + y.shape)
 

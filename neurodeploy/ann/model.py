@@ -13,7 +13,7 @@ import torch
 
 from neurodeploy.data.integers import ByInput, real_batch
 from neurodeploy_sim.core.errors import NeuroDeployError, UnsupportedError
-from neurodeploy_sim.core.graph import Affine, Graph, Node
+from neurodeploy_sim.core.graph import Affine, Graph, Lookup, Node
 from neurodeploy_sim.core.samples import to_numpy
 
 from .builder import Shape
@@ -128,6 +128,10 @@ class SourceModel:
         `shapes` are the outputs', for inputs of other sizes than those that it was read for.
         """
         arrays = self._arrays(batch)
+        given = dict(zip(self.graph.inputs, arrays, strict=False))
+        for node in self.graph.nodes:
+            if isinstance(node.op, Lookup) and node.inputs[0] in given:
+                node.op.check(given[node.inputs[0]])
         count = len(arrays[0])
         size = self.batch_size or count
         chunks = []

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from neurodeploy_sim.core.graph import Function, Graph, Node, Reshape
+from neurodeploy_sim.core.graph import Function, Graph, Node, Reshape, Softmax
 from neurodeploy_sim.core.window import Window
 
 
@@ -68,6 +68,29 @@ class MaxPooling:
 
 
 @dataclass(frozen=True)
+class Normalisation:
+    """Along the last axis: less the mean if `centred`, and over the root of the mean square."""
+
+    centred: bool
+    epsilon: float
+
+    axis = -1
+
+    def apply(self, xp: ModuleType, x: torch.Tensor) -> torch.Tensor:
+        return (F.layer_norm if self.centred else F.rms_norm)(x, x.shape[-1:], eps=self.epsilon)
+
+
+@dataclass(frozen=True)
+class MatrixMultiply:
+    """Of two stacks of matrices, (pairs, rows, inner) and (pairs, inner, columns)."""
+
+    macs: int
+
+    def apply(self, xp: ModuleType, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+        return a @ b
+
+
+@dataclass(frozen=True)
 class Unsupported:
     """Stands where a reader met something it cannot express, so that all of them get listed."""
 
@@ -76,6 +99,13 @@ class Unsupported:
 
 def rounds(node: Node) -> bool:
     return isinstance(node.op, Function) and node.op.name in ("floor", "round")
+
+
+def has_pole(op: object) -> bool:
+    """Whether it is a division, a root or a logarithm."""
+    if isinstance(op, Function) and op.name == "power":
+        return bool((op.parameters[0] < 0).any() or (op.parameters[0] % 1).any())
+    return isinstance(op, Function) and op.name == "log"
 
 
 @dataclass(frozen=True)
@@ -90,3 +120,25 @@ def keeps(graph: Graph) -> dict[str, Node]:
     """For each input of a frame's graph that comes from an earlier frame, the node that kept it."""
     found = {node.op.past: node for node in graph.nodes if isinstance(node.op, Keep)}
     return {name: found[name] for name in graph.inputs if name in found}
+
+
+def upstream(graph: Graph, names: set[str], stop: str | None = None) -> tuple[Node, ...]:
+    """The named nodes and all that they depend on, short of `stop`."""
+    needed = set(names)
+    for node in reversed(graph.nodes):
+        if node.name in needed and node.name != stop:
+            needed.update(node.inputs)
+    return tuple(node for node in graph.nodes if node.name in needed and node.name != stop)
+
+
+def must_spike(graph: Graph) -> set[str]:
+    """The nodes that the host cannot run, such as weights, and all that precedes them."""
+    heavy = Convolution, SumPooling, MaxPooling, Keep, Normalisation, MatrixMultiply
+    anchors = {node.name for node in graph.nodes if isinstance(node.op, heavy)}
+    return {node.name for node in upstream(graph, anchors)}
+
+
+def needs_frames(graph: Graph) -> list[str]:
+    """The spiking norms, softmaxes and matrix products. They wait for all of their input."""
+    spiking, kinds = must_spike(graph), (Normalisation, Softmax, MatrixMultiply)
+    return [x.name for x in graph.nodes if x.name in spiking and isinstance(x.op, kinds)]

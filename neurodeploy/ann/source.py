@@ -20,6 +20,7 @@ from .onnx.file import read_onnx
 from .pytorch.module import read_module
 from .quantised import Quantiser
 from .recurrent.model import in_time
+from .spelt_norms import with_norms
 from .spiking import is_spiking_module
 from .unrounding import without_quantisers
 
@@ -52,6 +53,8 @@ def open_model(
     source = _open(model, arrays, needs_weights)
     if any(isinstance(node.op, Quantiser) for node in source.graph.nodes):
         source = replace(source, graph=without_quantisers(source.graph), quantised=source.graph)
+    if not source.blockers:
+        source = replace(source, graph=with_norms(source.graph))
     return in_time(source, arrays, time_axis)
 
 

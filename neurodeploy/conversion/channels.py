@@ -12,6 +12,7 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
+from neurodeploy_sim.core.collective_neurons import Collective
 from neurodeploy_sim.core.layers import Layer
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.synapses import Connection, Route, wiring_shapes
@@ -46,6 +47,10 @@ def families(
     ties = nx.empty_graph(list(shapes))
     fixed = {*read, *(shapes.keys() - {each.name for each in layers})}
     for layer in layers:
+        if getattr(layer, "collective", None) or isinstance(
+            getattr(layer, "neuron", 0), Collective
+        ):
+            fixed.add(layer.name)
         for each in layer.connections:
             if is_depthwise(each):
                 ties.add_edge(each.source, layer.name)

@@ -16,7 +16,9 @@ from .lowering.lower import Pools
 from .lowering.model import LoweredModel, Population
 from .settings import Reset, Settings, matches
 
-Rule = Literal["if", "imbalanced", "curve", "product", "max-pool", "read-out", "sigma-delta"]
+Rule = Literal[
+    "if", "imbalanced", "curve", "product", "collective", "max-pool", "read-out", "sigma-delta"
+]
 
 STOCK_STEPS = 256
 """Beyond this, the stock LIF's range leaves too few bits for the weights; a curve has six more."""
@@ -127,6 +129,7 @@ def _code(population: Population, settings: Settings, depth: float) -> Code:
         return Code("sigma-delta", population.nonnegative - 1, form=form)
     if form:
         rule: Rule = "product" if population.kind == "product" else "curve"
+        rule = "collective" if population.collective else rule
         # Of stock neurons, these two would need one more to take a centre off.
         bare = rule == "product" or (population.activation and population.ceiling == inf)
         centred = settings.centre and not (settings.stock and bare)
@@ -145,6 +148,23 @@ def _code(population: Population, settings: Settings, depth: float) -> Code:
         return Code("product", low, high, high, high)
     centred = settings.centre and settings.recipe.centres and not population.nonnegative
     return Code("curve", low, high, high, high, centred=centred and high == 1)
+
+
+def for_collectives(settings: Settings, layers: list[str], programmable: bool = True) -> Settings:
+    """A model with these norms, softmaxes or matrix products gets weighted spikes by default."""
+    subject = f"The model has norms or attention, such as '{layers[0]}'"
+    if settings.stock or not programmable:
+        remedy = "Leave stock out" if settings.stock else "Take a chip that can be programmed"
+        raise NeuroDeployError(f"{subject}, which need microcode. {remedy}.")
+    if settings.spikes not in ("auto", "weighted", "one-message"):
+        raise NeuroDeployError(
+            f'{subject}, which spikes="{settings.spikes}" cannot compute. Use "weighted" or '
+            '"one-message".'
+        )
+    try:
+        return replace(settings, spikes="weighted") if settings.spikes == "auto" else settings
+    except NeuroDeployError as error:
+        raise NeuroDeployError(f"{subject}, which no rate code can compute: {error}") from None
 
 
 def pools_for(settings: Settings, macs: int) -> Pools:

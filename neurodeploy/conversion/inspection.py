@@ -5,7 +5,7 @@ from math import prod
 from typing import Any
 
 from neurodeploy.ann.input_names import input_names
-from neurodeploy.ann.ops import Convolution
+from neurodeploy.ann.ops import Convolution, MatrixMultiply, needs_frames
 from neurodeploy.ann.source import open_model
 from neurodeploy.ann.spiking import is_spiking_module
 from neurodeploy.results.tables import Column, Report, Table
@@ -23,6 +23,7 @@ from .lowering.model import Population
 from .settings import Settings
 
 WITHOUT_WEIGHTS = "There are no trained weights, so this is about the architecture alone."
+COLLECTIVE = "Norms and attention take weighted spikes or single messages, and need microcode."
 
 
 @dataclass(frozen=True)
@@ -124,8 +125,10 @@ def inspect(model: Any, example: Any = None, steps: int | None = None) -> Inspec
     source = open_model(model, example, needs_weights=False)
     graph = source.graph
     shapes = tuple(source.input_shapes)
-    macs = sum(node.op.macs for node in graph.nodes if isinstance(node.op, Convolution))
-    settings = Settings(spikes="weighted" if source.recurrence else "auto")
+    macs = sum(
+        node.op.macs for node in graph.nodes if isinstance(node.op, Convolution | MatrixMultiply)
+    )
+    settings = Settings(spikes="weighted" if source.recurrence or needs_frames(graph) else "auto")
     try:
         lowered = lower(graph, relays_for(settings), pools_for(settings, macs))
     except UnsupportedError as error:
@@ -135,6 +138,7 @@ def inspect(model: Any, example: Any = None, steps: int | None = None) -> Inspec
     tail = (node.name for node in lowered.tail.nodes if not isinstance(node.op, Reshape))
     notes = task_notes(source) + [WITHOUT_WEIGHTS] * source.random_weights
     notes += [source.recurrence] * bool(source.recurrence)
+    notes += [COLLECTIVE] * bool(needs_frames(graph))
     for front in filter(None, (each.front for each in lowered.inputs)):
         names = (x.name for x in front.nodes if not isinstance(x.op, Reshape | Gather))
         notes.append(f"Before that the host runs a front end: {', '.join(names)}.")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from neurodeploy.ann.input_names import input_names
+from neurodeploy.ann.ops import needs_frames
 from neurodeploy.ann.recurrent.model import RecurrentModel
 from neurodeploy.ann.source import SourceModel, open_model
 from neurodeploy.data.chunks import label_array
@@ -30,6 +31,7 @@ from neurodeploy_sim.core.simulation import Run, join_runs, run_batches
 
 from .calibration.clips import Clips, are_clips, collect_clips, open_for_frames
 from .calibration.samples import Samples, augmented, collect, peek
+from .codes import for_collectives
 from .lowering.lower import lower
 from .recurrence import Recurrence, read_clips, require_frames
 from .settings import Settings
@@ -140,6 +142,8 @@ def open_job(
         calibration = calibration.letterboxed()
         data = peek(calibration)[1]
     macs = lower(source.graph).macs  # It refuses what cannot be converted.
+    if collectives := needs_frames(source.graph):
+        settings, takes_clips = for_collectives(settings, collectives), False
     if source.recurrence:
         say(source.recurrence)
         settings = replace(settings, spikes="weighted") if settings.spikes == "auto" else settings

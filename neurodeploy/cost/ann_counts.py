@@ -1,4 +1,4 @@
-"""The multiply-accumulates of a source model's weighted layers."""
+"""The multiply-accumulates of a source model's weighted layers and matrix products."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 import torch
 
-from neurodeploy.ann.ops import Convolution, Unsupported
+from neurodeploy.ann.ops import Convolution, MatrixMultiply, Unsupported
 from neurodeploy_sim.core.errors import UnsupportedError
 from neurodeploy_sim.core.graph import Affine, Gather, Graph, Node, Reshape
 from neurodeploy_sim.core.synapses import Conv
@@ -43,6 +43,11 @@ class MacCounter:
         counts = []
 
         def count(node: Node, arguments: list[torch.Tensor]) -> None:
+            if isinstance(node.op, MatrixMultiply):
+                left, right = (
+                    (x != 0).sum(axis) for x, axis in zip(arguments, (2, 3), strict=True)
+                )
+                counts.append(int((left * right).sum()))
             if isinstance(node.op, Convolution):
                 active = np.count_nonzero(arguments[0].numpy(), axis=0)
                 if node.name not in self._fan_outs:
@@ -56,7 +61,7 @@ class MacCounter:
 
     def layers(self, effective: np.ndarray | None = None) -> list[AnnLayer]:
         """The dense counts, which need no data, beside the means of `effective` if given."""
-        weighted = [node for node in self.graph.nodes if isinstance(node.op, Convolution)]
+        weighted = [x for x in self.graph.nodes if isinstance(x.op, Convolution | MatrixMultiply)]
         means = [None] * len(weighted) if effective is None else effective.tolist()
         layers = {
             node.name: AnnLayer(

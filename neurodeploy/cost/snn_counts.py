@@ -9,6 +9,7 @@ import numpy as np
 from neurodeploy.data.chunks import Chunk
 from neurodeploy.results.totals import ByFrame, Totals
 from neurodeploy.runtime.backends import Unanswered
+from neurodeploy_sim.core.collective_neurons import Collective, MatrixProduct
 from neurodeploy_sim.core.graph import Graph
 from neurodeploy_sim.core.layers import Layer
 from neurodeploy_sim.core.network import Network
@@ -101,6 +102,15 @@ def _neurons(network: Network, layer: Layer, steps: float, latency: float, spike
     return Part(layer.name, False, once, running)
 
 
+def _product_doublings(network: Network, layer: Layer, neuron: MatrixProduct) -> int:
+    """The right operand's spikes go to the stored values, and the left one's to the neurons."""
+    sizes = neuron.stored(network.current_shape(layer)), prod(layer.shape)
+    return sum(
+        sizes[neuron.is_left(each.weights.weight)] * (network.sending_steps(each.source) - 1)
+        for each in layer.connections
+    )
+
+
 def _frame_neurons(
     network: Network, layer: Layer, latency: float, spikes: float, woken: float
 ) -> Part:
@@ -113,11 +123,18 @@ def _frame_neurons(
         intake[each.port] = max(intake[each.port], network.sending_steps(each.source))
     neurons, potentials = woken * prod(layer.shape), woken * prod(network.current_shape(layer))
     updates = potentials * (max(intake) - 1) + neurons * network.sending_steps(layer.name)
-    adds, multiplies = layer.neuron.arithmetic
+    adds, multiplies = (neurons * each for each in layer.neuron.arithmetic)
+    doublings = potentials * (sum(intake) - len(intake))
+    if isinstance(neuron := layer.neuron, Collective):
+        shared = neuron.shared_arithmetic(network.current_shape(layer), layer.bias)
+        adds, multiplies = adds + shared[0], multiplies + shared[1]
+    if isinstance(neuron, MatrixProduct):
+        doublings = _product_doublings(network, layer, neuron)
+        updates = doublings + neurons * neuron.steps
     once = {
         "neuron_update": updates,
-        "neuron_add": neurons * adds + potentials * (sum(intake) - len(intake)),
-        "neuron_multiply": neurons * multiplies,
+        "neuron_add": adds + doublings,
+        "neuron_multiply": multiplies,
         "spike": spikes,
         "neuron_wait": max(prod(layer.shape) * latency - updates, 0),
     }

@@ -8,7 +8,9 @@ import torch
 
 from neurodeploy.analysis.frontier import FRONTIER
 from neurodeploy.ann.defaults import plain_torch
+from neurodeploy.ann.ops import needs_frames
 from neurodeploy.ann.spiking import is_spiking_module
+from neurodeploy.conversion.codes import for_collectives
 from neurodeploy.conversion.converter import Attempt, Converter
 from neurodeploy.conversion.devices import find_device, run_on
 from neurodeploy.conversion.imported.trained import convert_module
@@ -96,6 +98,8 @@ def convert(
     if stated.get("steps") == "auto":
         strategy, least_held = fewest_steps, samples_needed(settings.agreement)
     job = open_job(model, calibration, settings, preprocessing, least_held)
-    if job.settings.framed and not chosen:
+    if collectives := needs_frames(job.graph):
+        for_collectives(settings, collectives, target.programmable)
+    if job.settings.framed and not chosen and (job.recurrence or not collectives):
         strategy = for_recurrent
     return carry_out(job, strategy, device, chosen)

@@ -16,6 +16,7 @@ TUNING_GAIN = 2.5
 TOLERANCES = TOLERANCE, TOLERANCE / 2, TOLERANCE / 4
 RATE_SETTINGS = {"steps", "max_steps", "schedule", "reset", "encoding", "neuron"}
 GRADED = "so the network gets graded spikes. Each of their events is a multiplication."
+COLLECTIVE = "The model has norms or attention, so it gets weighted spikes, which need microcode."
 
 
 def _loss(judge: Judge, held_out: HeldOut) -> float:
@@ -49,7 +50,7 @@ def _rate_coded(converter: Converter, settings: Settings, judge: Judge) -> Attem
 def by_default(converter: Converter, settings: Settings) -> Attempt:
     """A rate code where that is accurate enough. Else weighted spikes, or stock graded ones."""
     judge, tried = Judge(converter.job), []
-    rated = _rate_coded(converter, settings, judge)
+    rated = None if settings.framed else _rate_coded(converter, settings, judge)
     if rated and _loss(judge, rated.held_out) <= 1:
         return rated
     spikes: Spikes = "one-message" if settings.stock else "weighted"
@@ -60,7 +61,7 @@ def by_default(converter: Converter, settings: Settings) -> Attempt:
             break
     network = (found := min(tried, key=lambda each: each[0])[1]).network
     if not rated:
-        say(f"Not every layer can send binary spikes, {GRADED}")
+        say(COLLECTIVE if settings.framed else f"Not every layer can send binary spikes, {GRADED}")
         return found
     lost = rated.held_out
     agreement = "" if lost.agreement is None else f"an agreement of {lost.agreement:.1%} and "

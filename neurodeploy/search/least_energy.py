@@ -13,6 +13,7 @@ import numpy as np
 
 from neurodeploy.analysis.energy import Energy, ann_joules, energy, priced
 from neurodeploy.analysis.frontier import FRONTIER, Frontier, Trial
+from neurodeploy.ann.ops import needs_frames
 from neurodeploy.conversion.converter import Attempt, Converter
 from neurodeploy.conversion.settings import FRAMED, TOLERANCE, Settings
 from neurodeploy.cost.ann_counts import MacCounter
@@ -99,7 +100,9 @@ class Search:
         free = is_open(settings, self.stated - {"steps"}) and "spikes" not in self.stated
         if settings.framed or (free and limits.chip.programmable):
             codes = ["one-message"] if limits.stock else FRAMED[:2]
-            for spikes in [settings.spikes] if settings.framed else codes:
+            # A transformer got its code for want of a rate code, and the other may be cheaper.
+            kept = "spikes" in self.stated or not needs_frames(self.converter.job.graph)
+            for spikes in [settings.spikes] if settings.framed and kept else codes:
                 self._framed({"spikes": spikes})
         small = self.converter.job.macs < SMALL_MACS
         if not settings.framed and (small or not frontier.chosen):

@@ -23,6 +23,7 @@ OPERATORS = {
     "less": "Less",
     "less_equal": "LessOrEqual",
     "log": "Log",
+    "matmul": "MatMul",
     "maximum": "Max",
     "minimum": "Min",
     "multiply": "Mul",
@@ -31,6 +32,7 @@ OPERATORS = {
     "remainder": "Mod",
     "rint": "Round",
     "sign": "Sign",
+    "sqrt": "Sqrt",
     "subtract": "Sub",
     "tanh": "Tanh",
 }
@@ -141,6 +143,10 @@ class Symbol(NDArrayOperatorsMixin):
     def transpose(self, *axes: int) -> Any:
         return self.builder.emit("Transpose", [self], self.example.transpose(axes), perm=axes)
 
+    def swapaxes(self, first: int, second: int) -> Any:
+        swapped = {first: second, second: first}
+        return self.transpose(*(swapped.get(axis, axis) for axis in range(self.ndim)))
+
     def take(self, index: Any, axis: int) -> Any:
         result = self.example.take(_example(index), axis)
         return self.builder.emit("Gather", [self, index], result, axis=axis)
@@ -194,6 +200,8 @@ class Symbol(NDArrayOperatorsMixin):
         return self.builder.emit(OPERATORS[ufunc.__name__], operands, zeros)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if function is np.asarray:  # With this symbol for its `like`.
+            return self.builder.constant(*args)
         return _FUNCTIONS[function](*args, **options)
 
 

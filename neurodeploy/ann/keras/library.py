@@ -64,6 +64,9 @@ def make_layer(spec: Spec, is_old: bool) -> Any:
         for key, value in spec["config"].items()
         if not _WITHOUT_EFFECT.fullmatch(key) and (key, value) != ("quantization_config", None)
     }
+    if kind == "Embedding":  # Here it is the table's length, and no shape of the input.
+        settings["input_dim"] = spec["config"].get("input_dim")
+        settings.pop("input_length", None)
     try:
         return getattr(keras.layers, kind)(**_upgraded(kind, settings), dtype="float32")
     except (TypeError, ValueError) as error:
@@ -111,7 +114,7 @@ def _upgraded(kind: str, settings: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def build(layer: Any, spec: Spec, inputs: Any) -> None:
+def build(layer: Any, spec: Spec, *inputs: Any) -> None:
     """Give a layer the file's weights. `inputs` are placeholders, so nothing is computed."""
     arrays = [array for _, array in spec["weights"]]
     found = [each.shape for each in arrays]
@@ -124,7 +127,7 @@ def build(layer: Any, spec: Spec, inputs: Any) -> None:
 
     for part in layer._flatten_layers():
         part.add_weight = partial(add_weight, part.add_weight)
-    layer(inputs)
+    layer(*inputs)
     if (wanted := [tuple(each.shape) for each in layer.weights]) != found:
         raise Inexpressible(f"it needs weights of the shapes {wanted}, and the file has {found}")
     for variable, array in zip(layer.weights, arrays, strict=True):

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import activations, layers
+from .. import activations, attention, layers
 from .. import channels_last as nhwc
 from ..builder import Inexpressible, Value
 from ..ops import MaxPooling, SumPooling
@@ -111,6 +111,47 @@ def _normalise(layer: Any, weights: Weights, x: Value) -> Value:
     return nhwc.elementwise(Value.affine, x, scale, shift)
 
 
+def _layer_norm(layer: Any, weights: Weights, x: Value, centred: bool = True) -> Value:
+    if getattr(layer, "rms_scaling", False):
+        raise Inexpressible("rms_scaling is not supported; use RMSNormalization")
+    axes = [axis % x.ndim for axis in np.ravel(layer.axis)]
+    shape = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
+    given = [each.reshape(shape) for each in weights]
+    scale = given.pop(0) if not centred or layer.scale else None
+    return attention.scaled(attention.normalise(x, axes, layer.epsilon, centred), scale, *given)
+
+
+def _group_norm(layer: Any, weights: Weights, x: Value) -> Value:
+    order = [0, axis := layer.axis % x.ndim, *(n for n in range(1, x.ndim) if n != axis)]
+    scale, shift = weights[0] if layer.scale else None, weights[-1] if layer.center else None
+    y = attention.group_norm(x.transpose(order), layer.groups, scale, shift, layer.epsilon)
+    return y.transpose(np.argsort(order).tolist())
+
+
+def _attention(layer: Any, weights: Weights, parts: list[Any]) -> Value:
+    """`parts` are the query, the value, the key and whether it is causal."""
+    query, value, key, causal = parts
+    if {query.ndim, value.ndim} != {3} or len(weights) != 4 * (1 + layer.use_bias):
+        raise Inexpressible("only attention along one axis, and without a gate, is supported")
+    kernels = weights[:: 1 + layer.use_bias]
+    biases = weights[1::2] if layer.use_bias else [np.zeros(1)] * 4
+    first, second, third = (
+        (layers.matmul(x, kernel.reshape(len(kernel), -1)) + np.ravel(bias))
+        .reshape((*x.shape[:2], *kernel.shape[1:]))
+        .transpose((0, 2, 1, 3))
+        for x, kernel, bias in zip((query, key or value, value), kernels, biases, strict=False)
+    )
+    seen = attention.attend(first, second, third, causal=causal).transpose((0, 2, 1, 3))
+    mixing = kernels[3].reshape(-1, kernels[3].shape[-1])
+    return layers.matmul(seen.reshape((*query.shape[:2], -1)), mixing) + biases[3]
+
+
+def _embedding(layer: Any, weights: Weights, x: Value) -> Value:
+    if layer.mask_zero:
+        raise Inexpressible("its mask depends on the input; leave mask_zero out")
+    return attention.embed(x, weights[0])
+
+
 def _relu(layer: Any, weights: Weights, x: Value) -> Value:
     if layer.threshold:
         raise Inexpressible("it jumps at its threshold")
@@ -195,6 +236,11 @@ LAYERS: dict[str, Entry] = {
     "TimeDistributed": _time_distributed,
     "BatchNormalization": _batch_norm,
     "Normalization": _normalise,
+    "LayerNormalization": _layer_norm,
+    "RMSNormalization": partial(_layer_norm, centred=False),
+    "GroupNormalization": _group_norm,
+    "MultiHeadAttention": _attention,
+    "Embedding": _embedding,
     "Rescaling": lambda layer, w, x: nhwc.elementwise(
         Value.affine, x, np.asarray(layer.scale), np.asarray(layer.offset)
     ),

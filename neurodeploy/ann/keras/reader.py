@@ -1,5 +1,6 @@
 """Makes a Keras model's layers, and adds each call of one to the graph."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +18,7 @@ from ..model import Arrays, Runtime, first_line
 from ..ops import Unsupported
 from . import library
 from .operators import AT_TRAINING_ONLY, FUNCTIONS, read_layer
-from .storage import Stored
+from .storage import Spec, Stored
 from .wiring import Call, Wiring, plain
 
 _FUNCTIONS = {names.split()[0]: read for names, read in FUNCTIONS.items()}
@@ -88,9 +89,11 @@ class Reader:
             if function:
                 args, settings = _function_arguments(call, args, kwargs)
                 return _FUNCTIONS[function](*args, **settings)
+            layer = self.layers[id(call.spec)]
+            if call.spec["class_name"] == "MultiHeadAttention":
+                return read_layer(layer, *_attention(layer, call.spec, is_new, args, kwargs))
             if len(args) > 1 or _given([x for key, x in kwargs.items() if key != "training"]):
                 raise Inexpressible("it takes a mask, or another argument beside its input")
-            layer = self.layers[id(call.spec)]
             if is_new:
                 shapes = tree_map_only(Value, lambda x: library.placeholder(x.shape), args[0])
                 library.build(layer, call.spec, shapes)
@@ -102,6 +105,23 @@ class Reader:
             raise Inexpressible(
                 f"this form of {kind} is not supported: {first_line(error)}"
             ) from error
+
+
+def _attention(layer: Any, spec: Spec, is_new: bool, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """Its weights in Keras's order, which is not the file's, and what its entry takes."""
+    named = dict(zip(("query", "value", "key", "attention_mask"), args, strict=False)) | kwargs
+    parts = [named.pop(name, None) for name in ("query", "value", "key", "use_causal_mask")]
+    if any(each not in (None, False) for each in tree_leaves(named)):
+        raise Inexpressible("it takes a mask or returns its scores; only use_causal_mask is read")
+    if is_new:
+        order = "query", "key", "value", "output"
+        spec["weights"].sort(key=lambda x: order.index(re.findall("|".join(order), x[0])[-1]))
+        if spec["weights"][0][1].shape[1:] != (layer.num_heads, layer.key_dim) or (
+            spec["weights"][-1 - layer.use_bias][1].shape[1] != layer.value_dim
+        ):
+            raise Inexpressible("its heads are not those of the file's weights")
+        library.build(layer, spec, *(x and library.placeholder(x.shape) for x in parts[:3]))
+    return [array for _, array in spec["weights"]], parts
 
 
 def _given(argument: Any) -> bool:
@@ -132,6 +152,8 @@ class Keras(Runtime):
             if function := library.function_of(call):
                 args, settings = _function_arguments(call, args, kwargs)
                 return library.run_function(function, *args, **settings)
+            if call.spec["class_name"] == "MultiHeadAttention":
+                return reader.layers[id(call.spec)](*args, **kwargs)
             return reader.layers[id(call.spec)](args[0])
 
         @torch.no_grad()

@@ -10,7 +10,7 @@ from onnx import TensorProto, helper
 
 from neurodeploy_sim.core.window import Window
 
-from .. import activations, layers
+from .. import activations, attention, layers
 from ..advice import IN_TRAINING_MODE
 from ..builder import Inexpressible, Value, constant, follow, number
 from ..ops import MaxPooling, SumPooling
@@ -87,6 +87,36 @@ def _softmax(call: Call, log: bool = False) -> Value:
     return activations.softmax(x.reshape((*rows, -1)), -1, log).reshape(x.shape)
 
 
+def _layer_norm(call: Call, centred: bool = True) -> Value:
+    axes = range(call.get("axis", -1) % call[0].ndim, call[0].ndim)
+    x = attention.normalise(call[0], axes, call.get("epsilon", 1e-5), centred)
+    return attention.scaled(x, call[1], call[2])
+
+
+def _group_norm(call: Call) -> Value:
+    groups = call.get("num_groups", call[0].shape[1])
+    return attention.group_norm(call[0], groups, call[1], call[2], call.get("epsilon", 1e-5))
+
+
+def _unit_length(call: Call) -> Value:
+    if call.get("p", 2) != 2:
+        raise Inexpressible("it divides by a sum of magnitudes; only p=2 is supported")
+    x, axis = call[0], call.get("axis", -1)
+    return attention.normalise(x, [axis], 1e-24, centred=False) * x.shape[axis] ** -0.5
+
+
+def _attention(call: Call) -> Value:
+    if any(x is not None for x in call.inputs[4:]) or call.get("softcap"):
+        raise Inexpressible("it has a cache of keys and values, their lengths, or a soft cap")
+    parts, heads = call.inputs[:3], [call.get("q_num_heads"), *[call.get("kv_num_heads")] * 2]
+    if joined := call[0].ndim == 3:
+        pairs = zip(parts, heads, strict=True)
+        parts = [x.reshape((*x.shape[:2], n, -1)).transpose((0, 2, 1, 3)) for x, n in pairs]
+    query, key, value = parts
+    y = attention.attend(query, key, value, call[3], call.get("is_causal"), call.get("scale"))
+    return y.transpose((0, 2, 1, 3)).reshape((*call[0].shape[:2], -1)) if joined else y
+
+
 def _reduction(over: Callable[..., Value]) -> Callable[[Call], Value]:
     def read(call: Call) -> Value:
         keep, may_skip = call.get("keepdims", 1), call.get("noop_with_empty_axes")
@@ -139,6 +169,12 @@ def _rearrange(call: Call, data: Sequence[int] | None = (0,)) -> list[Any]:
         [follow(operands, x) for x in each] if isinstance(each, list) else follow(operands, each)
         for each in moved
     ]
+
+
+def _gather(call: Call) -> Any:
+    if isinstance(call[1], Value) and not isinstance(call[0], Value) and not call.get("axis"):
+        return attention.embed(call[1], call[0])
+    return _rearrange(call)
 
 
 def _resize(call: Call) -> Any:
@@ -205,6 +241,13 @@ _TABLE: dict[str, Callable[[Call], Any]] = {
     "Gemm": _gemm,
     "MatMul": lambda c: layers.matmul(c[0], c[1]),
     "BatchNormalization": _batch_norm,
+    "LayerNormalization": _layer_norm,
+    "RMSNormalization SimplifiedLayerNormalization": partial(_layer_norm, centred=False),
+    "GroupNormalization InstanceNormalization": _group_norm,
+    "LpNormalization": _unit_length,
+    "Attention": _attention,
+    "Einsum": lambda c: attention.einsum(c.get("equation"), c.inputs),
+    "IsNaN": lambda c: np.zeros(c[0].shape, bool),  # Exporters test a softmax for empty rows.
     "MaxPool": partial(_pool, average=False),
     "AveragePool": partial(_pool, average=True),
     "GlobalMaxPool": lambda c: layers.reduce(MaxPooling, c[0], range(2, c[0].ndim), True),
@@ -216,7 +259,8 @@ _TABLE: dict[str, Callable[[Call], Any]] = {
     "Reshape": _reshape,
     "Flatten": lambda c: c[0].reshape((prod(c[0].shape[: c.get("axis", 1)]), -1)),
     "Squeeze Unsqueeze Transpose Slice Split SplitToSequence Expand Tile Trilu": _rearrange,
-    "Gather GatherElements GatherND DepthToSpace SpaceToDepth": _rearrange,
+    "Gather": _gather,
+    "GatherElements GatherND DepthToSpace SpaceToDepth": _rearrange,
     "Pad ScatterND": partial(_rearrange, data=(0, 2)),
     "Concat": partial(_rearrange, data=None),
     **RECURRENT,
@@ -225,6 +269,6 @@ OPERATORS = {name: read for names, read in _TABLE.items() for name in names.spli
 
 WITHOUT_EFFECT = {
     *("consumed_inputs", "kernel_shape", "momentum", "ratio", "round_mode", "saturate", "seed"),
-    "storage_order",
+    *("storage_order", "stash_type", "softmax_precision", "qk_matmul_output_mode"),
 }
 """Attributes that do not change what is read. Any other that an entry leaves unread blocks."""

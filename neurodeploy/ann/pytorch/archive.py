@@ -10,6 +10,7 @@ import math
 import operator
 import zipfile
 from collections.abc import Callable
+from dataclasses import replace
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -81,6 +82,8 @@ def read_archive(path: Path, example: Arrays | None) -> SourceModel:
             f"{path} is damaged, or was not written by torch.export.save: {first_line(error)}"
         ) from error
     inputs = resolve_inputs(module.inputs, module.outputs, example, module.program.has_cells)
+    ids = (n for n, node in enumerate(module.program.inputs) if node.meta.get("ids"))
+    inputs = replace(inputs, ids=tuple(ids))
 
     def forward(arrays: Arrays) -> Arrays:
         arrays = inputs.for_file(arrays)
@@ -196,6 +199,8 @@ class _Parser:
             node = self.nodes[name] = self.graph.placeholder(name)
             if kind == "user_input":
                 declared[name] = sizes(name)
+                stored = _dtype(exported["graph"]["tensor_values"][name]["dtype"])
+                node.meta["ids"] = stored in (torch.int32, torch.int64)
             else:
                 constants[node.name] = tensors[fields[f"{kind}_name"]]
         self._add_nodes(exported["graph"])

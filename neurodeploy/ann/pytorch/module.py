@@ -6,11 +6,12 @@ import re
 import threading
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr
 from dataclasses import fields, is_dataclass, replace
 from functools import partial
 from io import StringIO
+from itertools import combinations, islice
 from typing import Any
 
 import numpy as np
@@ -56,14 +57,17 @@ def trace(
 ) -> SourceModel:
     """Read a float32 module in eval mode, which may be a copy of the user's `original`."""
     evaluating = partial(_evaluating, module if original is None else original)
-    inputs = Inputs(shapes, 1, states=states)
 
-    def forward(arrays: Arrays) -> Arrays:
+    def run(inputs: Inputs, arrays: Arrays) -> Arrays:
         with evaluating():
             outputs = tree_leaves(module(*map(torch.from_numpy, inputs.for_file(arrays))))
         return [x.detach().numpy() for x in outputs if isinstance(x, torch.Tensor)]
 
     check_inputs(shapes)
+    inputs = Inputs(shapes, 1, states=states)
+    if any(isinstance(part, nn.Embedding) for part in module.modules()):
+        inputs = next((x for x in _with_ids(inputs) if _runs(partial(run, x), shapes)), inputs)
+    forward = partial(run, inputs)
     try:
         batch_size = try_out(forward, shapes, 1 if states else None)
     except NeuroDeployError:
@@ -79,6 +83,21 @@ def trace(
         program = _export(module, inputs.for_file(zeros))
     graph = read_program(program, replace(inputs, batch_size=batch_size or 1))
     return SourceModel(graph, forward, module, batch_size, evaluating=evaluating, states=states)
+
+
+def _with_ids(inputs: Inputs) -> Iterator[Inputs]:
+    """A module does not say which of its inputs are token ids. The fewest are tried first."""
+    places = range(len(inputs.shapes) - inputs.states)
+    choices = (each for count in range(len(places) + 1) for each in combinations(places, count))
+    return (replace(inputs, ids=each) for each in islice(choices, 16))
+
+
+def _runs(forward: Callable[[Arrays], Arrays], shapes: list[Shape]) -> bool:
+    try:
+        try_out(forward, shapes)
+    except Exception:
+        return False
+    return True
 
 
 def _failing_layer(module: nn.Module, error: Exception) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import activations, layers
+from .. import activations, attention, layers
 from ..builder import Inexpressible, Value
 from ..ops import MaxPooling, SumPooling
 from .recurrent import RECURRENT
@@ -66,13 +66,38 @@ def _adaptive_pool(call: Call, axes: int, average: bool) -> Value:
 
 
 def _batch_norm(call: Call) -> Value:
-    if call["training"] or call["use_input_stats"] or call["running_mean"] is None:
+    if call["use_input_stats"]:
+        return attention.group_norm(call.x, call.x.shape[1], call[1], call[2], call["eps"])
+    if call["training"] or call["running_mean"] is None:
         raise Inexpressible(
             "it normalises by the statistics of its input; BatchNorm needs running statistics, "
             "and an export in eval mode"
         )
     names = ("weight", "bias", "running_mean", "running_var", "eps")
     return layers.batch_norm(call.x, *(call[name] for name in names))
+
+
+def _layer_norm(call: Call, centred: bool = True) -> Value:
+    epsilon = torch.finfo().eps if call["eps"] is None else call["eps"]
+    x = attention.normalise(call.x, range(-len(call["normalized_shape"]), 0), epsilon, centred)
+    return attention.scaled(x, call["weight"], call["bias"])
+
+
+def _group_norm(call: Call) -> Value:
+    groups = call["num_groups"] or call["group"]
+    return attention.group_norm(call.x, groups, call["weight"], call["bias"], call["eps"])
+
+
+def _attention(call: Call) -> Value:
+    if call["dropout_p"]:
+        raise Inexpressible("it is random, because it drops out; pass dropout_p=0 in eval mode")
+    names = "query", "key", "value", "attn_mask", "is_causal", "scale"
+    return attention.attend(*(call[name] for name in names))
+
+
+def _variance(call: Call) -> Value:
+    correction = next(x for x in (call["correction"], call["unbiased"], 1) if x is not None)
+    return attention.variance(call.x, _axes(call), call["keepdim"], correction)
 
 
 def _axes(call: Call) -> list[int] | None:
@@ -170,7 +195,7 @@ _TABLE: dict[str, Callable[[Call], Any]] = {
     "selu": lambda c: activations.elu(c.x, 1.6732632423543772, 1.0507009873554805),
     "softplus": _softplus,
     "log_sigmoid": lambda c: -(-c.x).function("softplus"),
-    "softmax _softmax": lambda c: activations.softmax(c.x, c["dim"]),
+    "softmax _softmax _safe_softmax": lambda c: activations.softmax(c.x, c["dim"]),
     "log_softmax _log_softmax": lambda c: activations.softmax(c.x, c["dim"], log=True),
     "gt ge greater": lambda c: activations.compare(c.x, c[1], positive=True),
     "lt le less": lambda c: activations.compare(c.x, c[1], positive=False),
@@ -201,8 +226,17 @@ _TABLE: dict[str, Callable[[Call], Any]] = {
     "conv_transpose1d conv_transpose2d": partial(_convolution, transposed=True),
     "linear": lambda c: layers.linear(c.x, c["weight"], c["bias"]),
     "matmul mm bmm mv": lambda c: layers.matmul(c[0], c[1]),
-    "addmm": lambda c: layers.matmul(c[1], c[2]) * c["alpha"] + c[0] * c["beta"],
+    "addmm baddbmm": lambda c: layers.matmul(c[1], c[2]) * c["alpha"] + c[0] * c["beta"],
     "batch_norm instance_norm native_batch_norm _native_batch_norm_legit_no_training": _batch_norm,
+    "layer_norm native_layer_norm": _layer_norm,
+    "rms_norm _fused_rms_norm": partial(_layer_norm, centred=False),
+    "group_norm native_group_norm": _group_norm,
+    "scaled_dot_product_attention _scaled_dot_product_flash_attention_for_cpu": _attention,
+    "embedding": lambda c: attention.embed(c["indices"], c["weight"]),
+    "einsum": lambda c: attention.einsum(c[0], c[1]),
+    "var": _variance,
+    "std": lambda c: _variance(c) ** 0.5,
+    "var_mean": lambda c: [_variance(c), layers.mean(c.x, _axes(c), c["keepdim"])],
     "max_pool1d max_pool1d_with_indices": partial(_pool, axes=1, average=False),
     "max_pool2d max_pool2d_with_indices": partial(_pool, axes=2, average=False),
     "avg_pool1d": partial(_pool, axes=1, average=True),

@@ -52,7 +52,8 @@ def read_program(program: Program, inputs: Inputs) -> Graph:
     tensors = dict(program.constants)
     for node, shape, has in zip(program.inputs, inputs.shapes, inputs.batched, strict=True):
         x = reader.builder.input(node.name, shape, has)
-        tensors[node.name] = torch.zeros(x.shape)
+        is_ids = program.inputs.index(node) in inputs.ids
+        tensors[node.name] = torch.zeros(x.shape, dtype=torch.int64 if is_ids else None)
         reader.memory.write(tensors[node.name], x)
     with torch.no_grad():
         arguments = [tensors[node.name] for node in program.graph.find_nodes(op="placeholder")]
@@ -81,11 +82,12 @@ def _layer_names(graph: fx.Graph) -> dict[fx.Node, str]:
     return names
 
 
-def _compute(name: str, target: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+def _compute(name: str, target: Any, args: Any, kwargs: Any, batch_size: int | None = None) -> Any:
     try:
         return target(*args, **kwargs)
     except (RuntimeError, ValueError, IndexError) as error:
         reason = f"it must work on a batch of one sample too, but fails: {first_line(error)}"
+        reason += ". Export it with a batch of 1, or a dynamic one" * ((batch_size or 1) > 1)
         raise UnsupportedError({name: reason}) from error
 
 
@@ -135,7 +137,7 @@ class _Reader:
             args[1] = tree_map(self._first_sample, args[1])
         self.builder.begin(name)
         operands, options = tree_map(self.operand, (args, kwargs))
-        result = _compute(name, target, args, kwargs)
+        result = _compute(name, target, args, kwargs, self.batch_size)
         tensors = [x for x in tree_leaves(result) if isinstance(x, torch.Tensor)]
         if kind in ("item", "_local_scalar_dense"):
             raise UnsupportedError({name: "it turns a tensor's value into a Python number"})

@@ -9,16 +9,26 @@ import hashlib
 import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from neurodeploy_sim.core.errors import UnsupportedError
-from neurodeploy_sim.core.graph import Affine, Function, Gather, Graph, Node, Reshape, Softmax
+from neurodeploy_sim.core.graph import (
+    Affine,
+    Function,
+    Gather,
+    Graph,
+    Lookup,
+    Node,
+    Reshape,
+    Softmax,
+)
 from neurodeploy_sim.core.sequences import Sequences
 
 from ..builder import Builder, Shape, Value, compact, positions
-from ..ops import Convolution, Keep, MaxPooling, SumPooling
+from ..ops import Convolution, Keep, MatrixMultiply, MaxPooling, Normalisation, SumPooling
 from .cells import Cell, Scan
 from .unrolling import layer_names
 
@@ -155,14 +165,16 @@ class _Folding:
         return places, self.pattern(name, np.hstack([each[places] for each in flat]))
 
     def elementwise(self, node: Node, operands: list[np.ndarray]) -> np.ndarray:
-        op, axis = node.op, node.op.axis if isinstance(node.op, Softmax) else -1
+        op, axis = node.op, getattr(node.op, "axis", -1)
         operands = [np.moveaxis(np.atleast_1d(each), axis, -1) for each in operands]
         places, found = self.by_frame(node.name, operands)
         shape: Shape | None = None
-        if isinstance(op, Softmax):
+        if isinstance(op, Softmax | Normalisation):
             if np.ptp(self.times(operands[0]), axis=-1).any():
-                raise self.refuse(node.name, "it is a softmax over time", *operands)
-            op, shape = replace(op, axis=-1), (1, -1, operands[0].shape[-1])
+                kind = type(op).__name__.lower()
+                raise self.refuse(node.name, f"it is a {kind} over time", *operands)
+            op = replace(op, axis=-1) if isinstance(op, Softmax) else op
+            shape = 1, -1, operands[0].shape[-1]
         values = []
         parts = (np.split(each, len(operands)) for each in found[:2])
         for slots, delays in zip(*parts, strict=True):
@@ -185,6 +197,16 @@ class _Folding:
         result.reshape(-1)[places] = self.stamps(slots, found.times[:, None])
         result[result == 0] = self.fault(node.name, _LOOKS_AHEAD, *operands)
         return np.moveaxis(result, -1, axis).reshape(node.shape)
+
+    def looked_up(self, node: Node, ids: np.ndarray) -> np.ndarray:
+        places, found = self.by_frame(node.name, [ids])
+        value, row = self.operand(node.name + "#frame", *found[:2]), node.op.table.shape[1:]
+        key = node.op, value.name
+        slots = self.result(node, key, lambda: value.then(node.op, value.shape + row))
+        result = np.zeros((ids.size, prod(row)), np.int64)
+        result[places] = self.stamps(slots, found.times[:, None]).reshape(*places.shape, -1)
+        result[result == 0] = self.fault(node.name, _LOOKS_AHEAD, ids)
+        return result.reshape(node.shape)
 
     def windowed(self, node: Node, x: np.ndarray) -> np.ndarray:
         """A convolution or a pool. Its taps along time become delays."""
@@ -264,6 +286,10 @@ class _Folding:
             return node.op.apply(np, *(each[None] for each in operands))[0]
         if isinstance(node.op, Scan):
             return self.scanned(node, operands[0], operands[1:])
+        if isinstance(node.op, Lookup):
+            return self.looked_up(node, operands[0])
+        if isinstance(node.op, MatrixMultiply):
+            raise self.refuse(node.name, "it is a matrix product of two tensors")
         if isinstance(node.op, Convolution | SumPooling | MaxPooling):
             return self.windowed(node, operands[0])
         return self.elementwise(node, operands)

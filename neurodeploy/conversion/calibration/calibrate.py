@@ -64,7 +64,8 @@ class Calibration:
         """The events that follow if each of a channel's neurons fires once."""
         shapes, found = self.lowered.shapes, {}
         for name, readers in self.lowered.readers.items():
-            fan_out = sum((x.fan_out(shapes[name]) for _, x in readers), np.zeros(shapes[name]))
+            parts = (x.fan_out(shapes[name]) * reader.repeats(x) for reader, x in readers)
+            fan_out = sum(parts, np.zeros(shapes[name]))
             found[name] = self.model.tensor(fan_out.sum((1, 2)))
         return found
 
@@ -119,13 +120,13 @@ def calibrate(
     if runs:
         over_time = ClosedLoop(model, runs), runs.samples.batches(max(size // runs.length, 1))
         summed = sensitivities(*over_time, surveys, task, usual)
-        sensitivity = {name: each / runs.answers for name, each in summed.items()}
+        sensitivity = {name: [x / runs.answers for x in each] for name, each in summed.items()}
     else:
         sensitivity = sensitivities(model, few.batches(size), surveys, task, usual)
     statistics = {}
     for name, counted in counts.items():
         spreads = surveys[name].currents, surveys[name].value, len(samples), sizes[name]
-        effects = sensitivity[name][0], sensitivity[name][1], sensitivity[name][2:]
+        effects = sensitivity[name][0], sensitivity[name][1], torch.stack(sensitivity[name][2:])
         statistics[name] = LayerStatistics(*spreads, counted.sum(0), counted[1], *effects)
     values = {name: each.value for name, each in surveys.items()}
     # A framed network is rounded once, and a rate-coded one in each round of tuning.

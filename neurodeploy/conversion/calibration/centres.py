@@ -87,14 +87,15 @@ def choose_centres(
     for population in lowered.populations:
         name = population.name
         code, found = codes[name], surveys[name]
-        if code.rule in ("if", "curve") or (code.form and code.rule == "product"):
+        if code.rule in ("if", "curve") or (code.form and code.rule in ("product", "collective")):
             origin, centre = _shifts(population, found, code)
             if code.form:
                 centre = modes[name] if code.centred else _if_far(found.value)
-                centre = centre * (name not in from_zero)
+                centre = centre * (name not in from_zero and not population.is_masked)
                 origin = {"relay": centre, "product": 0 * centre}.get(
                     population.kind, _if_far(found.currents[0])
                 )
+                origin = 0 * origin if population.collective else origin
             origins[name], centres[name] = (
                 x.view(-1, 1, 1).cpu().numpy() for x in (origin, centre)
             )

@@ -76,6 +76,9 @@ def augmented(
     seed = rng.integers(1 << 62)
     batch = []
     for source, array in zip(inputs, samples.arrays, strict=True):
+        if source.front:  # Token ids cannot be mixed.
+            batch.append(array[pairs[:, 0]])
+            continue
         same = np.random.default_rng(seed)  # Inputs of one shape vary together.
         out = np.empty((size, *source.source_shape), np.float32)
         is_image = min(source.shape[1:]) > 1 and (images or source.shape[0] == 3)

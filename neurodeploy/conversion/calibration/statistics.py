@@ -1,7 +1,7 @@
 """What the source model's layers do on the calibration data, channel by channel."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -124,6 +124,12 @@ class LayerStatistics(Survey):
         usual = (self.sensitivity * self.size**2).mean() + 1e-20
         return self.sensitivity + USUAL_SHARE * usual / self.size**2
 
+    def of_current(self) -> "LayerStatistics":
+        """As if it passed its current on, for a matrix product, whose channels are others."""
+        current, sensitivity = self.currents[0], self.current_sensitivity[0]
+        size = current.peak.clamp(min=1e-9 * current.peak.max() + 1e-15)
+        return replace(self, value=current, size=size, sensitivity=sensitivity)
+
     def harm(self, port: int) -> torch.Tensor:
         """A port's sensitivity. The gradient alone is blind to a channel that it saw silent."""
         current = self.currents[port]
@@ -221,14 +227,14 @@ def sensitivities(
     surveys: dict[str, Survey],
     task: Task,
     usual: Outputs,
-) -> dict[str, torch.Tensor]:
+) -> dict[str, list[torch.Tensor]]:
     """By channel: the saliency, and a squared gradient for the value and for each port's current.
 
     The gradient is that of `projected`.
     """
     rng, samples = np.random.default_rng(0), 0
     extents = {name: each.value for name, each in surveys.items()}
-    found: dict[str, torch.Tensor] = {}
+    found: dict[str, list[torch.Tensor]] = {}
 
     def note(name: str, row: int, gradient: torch.Tensor) -> None:
         found[name][row] += gradient.nan_to_num().square().sum(SAMPLE_AXES)
@@ -238,7 +244,8 @@ def sensitivities(
         found[name][0] += moves.sum((2, 3)).square().sum(0)
 
     def watch(each: Population, currents: list[torch.Tensor], value: torch.Tensor) -> torch.Tensor:
-        found.setdefault(each.name, value.new_zeros(2 + len(currents), value.shape[1]))
+        rows = value, value, *currents
+        found.setdefault(each.name, [value.new_zeros(x.shape[-3]) for x in rows])
         value = value.view_as(value)  # A relay's value is its current.
         for row, tensor in enumerate([value, *currents], 1):
             if tensor.requires_grad:
@@ -251,4 +258,4 @@ def sensitivities(
         inputs = {name: x.requires_grad_() for name, x in model.arranged(batch).items()}
         projected(model, model.forward(inputs, watch), extents, task, usual, rng).backward()
         samples += len(batch[0])
-    return {name: total / samples for name, total in found.items()}
+    return {name: [total / samples for total in rows] for name, rows in found.items()}

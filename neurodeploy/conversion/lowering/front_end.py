@@ -1,14 +1,12 @@
-"""Leaves a recurrent model's front end to the host, if it cannot spike and has learnt nothing."""
+"""Leaves to the host an embedding, and a recurrent model's front end that has learnt nothing."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from neurodeploy.ann.builder import positions
-from neurodeploy.ann.ops import Convolution, keeps
-from neurodeploy_sim.core.graph import HOST_OPERATIONS, Gather, Graph, Node, Project
-
-from .passes import upstream
+from neurodeploy.ann.ops import Convolution, keeps, upstream
+from neurodeploy_sim.core.graph import HOST_OPERATIONS, Gather, Graph, Lookup, Node, Project
 
 
 def is_fourier(rows: np.ndarray) -> bool:
@@ -56,10 +54,21 @@ def _front_of(graph: Graph, name: str, stuck: set[str]) -> Graph | None:
     return None
 
 
+def _embeddings(graph: Graph) -> set[str]:
+    """The lookups, and the nodes that join several of them."""
+    found, tables = set(), dict[str, set[str]]()
+    for node in graph.nodes:
+        given = [tables.get(name, set()) for name in node.inputs]
+        tables[node.name] = {node.name} if isinstance(node.op, Lookup) else set().union(*given)
+        if tables[node.name] and tables[node.name] not in given:
+            found.add(node.name)
+    return found
+
+
 def split_front_ends(graph: Graph, stuck: set[str]) -> tuple[Graph, dict[str, Graph]]:
     """The rest of the graph, in which an input stands for its front end's result."""
-    fronts = {}
-    for name in graph.inputs if stuck and keeps(graph) else ():
+    fronts, stuck = {}, (stuck if keeps(graph) else set()) | _embeddings(graph)
+    for name in graph.inputs if stuck else ():
         if name not in keeps(graph) and (front := _front_of(graph, name, stuck)):
             last, gone = front.nodes[-1], {node.name for node in front.nodes}
             nodes = (

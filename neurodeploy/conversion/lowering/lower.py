@@ -10,7 +10,19 @@ import numpy as np
 
 from neurodeploy.ann.builder import positions
 from neurodeploy.ann.defaults import plain_torch
-from neurodeploy.ann.ops import Convolution, Keep, MaxPooling, SumPooling, Unsupported, keeps
+from neurodeploy.ann.ops import (
+    Convolution,
+    Keep,
+    MatrixMultiply,
+    MaxPooling,
+    Normalisation,
+    SumPooling,
+    Unsupported,
+    has_pole,
+    keeps,
+    must_spike,
+)
+from neurodeploy_sim.core.collective_neurons import Operands
 from neurodeploy_sim.core.errors import NeuroDeployError, UnsupportedError
 from neurodeploy_sim.core.graph import (
     Add,
@@ -18,6 +30,7 @@ from neurodeploy_sim.core.graph import (
     Function,
     Gather,
     Graph,
+    Lookup,
     Multiply,
     Node,
     Reshape,
@@ -27,11 +40,21 @@ from neurodeploy_sim.core.layers import Input
 from neurodeploy_sim.core.synapses import Connection, Conv, Route
 from neurodeploy_sim.core.window import Window
 
+from .collectives import (
+    Layout,
+    MaskedSoftmax,
+    OfMatrices,
+    Stacks,
+    in_groups,
+    is_collective,
+    is_operand,
+    side_by_side,
+)
 from .front_end import split_front_ends
 from .linear import Current, Signal, as_three_axes, gather, is_permutation
 from .maxima import connections, maximum
 from .model import Kind, LoweredModel, Population
-from .passes import Pointwise, is_nonnegative, must_spike, simplify
+from .passes import Pointwise, is_nonnegative, simplify
 from .taps import channel_gains
 
 Value = Signal | Current
@@ -59,9 +82,11 @@ def blockers(graph: Graph) -> dict[str, str]:
         op = node.op
         if isinstance(op, Unsupported):
             found[node.name] = op.reason
-        elif node.name in spiking and isinstance(op, Softmax):
-            found[node.name] = "softmax cannot spike, and only the last weights may precede it"
-        elif node.name in spiking and isinstance(op, Function) and _has_pole(op):
+        elif node.name in spiking and isinstance(op, Softmax) and op.log:
+            found[node.name] = "log-softmax cannot spike, and only the last weights may precede it"
+        elif isinstance(op, Lookup):
+            found[node.name] = "an embedding must be all that reads the token ids of an input"
+        elif node.name in spiking and has_pole(op):
             found[node.name] = (
                 f"a division, root or logarithm ({op.name}) cannot spike, and only the last "
                 "weights may precede it"
@@ -69,17 +94,18 @@ def blockers(graph: Graph) -> dict[str, str]:
     return found
 
 
-def _has_pole(op: Function) -> bool:
-    if op.name == "power":
-        return bool((op.parameters[0] < 0).any() or (op.parameters[0] % 1).any())
-    return op.name == "log"
+def _unbounded(graph: Graph) -> dict[str, str]:
+    spiking = must_spike(graph)
+    shifts = (x for x in graph.nodes if x.name in spiking and isinstance(x.op, Affine))
+    reason = "it adds infinity, which can spike only as a constant mask just before a softmax"
+    return {node.name: reason for node in shifts if np.isinf(node.op.shift).any()}
 
 
 @plain_torch()
 def lower(graph: Graph, relays: Relays = "in-range", pools: Pools = "none") -> LoweredModel:
     graph, fronts = split_front_ends(graph, set(blockers(graph)))
     graph = simplify(graph)
-    if found := blockers(graph):
+    if found := blockers(graph) | _unbounded(graph):
         raise UnsupportedError(found)
     if not must_spike(graph):
         raise NeuroDeployError("The model has no convolution, dense layer or pool to convert.")
@@ -104,6 +130,7 @@ class _Lowering:
         self.spiking = must_spike(graph)
         self.feeding = {name for n in graph.nodes if n.name in self.spiking for name in n.inputs}
         """The tensors that a spiking node reads."""
+        self.has_tokens = any(map(is_collective, graph.nodes))
         self.populations: dict[str, Population] = {}
         self.pasts = dict.fromkeys(keeps(graph), ("", 0))
         """For each input that comes from an earlier frame, its population and its delay."""
@@ -206,6 +233,10 @@ class _Lowering:
                 return self._sum_pool(node)
             case MaxPooling():
                 return self._max_pool(node)
+            case Normalisation() | MaskedSoftmax():
+                return self._in_groups(node)
+            case MatrixMultiply():
+                return self._matrix_product(node)
         return self._activate(node)
 
     def _add(self, population: Population, view: np.ndarray) -> Signal:
@@ -267,7 +298,14 @@ class _Lowering:
         wide = self.relays != "fewest" and node.name in self.feeding and signal.pooled > FOLDED_POOL
         if wide or (cheapest and signal.pooled > 1 and fan_out > RELAYED_FAN_OUT["pool"]):
             signal = self._relay(name)
-        return signal.convolve(node.op, as_three_axes(node.shape))
+        if not (self.has_tokens and node.op.window == Window()):
+            return signal.convolve(node.op, as_three_axes(node.shape))
+        # Tokens stay where their source has them, which spares a route. A row is quickest to run.
+        places, plane = prod(node.shape[1:]), signal.taps[0].shape[1:]
+        if prod(plane) != places or self._is_input(signal):
+            plane = (node.shape[1], node.shape[2]) if node.shape[2] > 1 else (1, places)
+        tokens = signal.reshape((signal.shape[0], *plane))
+        return tokens.convolve(node.op, (node.shape[0], *plane)).reshape(node.shape)
 
     def _is_input(self, signal: Signal) -> bool:
         return any(tap.source == each.name for tap in signal.taps for each in self.inputs)
@@ -299,6 +337,39 @@ class _Lowering:
             self._is_nonnegative(first) and self._is_nonnegative(second),
         )
         return self._add(product, first.view)
+
+    def _in_groups(self, node: Node) -> Signal:
+        name, softmax = node.inputs[0], isinstance(node.op, MaskedSoftmax)
+        found = in_groups(node.op, self.values[name]) or in_groups(node.op, self._relay(name))
+        assert found, "a fresh relay has no gains, so it fits any layout"
+        population = self._population(
+            node.name, "softmax" if softmax else "norm", found[0], softmax
+        )
+        return self._add(replace(population, collective=found[1]), found[0].view)
+
+    def _fits(self, name: str, layout: Layout) -> bool:
+        signal = self._signal(name)
+        return not self._is_input(signal) and is_operand(signal.arranged(*layout))
+
+    def _operand(self, name: str, layout: Layout) -> Signal:
+        if not self._fits(name, layout):
+            current = self._signal(name).as_current(*layout)
+            self._relay(name, current or self._relay(name).as_current(*layout))
+        return self._signal(name).arranged(*layout)
+
+    def _matrix_product(self, node: Node) -> Signal:
+        first, second = node.inputs
+        left, right = self._signal(first), self._signal(second)
+        stacks = Stacks.of(left, right)
+        transposed = self._fits(second, stacks.layout(right.shape, True))
+        _, rows, inner = left.shape
+        operands = Operands(len(stacks.order), rows, inner, right.shape[2], transposed)
+        right = self._operand(second, stacks.layout(right.shape, transposed))
+        left = self._operand(first, stacks.layout(left.shape, True))
+        feeds, bias = side_by_side(operands, left, right)
+        home, view = stacks.layout(node.shape, True)
+        product = Population(node.name, "matrix product", home, feeds, bias[None], False)
+        return self._add(replace(product, collective=OfMatrices(operands)), view)
 
     def _activate(self, node: Node) -> Signal:
         current, activation = self._current(node.inputs[0]), node.op

@@ -13,9 +13,12 @@ from neurodeploy_sim.core.layers import Input
 from neurodeploy_sim.core.synapses import Connection
 from neurodeploy_sim.core.window import Shape, Window
 
+from .collectives import InGroups, OfMatrices
 from .passes import Pointwise
 
-Kind = Literal["activation", "relay", "product", "max-pool", "read-out"]
+Kind = Literal[
+    "activation", "relay", "product", "max-pool", "norm", "softmax", "matrix product", "read-out"
+]
 
 STAGE = "#stage"
 """Follows a population's name in those of the layers that prepare its value."""
@@ -38,6 +41,7 @@ class Population:
     `bias` has a first axis for the ports, of which a product has two. The current counts from an
     `origin`, and the value from a `centre`; a max-pool's input has had that taken off already.
     Where a max-pool is built of ReLUs, each of its layers `compares` the population that it pools.
+    A `collective` gives the values from all the currents at once, in place of an activation.
     """
 
     name: str
@@ -51,6 +55,23 @@ class Population:
     origin: np.ndarray | None = None
     centre: np.ndarray | None = None
     compares: str | None = None
+    collective: InGroups | OfMatrices | None = None
+
+    def repeats(self, connection: Connection) -> int:
+        """As `Network.repeats`."""
+        left = isinstance(self.collective, OfMatrices) and connection is self.connections[0]
+        return self.collective.operands.columns if left else 1  # type: ignore[union-attr]
+
+    def synapses(self, connection: Connection) -> int:
+        """Those of a connection at one place."""
+        if isinstance(self.collective, OfMatrices) and connection is self.connections[0]:
+            return self.collective.operands.left_channels * self.repeats(connection)
+        return connection.weights.weight.size
+
+    @property
+    def is_masked(self) -> bool:
+        """Whether it is a softmax with a mask. What that hides must stay at exactly zero."""
+        return not np.all(getattr(getattr(self.collective, "op", None), "mask", True))
 
     @property
     def tensor(self) -> str:
@@ -91,7 +112,7 @@ class LoweredModel:
     @property
     def macs(self) -> int:
         pairs = ((p, each) for p in self.populations for each in p.connections)
-        return sum(each.weights.weight.size * prod(p.shape[1:]) for p, each in pairs)
+        return sum(p.synapses(each) * prod(p.shape[1:]) for p, each in pairs)
 
     @property
     def readers(self) -> dict[str, list[tuple[Population, Connection]]]:

@@ -7,9 +7,10 @@ from types import ModuleType
 import numpy as np
 import torch
 
-from neurodeploy.ann.ops import Convolution, Keep, MaxPooling, SumPooling
+from neurodeploy.ann.ops import Keep, MaxPooling, must_spike, upstream
 from neurodeploy_sim.core.graph import Add, Affine, Function, Graph, Multiply, Node, Tensor
 
+from .collectives import lift_masks
 from .staircases import Staircase, cancel_terms, find_staircases, spell_out_staircases
 
 INCREASING = {"relu", "clip", "sigmoid", "tanh", "softplus"}
@@ -25,25 +26,9 @@ class Pointwise:
         return self.graph.run(xp, [x])[0]
 
 
-def upstream(graph: Graph, names: set[str], stop: str | None = None) -> tuple[Node, ...]:
-    """The named nodes and all that they depend on, short of `stop`."""
-    needed = set(names)
-    for node in reversed(graph.nodes):
-        if node.name in needed and node.name != stop:
-            needed.update(node.inputs)
-    return tuple(node for node in graph.nodes if node.name in needed and node.name != stop)
-
-
 def drop_unused(graph: Graph) -> Graph:
     kept = {node.name for node in graph.nodes if isinstance(node.op, Keep)}
     return replace(graph, nodes=upstream(graph, {*graph.outputs, *kept}))
-
-
-def must_spike(graph: Graph) -> set[str]:
-    """The nodes that the host cannot run: weights, pools, states and all that precedes them."""
-    heavy = (Convolution, SumPooling, MaxPooling, Keep)
-    anchors = {node.name for node in graph.nodes if isinstance(node.op, heavy)}
-    return {node.name for node in upstream(graph, anchors)}
 
 
 def _is_scalar_map(node: Node) -> bool:
@@ -112,6 +97,6 @@ def is_nonnegative(activation: Function | Pointwise) -> bool:
 
 
 def simplify(graph: Graph) -> Graph:
-    graph = drop_unused(cancel_terms(graph))
+    graph = drop_unused(cancel_terms(lift_masks(graph, must_spike(graph))))
     graph = drop_unused(find_staircases(graph, must_spike(graph)))
     return spell_out_staircases(activate_before_pooling(fuse_activations(graph)))

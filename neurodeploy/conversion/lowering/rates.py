@@ -29,6 +29,7 @@ def activate(population: Population, currents: Sequence[torch.Tensor]) -> torch.
     if population.window:
         return MaxPooling(population.window).apply(torch, currents[0])
     value = currents[0] * currents[1] if population.kind == "product" else currents[0]
+    value = population.collective.apply(value) if population.collective else value
     if population.origin is not None:
         value = value + torch.tensor(population.origin, device=value.device)
     value = population.activation.apply(torch, value) if population.activation else value

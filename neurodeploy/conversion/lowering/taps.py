@@ -58,7 +58,9 @@ def connect(tap: Tap, weight: np.ndarray, window: Window, groups: int) -> Connec
     conv = Conv(scaled.reshape(weight.shape).astype(np.float32), window, groups)
     if tap.is_whole:
         return Connection(tap.source, conv, tap.wiring)
-    if conv.is_dense(tap.index.shape):
+    # A head that reads one token would otherwise get weights for all of them.
+    few = 4 * tap.index.size < prod(tap.shape) > MAX_SPREAD_WEIGHTS / len(weight)
+    if conv.is_dense(tap.index.shape) and not few:
         spread = _spread(conv.weight.reshape(len(weight), -1), tap.index.ravel(), prod(tap.shape))
         dense = Conv(spread.reshape(-1, *tap.shape), Window(tap.shape[1:]))
         return Connection(tap.source, dense, tap.wiring)

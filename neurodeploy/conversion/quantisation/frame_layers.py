@@ -1,5 +1,6 @@
 """Makes a framed network's layers. A channel's scale is the value of the number 1."""
 
+from functools import cached_property
 from math import floor, log2, prod
 
 import numpy as np
@@ -20,17 +21,23 @@ from neurodeploy_sim.core.window import Window
 
 from ..channels import is_depthwise
 from ..lowering.model import Population
+from .collectives import collective_neuron
 from .layers import LayerBuilder, by_source, column
 from .precision import band_of, event_cost, outcome, rounding_offset
 from .units import Units
 
 STEEPEST = 6
 """The most units that one of current may add. A slope of 8 would not fit its 32 bits."""
+GAIN_SPREAD = 1 << 10
 PRUNING_HARM = 2
 """A missing weight's error is alike in neighbouring places, so it averages out less than noise."""
 
 
 class FrameLayerBuilder(LayerBuilder):
+    @cached_property
+    def _masked(self) -> set[str]:
+        return {each.name for each in self.model.lowered.populations if each.is_masked}
+
     def _pooling(self, source: str, window: Window) -> Neuron:
         sender = getattr(self.sources[source], "neuron", None)
         assert isinstance(sender, Sender)
@@ -39,6 +46,8 @@ class FrameLayerBuilder(LayerBuilder):
     def _least_scale(self, population: Population, units: torch.Tensor) -> torch.Tensor:
         if population.kind == "product":
             return units.prod(dim=0).maximum(super()._least_scale(population, units))
+        if population.collective:  # They have one shift, so none may be far finer than the rest.
+            return self.parameters.scales[population.name].median() / GAIN_SPREAD
         pieces = self.parameters.pieces[population.name]
         return self.model.tensor(np.abs(pieces.slopes).max(axis=0)) * units[0] / STEEPEST
 
@@ -50,7 +59,7 @@ class FrameLayerBuilder(LayerBuilder):
         self, choices: Units, connection: Connection, steps: torch.Tensor
     ) -> tuple[torch.Tensor, ...]:
         population, found = choices.population, choices.found
-        if connection.source not in self.parameters.codes:
+        if connection.source not in self.parameters.codes or population.kind == "matrix product":
             return ()
         spikes = self._seen(connection, self._outcome(connection.source)[1])
         events = spikes * prod(population.shape[1:]) * connection.pooled
@@ -67,6 +76,8 @@ class FrameLayerBuilder(LayerBuilder):
         lost = super()._shortfall(connection, exact, rounded)
         if connection.source not in self.parameters.codes or self.settings.remembers:
             return lost
+        if connection.source in self._masked:
+            return 0 * lost
         errors = self._seen(connection, self._outcome(connection.source)[0])
         return lost - connection.pooled * by_source(connection, rounded, errors).sum((1, 2, 3))
 
@@ -82,6 +93,10 @@ class FrameLayerBuilder(LayerBuilder):
         )
         low = 0 if population.nonnegative and not centre.any() else -high
         sending = remembers, code.form == "weighted", low, high, band_of(code)
+        if population.collective:
+            peaks = self.calibration.statistics[name].currents[0].peak.double().cpu().numpy()
+            offset = self._whole(column(rounding_offset(code) - centre * fine))
+            return collective_neuron(population, sending, units[0], peaks, fine, offset)
         if code.rule == "product":
             gain = units[0] * units[1] * fine
             # Each bit that the product can spare is one more for the gains.

@@ -94,6 +94,7 @@ class LayerBuilder:
             for each in population.connections
         }
         found, headroom = self.calibration.statistics[name], parameters.headroom[name]
+        found = found.of_current() if population.kind == "matrix product" else found
         loads = [self._load(*each, found.size) for each in weights.items()]
         choices = Units(population, loads, found, code, self.settings, headroom)
         threshold, units, scale = self._units(choices)

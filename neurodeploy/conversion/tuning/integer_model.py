@@ -13,6 +13,7 @@ import torch
 from neurodeploy.ann.ops import MaxPooling
 from neurodeploy.cost.prices import CostModel
 from neurodeploy.cost.snn_counts import synapse_event
+from neurodeploy_sim.core.collective_neurons import Collective
 from neurodeploy_sim.core.encoding import arrange
 from neurodeploy_sim.core.layers import Layer
 from neurodeploy_sim.core.network import Network
@@ -21,6 +22,7 @@ from neurodeploy_sim.core.synapses import Connection
 
 from ..calibration.statistics import SAMPLE_AXES
 from ..lowering.rates import Values, channels_last, deliver
+from ..quantisation.collectives import unrounded
 from .adjustments import USUAL_FAN_IN
 
 WEIGHT_RATE, BIAS_RATE = 0.0015, 0.0007
@@ -121,6 +123,8 @@ class IntegerModel:
             return MaxPooling(neuron.pool).apply(torch, currents[0])
         spreads = torch.stack([x.std(SAMPLE_AXES, correction=0) for x in plain])[..., None, None]
         self.strides.setdefault(layer, BIAS_RATE * spreads)
+        if isinstance(neuron, Collective):
+            return unrounded(neuron, currents[0])
         smooth, (low, high) = torch.zeros(()), neuron.rate_range
         for port, span in enumerate((SLOPE_SPAN * spreads).clamp(min=1)):
             below, above = (

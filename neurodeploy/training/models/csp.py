@@ -68,7 +68,7 @@ class _PyramidPooling(nn.Module):
 
 
 class CspYolo(nn.Module):
-    """`transformer` puts attention in the stage before the pooling. That form does not convert."""
+    """`transformer` puts attention in the stage before the pooling."""
 
     def __init__(self, size: str, classes: int, transformer: bool = False) -> None:
         super().__init__()

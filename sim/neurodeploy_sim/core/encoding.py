@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .errors import InputRangeError
+from .graph import Lookup
 from .layers import Input
 
 MOST_CLIPPED = 0.2
@@ -31,6 +32,10 @@ def restore(source: Input, values: np.ndarray) -> np.ndarray:
 
     A front end cannot be undone, so that input gets the values themselves, as far as they fit.
     """
+    tables = [x.op.table for x in getattr(source.front, "nodes", ()) if isinstance(x.op, Lookup)]
+    if tables:  # It takes token ids.
+        ids = np.resize(np.abs(values / source.scale), (len(values), *source.source_shape))
+        return (ids // 1 % min(map(len, tables))).astype("f4")
     if source.front:
         return np.resize(values / source.gain, (len(values), *source.source_shape)).astype("f4")
     axes = source.axes or range(len(source.source_shape))

@@ -1,6 +1,7 @@
 """All that an exported program takes from this package, under one name."""
 # ruff: noqa: F403
 
+from .collective_neurons import *
 from .encoding import *
 from .errors import *
 from .files import *

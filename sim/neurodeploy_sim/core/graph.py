@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from .errors import NeuroDeployError
+
 Tensor = Any
 
 
@@ -154,7 +156,28 @@ class Project:
         return xp.asarray(wide @ _constant(xp, self.basis.T, wide), dtype=x.dtype)
 
 
-HOST_OPERATIONS = (Function, Affine, Add, Multiply, Reshape, Gather, Softmax, Project)
+@dataclass(frozen=True, eq=False)
+class Lookup:
+    """An embedding: each value is the number of a row of the `table`."""
+
+    table: np.ndarray
+
+    def check(self, x: Tensor) -> None:
+        if (wrong := (x % 1 != 0) | (x < 0) | (x >= len(self.table))).any():
+            raise NeuroDeployError(
+                f"The data holds {float(x[wrong][0]):g}, but the model's embedding takes whole "
+                f"numbers from 0 to {len(self.table) - 1}. Pass the token ids, unscaled."
+            )
+
+    def apply(self, xp: ModuleType, x: Tensor) -> Tensor:
+        if xp is not np or isinstance(x, np.ndarray):  # The ONNX export has no values.
+            self.check(x)
+        if xp is np:
+            return np.asarray(self.table, like=x).take(x.astype(np.int64), 0)
+        return _constant(xp, self.table, x)[x.long()]
+
+
+HOST_OPERATIONS = (Function, Affine, Add, Multiply, Reshape, Gather, Softmax, Project, Lookup)
 
 
 @dataclass(frozen=True, eq=False)

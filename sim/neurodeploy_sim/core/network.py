@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from .collective_neurons import MatrixProduct
 from .formats import Formats, Schedule
 from .graph import Graph
 from .layers import Input, Layer
@@ -23,6 +24,11 @@ from .window import Shape
 
 IMPORTED = "imported"
 """The key in `Network.metadata` that says where another tool's network came from."""
+
+
+def _is_left(layer: Layer, connection: Connection) -> bool:
+    neuron = layer.neuron
+    return isinstance(neuron, MatrixProduct) and neuron.is_left(connection.weights.weight)
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +130,15 @@ class Network:
         return np.array([self.multiplies(each) for _, each in self.connections])
 
     @cached_property
+    def repeats(self) -> np.ndarray:
+        """For each of `connections`, the events that a spike causes at each weight that it meets.
+
+        That is one, but for a matrix product's left operand, which adds a row of the right one.
+        """
+        pairs = self.connections
+        return np.array([x.neuron.columns if _is_left(x, c) else 1 for x, c in pairs])  # type: ignore[attr-defined]
+
+    @cached_property
     def sizes(self) -> np.ndarray:
         """Each layer's number of neurons."""
         return np.array([np.prod(layer.shape) for layer in self.layers])
@@ -142,7 +157,8 @@ class Network:
     def windows(self, steps: int) -> dict[str, tuple[range, range]]:
         """The steps in which each layer takes its input in, and those in which it sends.
 
-        Every connection takes one step, but those that the host runs.
+        Every connection takes one step, but those that the host runs. A matrix product's left
+        operand waits until the right one is whole.
         """
         sends = {each.name: range(1 if self.is_framed else steps) for each in self.inputs}
         windows = {}
@@ -152,7 +168,11 @@ class Network:
             intake = sending = range(stop - steps, stop)
             if self.is_framed:
                 lengths = (self.sending_steps(each.source) for each in layer.connections)
-                intake = range(stop - max(lengths), stop)
+                start = stop - max(lengths)
+                left = [self.sending_steps(x.source) for x in known if _is_left(layer, x)]
+                right = [sends[x.source].stop + 1 for x in known if not _is_left(layer, x)]
+                stop = max(stop, max(right) + max(left)) if left and right else stop
+                intake = range(start, stop)
                 sending = range(stop - 1, stop - 1 + self.sending_steps(layer.name))
             elif self.schedule == "phased" and layer.spiking:
                 sending = range(stop, stop + steps)

@@ -61,6 +61,15 @@ class Neuron:
         """What could be wrong with its parameters, and whether it is."""
         return {}
 
+    def misfits(self, shape: Shape) -> dict[str, object]:
+        """As `problems`, for those that show against the shape of its input current."""
+        allowed = (1, 1, 1), (shape[0], 1, 1), self.output_shape(shape)
+        return {
+            f"its {name} has shape {value.shape}": value.shape[-3:] not in allowed
+            for name, value in vars(self).items()
+            if isinstance(value, np.ndarray)
+        }
+
     def steady_rate(self, currents: Sequence[np.ndarray]) -> np.ndarray:
         """The spikes a step that these constant currents call for, however many and unrounded."""
         raise NeuroDeployError(f"{type(self).__name__} states no steady rate to compare with.")

@@ -137,13 +137,13 @@ def summarise(network: Network, request: Request, trace: Trace, first: bool = Tr
         ordered = {each.name: arrays[each.name] for each in network.layers if each.name in arrays}
         return {name: a[..., 0, 0] if a.shape[-2:] == (1, 1) else a for name, a in ordered.items()}
 
-    multiplies = network.multiplying
+    multiplies, events = network.multiplying, trace.events * network.repeats
     return Run(
         output=decode(network, trace.weighted, request.readout),
-        accumulates=trace.events[:, ~multiplies].sum(axis=1),
-        macs=trace.events[:, multiplies].sum(axis=1),
+        accumulates=events[:, ~multiplies].sum(axis=1),
+        macs=events[:, multiplies].sum(axis=1),
         steps=np.full(len(trace.events), request.steps),
-        events=trace.events,
+        events=events,
         fired=trace.fired,
         errors=np.full(len(trace.events), None),
         spike_counts=recorded(trace.counts),

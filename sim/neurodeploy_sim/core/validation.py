@@ -173,11 +173,10 @@ def _validate_connection(network: Network, layer: Layer, connection: Connection)
 
 def _validate_neuron(network: Network, layer: Layer, shape: Shape) -> None:
     neuron = layer.neuron
+    for problem, found in neuron.misfits(shape).items():
+        _require(not found, problem)
     for parameter in fields(neuron):
         value = getattr(neuron, parameter.name)
-        if isinstance(value, np.ndarray):
-            fits = value.shape[-3:] in ((1, 1, 1), (shape[0], 1, 1), layer.shape)
-            _require(fits, f"its {parameter.name} has shape {value.shape}")
         if isinstance(value, np.ndarray | float):
             _require(np.isfinite(value).all(), f"its {parameter.name} is not finite")
             whole = np.asarray(value).dtype.kind == "i"

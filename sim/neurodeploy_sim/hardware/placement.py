@@ -8,6 +8,7 @@ from math import inf, prod
 
 import numpy as np
 
+from neurodeploy_sim.core.collective_neurons import Grouped
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.layers import Layer
 from neurodeploy_sim.core.network import Network
@@ -164,6 +165,10 @@ class _Planner:
         # Thinner boxes need less of everything, unless the layer feeds itself.
         loops = any(p.source == name and p.connection is not None for p in self.incoming[name])
         depths, *places = self.rules.sizes(layer.shape, partial(self.fits, layer))
+        if isinstance(neuron := layer.neuron, Grouped) and not neuron.pooled:
+            group = depth // neuron.groups  # Its neurons read each other, so they share a core.
+            if self.fits(layer, (group, 1, 1)):
+                depths = [each for each in depths if not each % group] or [group]
         best, least = None, (inf, inf)
         for rows, columns in sorted(product(*places), key=prod, reverse=True):
             across = -(-height // rows) * -(-width // columns)

@@ -12,6 +12,7 @@ from math import inf, prod
 import numpy as np
 from scipy import sparse
 
+from neurodeploy_sim.core.collective_neurons import MatrixProduct
 from neurodeploy_sim.core.layers import Layer
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.synapses import Connection, Conv, Route, wiring_shapes
@@ -104,6 +105,17 @@ def _separate(connection: Connection, source: Shape) -> list[Matrices]:
     return [matrices for matrices in found if all(each.nnz for each in matrices)]
 
 
+def _into_product(neuron: MatrixProduct, conv: Conv, shape: Shape) -> tuple[Matrices, int]:
+    """From an operand's currents to the neurons that need them, and the neurons for each row."""
+    left, first = neuron.is_left(conv.weight), neuron.operands.left_channels
+    channels = np.arange(first) if left else np.arange(first, shape[0])
+    depth = 1 if neuron.transposed and not left else neuron.inner
+    down = _matrix((channels - channels[0]) // depth, channels, (len(channels) // depth, shape[0]))
+    across = np.eye(neuron.rows, shape[2]) if left else np.ones((neuron.rows, shape[2]))
+    matrices = down, _identity(shape[1]), sparse.csr_array(across.astype(np.int64))
+    return matrices, neuron.groups * neuron.columns // down.shape[0]
+
+
 def _reset(layer: Layer) -> list[Connection]:
     """Loihi resets to zero. To subtract, a neuron inhibits itself through a synapse."""
     if layer.neuron.reset_rule != "subtract":
@@ -168,11 +180,17 @@ def projections(network: Network, chip: Chip) -> list[Projection]:
     for number, layer, connection in numbered:
         shape, conv = network[connection.source].shape, connection.weights
         parts = []
+        onward, repeat = None, len(conv.weight) // conv.groups
+        if isinstance(layer.neuron, MatrixProduct):
+            onward, repeat = _into_product(layer.neuron, conv, network.current_shape(layer))
         for matrices in _separate(connection, shape):
-            axes = tuple(map(axis, matrices, (len(conv.weight) // conv.groups, 1, 1)))
+            matrices = _product(onward, matrices) if onward else matrices
+            axes = tuple(map(axis, matrices, (repeat, 1, 1)))
             shared = shape[1:] != (1, 1)
             parts.append(Projection(connection.source, layer.name, number, axes, shared))
-        found += (
-            _as_lava_builds(parts, connection, shape, chip) if chip.compiler == "lava" else parts
-        )
+        if onward:  # Its synapses hold potentials, and are laid out as a 1 x 1 kernel's.
+            parts = [replace(each, weight_bits=chip.formats.state_bits) for each in parts]
+        elif chip.compiler == "lava":
+            parts = _as_lava_builds(parts, connection, shape, chip)
+        found += parts
     return found

@@ -13,6 +13,7 @@ from neurodeploy_sim.core.encoding import encode
 from neurodeploy_sim.core.errors import RangeError
 from neurodeploy_sim.core.simulation import request_for
 from neurodeploy_sim.engines.reference import ReferenceEngine
+from tests.attention_models import model_of, samples_for
 from tests.exporters.lava.processes import run
 from tests.networks import assert_matches_reference, random_framed_network, random_inputs, run_on
 
@@ -94,3 +95,10 @@ def test_leaving_the_range_is_an_error(place, python):
     with closing(LavaEngine(network, python)) as engine, pytest.raises(RangeError) as caught:
         run_on(engine, network, random_inputs(network, 1))
     assert layers[place].name in str(caught.value)
+
+
+def test_a_transformer_matches(python):
+    given = samples_for("text", 64)
+    network = nd.convert(model_of("text"), given, task="regression")
+    with closing(LavaEngine(network, python)) as engine:
+        assert_matches_reference(engine, network, given[:2].astype(np.float32))

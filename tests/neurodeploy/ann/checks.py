@@ -7,7 +7,7 @@ from neurodeploy_sim.core.graph import Add, Affine, Gather, Multiply
 
 def assert_faithful(source, inputs, wanted=None):
     """The graph keeps its own rules, and gives the real model's outputs."""
-    assert not source.blockers
+    assert not source.blockers, source.blockers
     graph = source.graph
     shapes = graph.inputs | {node.name: node.shape for node in graph.nodes}
     assert len(shapes) == len(graph.inputs) + len(graph.nodes)

@@ -242,12 +242,12 @@ def test_a_bare_squeeze_keeps_the_batch_axis(form, tmp_path):
 
 
 def test_every_blocker_is_listed_with_its_shape():
-    layers = {"norm": nn.GroupNorm(2, 4), "conv": nn.Conv2d(4, 2, 3), "rnn": nn.GRU(7, 3)}
+    layers = {"norm": nn.Softshrink(), "conv": nn.Conv2d(4, 2, 3), "rnn": nn.GRU(7, 3)}
     model = Net(lambda m, x: m.rnn(m.conv(m.norm(x)).sin().flatten(1, 2))[0], **layers)
     source = open_model(model, IMAGES)
     assert list(source.blockers) == ["norm", "sin", "rnn.gru"]
     assert source.output_shapes == [(10, 3)]
-    with pytest.raises(UnsupportedError, match="norm: the operator group_norm"):
+    with pytest.raises(UnsupportedError, match="norm: the operator softshrink"):
         source.verify((IMAGES,))
 
 
@@ -256,7 +256,7 @@ def test_every_blocker_is_listed_with_its_shape():
     [
         (lambda x: F.dropout(x), "training=self.training"),
         (lambda x: x - x.mean(), "across the samples"),
-        (lambda x: x @ x.transpose(2, 3), "product of two tensors"),
+        (lambda x: torch.einsum("bcij,bcij,bcij->bc", x, x, x), "two operands"),
         (lambda x: x.max(1)[1], "not its indices"),
         (lambda x: x[x > 1].mean() * x, "comparison"),
         (lambda x: x.nonzero() * 2, "nonzero"),
@@ -271,9 +271,8 @@ def test_every_blocker_is_listed_with_its_shape():
         (lambda x: (x, x[:, :0]), "it is empty"),
         (lambda x: F.conv3d(x[:, None], torch.ones(1, 1, 2, 2, 2)), "1-D and 2-D"),
         (lambda x: F.conv2d(x, x[:1]), "depend on the input"),
-        (lambda x: F.instance_norm(x), "statistics of its input"),
+        (lambda x: F.batch_norm(x, None, None, training=True), "statistics of its input"),
         (lambda x: x.gather(1, x.argmax(1, keepdim=True)), "argmax"),
-        (lambda x: F.layer_norm(x, (9,)), "train with BatchNorm"),
     ],
 )
 def test_blockers_give_their_reason(function, reason):

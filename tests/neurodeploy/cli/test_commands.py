@@ -33,7 +33,7 @@ def files(tmp_path_factory):
     pixels = np.rint(images * 255).astype(np.uint8).transpose(0, 2, 3, 1)
     labels = ann_outputs(model, images).argmax(1)
     export_onnx(model, folder / "model.onnx")
-    export_onnx(torch.nn.Sequential(model[0], torch.nn.InstanceNorm2d(6)), folder / "odd.onnx")
+    export_onnx(torch.nn.Sequential(model[0], torch.nn.Softshrink()), folder / "odd.onnx")
     nd.save(snn, folder / "net.nir")
     np.savez(folder / "test.npz", images=pixels, labels=labels)
     faults = {"nan": images * np.nan, "wide": images[..., :5], "bright": images * 255}
@@ -200,7 +200,7 @@ def test_figures_come_in_every_format(run, command, heading):
         (f"{CONVERT} test.npz --out net.nir/new", "not a writable folder"),
         (f"{CONVERT} test.npz --out new --mean 1,2", "mean has 2 numbers"),
         (f"{CONVERT} test.npz --out new --steps many", "--steps takes"),
-        ("deploy odd.onnx --calibration test.npz --test test.npz --out new", "InstanceNorm"),
+        ("deploy odd.onnx --calibration test.npz --test test.npz --out new", "a comparison"),
         ("deploy cut-model.onnx --calibration images --test images --out new", "cut-model.onnx"),
         (f"{DEPLOY} nan.npy --test test.npz", "nan.npy holds NaN"),
         (f"{DEPLOY} test.npz --test nan.npy", "nan.npy holds NaN"),

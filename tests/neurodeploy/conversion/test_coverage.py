@@ -124,8 +124,8 @@ def test_all_blocking_layers_are_listed_at_once():
     def forward(m, x):
         return m.last(m.choose(m.norm(m.first(x))))
 
-    layers = {"first": nn.Conv2d(3, 4, 3), "norm": nn.GroupNorm(2, 4), "choose": nn.Softmax(1)}
+    layers = {"first": nn.Conv2d(3, 4, 3), "norm": nn.Softshrink(), "choose": nn.LogSoftmax(1)}
     model = Net(forward, **layers, last=nn.Conv2d(4, 2, 1))
     assert set(nd.inspect(model, samples("relu")).blockers) == {"norm", "choose"}
-    with pytest.raises(UnsupportedError, match=r"(?s)norm: .*choose: softmax"):
+    with pytest.raises(UnsupportedError, match=r"(?s)norm: .*choose: log-softmax"):
         nd.convert(model, samples("relu"))

@@ -43,7 +43,9 @@ def test_the_loss_sees_the_boxes_that_the_model_gives(name):
     torch.testing.assert_close(torch.cat([centre - size / 2, centre + size / 2], -1), corners)
 
 
-@pytest.mark.parametrize(("name", "products"), [("no pyramid", 2), ("csp-n", 0)])
+@pytest.mark.parametrize(
+    ("name", "products"), [("no pyramid", 2), ("csp-n", 0), ("csp-s-transformer", 0)]
+)
 def test_models_convert_whole(name, products):
     model = build(RECIPES[name], 2)
     inspection = nd.inspect(model, IMAGES)

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from neurodeploy_sim.core.collective_neurons import Collective
+from neurodeploy_sim.core.frame_neurons import Total
 from neurodeploy_sim.core.imported_neurons import Delta, GeneralLIF
 from neurodeploy_sim.core.layers import Input, Layer
 from neurodeploy_sim.core.network import Network
@@ -19,6 +21,7 @@ from neurodeploy_sim.core.validation import MAX_STEPS
 from neurodeploy_sim.core.window import Shape, Window
 
 from .buffers import Buffer, Layout, Margin, row_neurons
+from .collectives import GREATEST_VALUE, add_values
 from .frames import frame_rule
 from .native import NoKernel
 from .program import Program
@@ -235,6 +238,18 @@ class CompiledNetwork:
         for buffer in passing:
             self.program.release(buffer)
 
+    def _values(self, layer: Layer, feeds: list[Feed], passing: list[Buffer]) -> Feed:
+        """Add the stages that work out the values of neurons that read their whole group."""
+        shapes, alarm = (self.network.current_shape(layer), layer.shape), self._order[layer.name]
+        layouts = (self._layout(each, np.int32, 1, (0, 0, 0, 0), True) for each in shapes)
+        potentials, values = (self.program.buffer(each, GREATEST_VALUE) for each in layouts)
+        total = frame_rule(Total(False), self.network.state_limit)
+        stage = Stage(shapes[0], np.int32, total, feeds, potentials, list(layer.bias))
+        add_stage(self.program, stage._replace(alarm=self.alarms + alarm))
+        add_values(self.program, layer.neuron, potentials, values)
+        passing += potentials, values
+        return Feed(values, self._ones(layer.shape[0], Window()))
+
     def _add_frame_layer(self, layer: Layer) -> None:
         name, number, passing = layer.name, self._order[layer.name], list[Buffer]()
         feeds = [self._feed(each, False, passing) for each in layer.connections]
@@ -243,6 +258,8 @@ class CompiledNetwork:
         tallies = {number: 1, **self._reach(layer)} if layer.spiking else {}
         rule, pool = frame_rule(layer.neuron, self.network.state_limit), self._pool(layer, feeds)
         bias = [0] if pool else list(layer.bias)
+        if isinstance(layer.neuron, Collective):
+            feeds, bias = [self._values(layer, feeds, passing)], [0]
         parts = rule, feeds, self.trains[name], bias, pool, tallies, self.alarms + number
         add_stage(self.program, Stage(layer.shape, np.int32, *parts, woken=self.woken + number))
         for buffer in passing:

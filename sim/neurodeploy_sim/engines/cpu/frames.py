@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from neurodeploy_sim.core import frame_neurons, stock_neurons
+from neurodeploy_sim.core.collective_neurons import Collective
 from neurodeploy_sim.core.frame_neurons import FRACTION, GREATEST_NUMBER
 from neurodeploy_sim.core.imported_neurons import MESSAGE_SHIFT
 from neurodeploy_sim.core.stock_neurons import COMPARED_LIMIT
@@ -67,6 +68,11 @@ def whole_units(potential: Vec, factor: Vec, parameters: int, count: int) -> Vec
 
 
 @inline
+def as_given(potential: Vec, factor: Vec, parameters: int, count: int) -> Vec:
+    return potential
+
+
+@inline
 def above_zero(potential: Vec, factor: Vec, parameters: int, count: int) -> Vec:
     """For an input beyond its range, a value that is too."""
     beyond = cast(magnitude(potential) >= COMPARED_LIMIT, potential)
@@ -107,6 +113,8 @@ RULES: dict[type, tuple[Any, Callable[[Any], Sequence[Any]]]] = {
 
 
 def frame_rule(neuron: Any, limit: int) -> FrameRule:
+    if isinstance(neuron, Collective):  # An earlier stage has checked the range.
+        return FrameRule(neuron, 1 << 30, as_given, ())
     if type(neuron) not in RULES:
         raise NoKernel(f"The CPU engine has no kernel for {type(neuron).__name__}")
     value, parameters = RULES[type(neuron)]
