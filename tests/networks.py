@@ -223,17 +223,26 @@ def run_on(engine, network, inputs, **options):
     return join_runs(run_batches(network, engine, inputs, record="spikes", **options))
 
 
-def assert_same_run(actual, expected):
+def assert_same_run(actual, expected, tolerance=0):
+    """Real values may be off by `tolerance` of the greatest. Whole spikes then still agree."""
+
+    def same(got, wanted, name=""):
+        if tolerance:
+            np.testing.assert_allclose(got, wanted, 0, tolerance * abs(wanted).max(), err_msg=name)
+        else:
+            np.testing.assert_array_equal(got, wanted, err_msg=name)
+
     assert list(actual.spikes) == list(expected.spikes)
     for name, train in expected.spikes.items():
-        np.testing.assert_array_equal(actual.spikes[name], train, err_msg=name)
-        np.testing.assert_array_equal(actual.spike_counts[name], expected.spike_counts[name])
+        same(actual.spikes[name], train, name)
+        same(actual.spike_counts[name], expected.spike_counts[name], name)
     for got, wanted in zip(actual.outputs, expected.outputs, strict=True):
-        np.testing.assert_array_equal(got, wanted)
+        same(got, wanted)
     np.testing.assert_array_equal(actual.events, expected.events)
     np.testing.assert_array_equal(actual.fired, expected.fired)
 
 
 def assert_matches_reference(engine, network, inputs, **options):
     expected = run_on(ReferenceEngine(network), network, inputs, **options)
-    assert_same_run(run_on(engine, network, inputs, **options), expected)
+    tolerance = 0 if network.is_integer else 1e-5
+    assert_same_run(run_on(engine, network, inputs, **options), expected, tolerance)

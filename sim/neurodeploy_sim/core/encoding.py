@@ -71,7 +71,8 @@ class Drive:
         """What the input emits in steps `start` to `stop`, with the step as second axis."""
         if self.timed:
             values = self.values[:, start:stop]
-            values = np.pad(values, [(0, 0), (0, stop - start - values.shape[1]), *[(0, 0)] * 3])
+            if missing := stop - start - values.shape[1]:
+                values = np.pad(values, [(0, 0), (0, missing), *[(0, 0)] * 3])
         else:
             values = np.broadcast_to(self.values, (len(self), stop - start, *self.source.shape))
         if self.source.encoding == "direct":

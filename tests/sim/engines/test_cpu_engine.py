@@ -23,7 +23,14 @@ from neurodeploy_sim.core.imported_neurons import (
 )
 from neurodeploy_sim.core.layers import Input, Layer
 from neurodeploy_sim.core.network import Network
-from neurodeploy_sim.core.neurons import ImbalancedIF, IntegrateAndFire, MaxPool, Neuron, Readout
+from neurodeploy_sim.core.neurons import (
+    Curve,
+    ImbalancedIF,
+    IntegrateAndFire,
+    MaxPool,
+    Neuron,
+    Readout,
+)
 from neurodeploy_sim.core.simulation import drive_batches, join_runs, run_batches
 from neurodeploy_sim.core.synapses import Connection, Conv, Route, SumPool
 from neurodeploy_sim.core.window import Window
@@ -102,6 +109,31 @@ def test_random_networks_match_the_reference(seed, options):
 @pytest.mark.parametrize("options", [{"delays": True}, {"schedule": "phased"}], ids=str)
 def test_floating_point_networks_match_the_reference(seed, options):
     check(in_floating_point(random_network(seed, steps=35, **options)))
+
+
+@pytest.mark.parametrize("inputs, outputs", [(8, 16), (200, 96)])
+@pytest.mark.parametrize("limit", [1, 99], ids=["spikes", "values"])
+def test_floating_point_sums_keep_to_the_stated_tolerance(inputs, outputs, limit):
+    rng, shape = np.random.default_rng(0), (inputs, 4, 5)
+    conv = Conv(rng.normal(size=(outputs, inputs, 3, 3)).astype(np.float32), SAME)
+    source = spike_input(shape) if limit == 1 else Input("input", shape, shape, limit=limit)
+    network = in_floating_point(chain(source, (Readout(), random_conv(outputs, inputs)), steps=1))
+    connections = (Connection("input", conv),)
+    network = replace(network, layers=(replace(network.layers[0], connections=connections),))
+    x = rng.uniform(0, 1, (3, *shape)).astype(np.float32)
+    x = x.round() if limit == 1 else x
+    error = run_on(CpuEngine(network), network, x).output - conv.apply(x)
+    magnitudes = replace(conv, weight=abs(conv.weight)).apply(x)
+    assert (abs(error) <= 1e-6 * magnitudes).all()
+
+
+def test_a_curve_whose_sums_exceed_float64_is_exact():
+    def each(value, *leading):
+        return np.full((*leading, 1, 1, 1), value, np.int32)
+
+    steep = Curve(-9, 9, 50, each(1), each(-1), each(2**31 - 1), each(5, 1), each(2**31 - 3, 1))
+    network = chain(spike_input((2, 4, 4)), (steep, replace(random_conv(5, 2), exponent=9)))
+    check(network)
 
 
 @pytest.mark.parametrize("length", [1, 20, 50])

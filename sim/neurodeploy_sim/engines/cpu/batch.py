@@ -179,9 +179,9 @@ class Batch:
             raise
         for each in helping:
             each.result()
-        alarms = np.argwhere(self.counters[samples, :, compiled.alarms :].any(axis=1))
-        if len(alarms):
-            raise RangeError(compiled.network.layers[alarms[0, 1]].name)
+        alarms = self.counters[samples.start : samples.stop, :, compiled.alarms :]
+        if alarms.any():
+            raise RangeError(compiled.network.layers[np.argwhere(alarms.any(axis=1))[0, 1]].name)
 
     def _pass_on_history(self, arenas: np.ndarray, steps: int) -> None:
         """After a block of that many steps; before the first, there is only silence."""

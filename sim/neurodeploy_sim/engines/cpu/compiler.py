@@ -26,7 +26,7 @@ from .frames import frame_rule
 from .native import NoKernel
 from .program import Program
 from .quiet import skips
-from .rules import Rule, follower, relay, rule_for
+from .rules import Rule, follower, plain_leak, relay, rule_for
 from .stages import Stage, add_stage
 from .weights import Feed
 from .wiring import route_calls
@@ -103,7 +103,9 @@ class CompiledNetwork:
         self.tasks = np.concatenate(self.program.stages)
 
     def _dtype(self, peak: int) -> Any:
-        return np.int16 if self.network.is_integer and peak < 1 << 15 else np.float64
+        if not self.network.is_integer:
+            return np.float32
+        return np.int16 if peak < 1 << 15 else np.float64
 
     def _layout(
         self, shape: Shape, dtype: Any, planes: int, margin: Margin, still: bool, history: int = 0
@@ -158,7 +160,8 @@ class CompiledNetwork:
         dtype = np.float64 if wide or given.dtype is np.float64 else self._dtype(peak)
         target = program.buffer(self._layout(shape, dtype, 1, margin, given.still), peak)
         feed = Feed(source, self._ones(shape[0], stage.window), delay)
-        summed = np.int32 if self.network.is_integer and given.dtype is not np.float64 else dtype
+        whole = self.network.is_integer and given.dtype is not np.float64
+        summed = np.int32 if whole else np.float64
         add_stage(program, Stage(shape, summed, Rule(relay), [feed], target))
         return target
 
@@ -214,10 +217,13 @@ class CompiledNetwork:
             feeds = [self._currents(layer, feeds, passing)]
         else:
             pool = self._pool(layer, feeds)
+        rule = rule_for(layer.neuron, network.is_integer, network.state_limit, steps, counting)
+        # A leak forgets its rounding errors too, so single precision serves it.
+        real = np.float32 if rule.function is plain_leak else np.float64
         stage = Stage(
             layer.shape,
-            (np.int64 if counting else np.int32) if network.is_integer else np.float64,
-            rule_for(layer.neuron, network.is_integer, network.state_limit, steps * counting),
+            (np.int64 if counting else np.int32) if network.is_integer else real,
+            rule,
             feeds,
             target=None,
             pool=pool,

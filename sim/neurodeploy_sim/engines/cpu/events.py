@@ -29,7 +29,6 @@ from .vectors import (
     counting,
     join,
     load,
-    multiply_add,
     registers,
     size,
     store,
@@ -148,14 +147,13 @@ def sum_bytes(like: Vec, weights: int, nothing: int, spike: int, end: int) -> Ve
 
 @inline
 def sum_floats(like: Vec, weights: int, nothing: int, spike: int, end: int) -> Vec:
-    sums = cast(like, np.float64)
-    # The adders are busy widening the weights, so the multipliers add. LLVM must not see the 1.
-    one = np.float64(peek(np.float32, nothing)) + 1
-    while spike < end:
-        row = load(like, _row(like, weights, peek(np.int64, spike), 0))
-        sums = multiply_add(sums, cast(row, sums), one)
-        spike += ENTRY
-    return sums
+    even = odd = like
+    while spike + ENTRY < end:
+        even = even + load(like, _row(like, weights, peek(np.int64, spike), 0))
+        odd = odd + load(like, _row(like, weights, peek(np.int64, spike), 1))
+        spike += 2 * ENTRY
+    last = _row(like, weights, peek(np.int64, spike), 0)
+    return even + odd + load(like, last if spike < end else nothing)
 
 
 @kernel

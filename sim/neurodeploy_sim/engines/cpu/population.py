@@ -72,6 +72,7 @@ def population_kernel(
     Nothing is sent or recorded where the type is None.
     """
     as_bits, two_ports = sent is np.bool_, ports == 2
+    is_integer = np.dtype(dtype).kind == "i"
     sends, records = sent is not None, kept is not None
     sent, kept = sent or dtype, kept or dtype
 
@@ -134,7 +135,7 @@ def population_kernel(
             if not tile.is_last:
                 for each in range(variables):
                     store(saved + each * size(zero), state[each])
-            if op.limit and total(cast((peak >= op.limit) & live, np.int32)):
+            if is_integer and op.limit and total(cast((peak >= op.limit) & live, np.int32)):
                 poke(tile.totals + 8 * op.alarm, 1)
             for each in range(op.tallies):
                 events = parameter(none, own, parameters + each) * cast(active, none)

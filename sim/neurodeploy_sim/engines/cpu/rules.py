@@ -31,12 +31,15 @@ from neurodeploy_sim.core.neurons import STATE_LIMIT
 from .native import NoKernel, entry, inline
 from .vectors import (
     Vec,
+    as_float,
     cast,
     floor,
+    is_float,
     load_constant,
     magnitude,
     maximum,
     minimum,
+    multiply_add,
     select,
     size,
     widen,
@@ -80,30 +83,45 @@ def integrate(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place)
 @inline
 def _decayed(value: Vec, share: Vec) -> Vec:
     """`value * share / DECAY_UNIT`. The product is exact, and integers round towards zero."""
-    return cast(cast(value, np.float64) * (cast(share, np.float64) / DECAY_UNIT), value)
+    real = as_float(value)
+    return cast(real * (cast(share, real) / DECAY_UNIT), value)
 
 
 @inline
 def _clipped(value: Vec, bound: Vec) -> Vec:
-    return minimum(maximum(value, bound * -1), bound)
+    """Floating point has no range to keep to."""
+    return value if is_float(value) else minimum(maximum(value, bound * -1), bound)
+
+
+@inline
+def _leak(state: Any, current: Vec, elapsed: int, place: Place, plain: bool) -> Any:
+    """The state is the potential, the reset to come, the steps left asleep, and the residue."""
+    threshold, zeroes = parameter(current, place, 1), parameter(current, place, 4) != 0
+    zero = cast(zeroes ^ zeroes, current)
+    awake = (zero if plain else state[2]) == 0
+    current = _clipped(current, parameter(current, place, 7))
+    current = current + parameter(current, place, 3) if elapsed == 1 else current
+    kept = _decayed(state[0], parameter(current, place, 2))
+    potential = multiply_add(kept, select(awake, current, 0), INPUT_GAIN) - state[1]
+    voltage = potential if plain else potential + state[3]
+    fired = (voltage > threshold) & awake
+    state[0] = select(fired & zeroes, zero, potential)
+    state[1] = select(fired, select(zeroes, zero, threshold), 0)
+    if not plain:
+        state[2] = select(fired, parameter(current, place, 5), maximum(state[2] - 1, 0))
+        state[3] = _decayed(select(fired, zero, voltage), parameter(current, place, 6))
+    return cast(fired, current), magnitude(potential)
 
 
 @inline
 def leak(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> Any:
-    """The state is the potential, the reset to come, the steps left asleep, and the residue."""
-    threshold, zeroes = parameter(current, place, 1), parameter(current, place, 4) != 0
-    awake = state[2] == 0
-    current = _clipped(current, parameter(current, place, 7))
-    current = current + parameter(current, place, 3) if elapsed == 1 else current
-    kept = _decayed(state[0], parameter(current, place, 2))
-    potential = kept + select(awake, current * INPUT_GAIN, 0) - state[1]
-    voltage = potential + state[3]
-    fired = (voltage > threshold) & awake
-    state[0] = select(fired & zeroes, potential * 0, potential)
-    state[1] = select(fired, select(zeroes, threshold * 0, threshold), 0)
-    state[2] = select(fired, parameter(current, place, 5), maximum(state[2] - 1, 0))
-    state[3] = _decayed(select(fired, voltage * 0, voltage), parameter(current, place, 6))
-    return cast(fired, current), magnitude(potential)
+    return _leak(state, current, elapsed, place, False)
+
+
+@inline
+def plain_leak(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> Any:
+    """With neither a refractory period nor a residue."""
+    return _leak(state, current, elapsed, place, True)
 
 
 @inline
@@ -244,16 +262,32 @@ def follow(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) ->
 
 
 @inline
+def _on_curve(potential: Vec, like: Vec, elapsed: int, place: Place) -> Vec:
+    """The target, worked out in the type of `potential`."""
+    shift = cast(parameter(like, place, 3), potential)
+    value = cast(parameter(like, place, 4), potential)
+    value = multiply_add(value, cast(parameter(like, place, 5), potential), elapsed)
+    value = multiply_add(value, cast(parameter(like, place, 6), potential), potential)
+    for number in range(7, place.length, 2):
+        knot = cast(parameter(like, place, number), potential)
+        excess = maximum(multiply_add(potential, knot * -1, elapsed), 0)
+        value = multiply_add(value, cast(parameter(like, place, number + 1), potential), excess)
+    return floor(value >> shift)
+
+
+@inline
 def curve(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> Any:
     state[0] = state[0] + current
-    potential = widen(state[0])
-    value = widen(parameter(current, place, 4)) + widen(parameter(current, place, 5)) * elapsed
-    value = value + widen(parameter(current, place, 6)) * potential
-    for number in range(7, place.length, 2):
-        excess = potential - widen(parameter(current, place, number)) * elapsed
-        value = value + widen(parameter(current, place, number + 1)) * maximum(excess, 0)
-    target = floor(value >> widen(parameter(current, place, 3)))
+    target = _on_curve(widen(state[0]), current, elapsed, place)
     return _track(state, target, place), magnitude(state[0])
+
+
+@inline
+def modest_curve(state: Any, current: Vec, factor: Vec, elapsed: int, place: Place) -> Any:
+    """Where float64 holds every sum exactly, its products are quicker than 64-bit integers'."""
+    state[0] = state[0] + current
+    target = _on_curve(cast(state[0], np.float64), current, elapsed, place)
+    return _track(state, cast(target, current), place), magnitude(state[0])
 
 
 @inline
@@ -299,7 +333,9 @@ def _integrator(neuron: neurons.IntegrateAndFire, limit: int, phase: int) -> Rul
     options = neuron.initial, neuron.reset == "zero", neuron.refractory
     residue, ceiling = (neuron.has_residue, _CURRENT_CEILING) if integer else (0, np.inf)
     parameters = 0, INPUT_GAIN * threshold, _kept(neuron.decay), *options, residue, ceiling
-    return Rule(leak, parameters, 4, limit)
+    if residue or neuron.refractory:
+        return Rule(leak, parameters, 4, limit)
+    return Rule(plain_leak, parameters, 2, limit)
 
 
 def _imbalanced(neuron: neurons.ImbalancedIF, limit: int, phase: int) -> Rule:
@@ -354,6 +390,14 @@ def _bounds(neuron: neurons.Tracker, phase: int) -> tuple[int, int]:
     return neuron.low * max(phase, 1), neuron.high * max(phase, 1)
 
 
+def _is_modest(neuron: neurons.Curve, limit: int, steps: int) -> bool:
+    parts = neuron.offset, neuron.level, neuron.slope, neuron.knots, neuron.bends
+    offset, level, slope, knots, bends = (np.abs(each, dtype=float) for each in parts)
+    hinges = (bends * (limit + knots * steps)).sum(0)
+    greatest = np.max(offset + level * steps + slope * limit + hinges)
+    return greatest < min(1 << 53, 1 << 30 + neuron.shift)
+
+
 def _curve(neuron: neurons.Curve, limit: int, phase: int) -> Rule:
     line = neuron.shift, neuron.offset, neuron.level, neuron.slope
     hinges = (each for pair in zip(neuron.knots, neuron.bends, strict=True) for each in pair)
@@ -384,8 +428,11 @@ RULES: dict[type, Callable[[Any, int, int], Rule]] = {
 """By exact type, since a subclass may change the rule."""
 
 
-def rule_for(neuron: Any, integer: bool, limit: int, phase: int = 0) -> Rule:
-    """With `phase` steps of input taken at once, the rule gives the count of as many steps."""
+def rule_for(neuron: Any, integer: bool, limit: int, steps: int, phased: bool) -> Rule:
+    """A `phased` rule takes all steps of input at once, and gives the count of as many steps."""
     if type(neuron) not in RULES:
         raise NoKernel(f"The CPU engine has no kernel for {type(neuron).__name__}")
-    return RULES[type(neuron)](neuron, limit if integer else 0, phase)
+    rule = RULES[type(neuron)](neuron, limit if integer else 0, steps * phased)
+    if rule.function is curve and integer and _is_modest(neuron, limit, steps):
+        return rule._replace(function=modest_curve)
+    return rule

@@ -14,7 +14,7 @@ from .native import CACHE_LINE, WIDE, Call, round_up
 from .population import UpdateKernel, live_lanes, pack_fields, population_kernel
 from .program import Program
 from .quiet import SPAN, skips, where_reached
-from .rules import Rule, follow, integrate
+from .rules import Rule, follow, integrate, plain_leak
 from .weights import Feed, synapse_calls
 from .windows import BATCH
 from .wiring import pool_call, pool_state_row
@@ -159,7 +159,7 @@ def _population_call(
         counts=stage.counts,
     )
     # A short rule needs several vectors in flight, as each step waits for the one before.
-    short = rule.function in (integrate, follow)
+    short = rule.function in (integrate, follow, plain_leak)
     lanes = CHUNK * 4 // np.dtype(stage.dtype).itemsize if WIDE and short else GROUP
     types = stage.dtype, arriving, layout.dtype if layout else None, stage.kept
     signed = layout is not None and layout.planes > 1

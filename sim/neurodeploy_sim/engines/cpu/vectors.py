@@ -60,7 +60,8 @@ def _as_vector(context: Any, builder: Any, value: Any, given: Any, vector: Vecto
 
 def _convert(builder: Any, value: Any, source: Vector, target: Vector) -> Any:
     if source.is_float:
-        convert = builder.fpext if target.is_float else builder.fptosi
+        resize = builder.fpext if target.bits > source.bits else builder.fptrunc
+        convert = resize if target.is_float else builder.fptosi
     elif target.is_float:
         convert = builder.sitofp if source.bits > 1 else builder.uitofp
     elif target.bits <= source.bits:
@@ -110,9 +111,10 @@ def _shift_right(builder: Any, vector: Vector, a: Any, b: Any) -> Any:
     """Floats are divided by the power of two, with no rounding."""
     if not vector.is_float:
         return (builder.ashr if vector.dtype.signed else builder.lshr)(a, b)
-    whole = vector.of(types.int64).llvm
-    exponent = builder.sub(whole([1023] * vector.lanes), builder.fptosi(b, whole))
-    power = builder.bitcast(builder.shl(exponent, whole([52] * vector.lanes)), vector.llvm)
+    whole = vector.of(types.Integer.from_bitwidth(vector.bits)).llvm
+    bias, mantissa = (1023, 52) if vector.bits == 64 else (127, 23)
+    exponent = builder.sub(whole([bias] * vector.lanes), builder.fptosi(b, whole))
+    power = builder.bitcast(builder.shl(exponent, whole([mantissa] * vector.lanes)), vector.llvm)
     return builder.fmul(a, power)
 
 
@@ -189,6 +191,11 @@ def size(typer: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def is_float(typer: Any, vector: Any) -> Any:
+    return types.boolean(vector), lambda *_: ir.IntType(1)(vector.is_float)
+
+
+@intrinsic
 def cast(typer: Any, vector: Any, to: Any) -> Any:
     """Convert each lane to a NumPy type, or to another vector's."""
     target = vector.of(to.dtype)
@@ -199,6 +206,13 @@ def cast(typer: Any, vector: Any, to: Any) -> Any:
 def widen(typer: Any, vector: Any) -> Any:
     """Convert to 64 bits a lane."""
     target = vector.of(types.float64 if vector.is_float else types.int64)
+    return target(vector), lambda _, builder, __, v: _convert(builder, v[0], vector, target)
+
+
+@intrinsic
+def as_float(typer: Any, vector: Any) -> Any:
+    """Integers become float64, which holds them exactly. Floats stay as they are."""
+    target = vector if vector.is_float else vector.of(types.float64)
     return target(vector), lambda _, builder, __, v: _convert(builder, v[0], vector, target)
 
 
@@ -268,10 +282,12 @@ def total(typer: Any, vector: Any) -> Any:
 
 @intrinsic
 def multiply_add(typer: Any, sums: Any, a: Any, b: Any) -> Any:
-    """`sums + a * b` for floats, in one instruction where the CPU has it."""
+    """`sums + a * b`, which for floats is one instruction on most CPUs."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         factor = _as_vector(context, builder, values[2], b, sums)
+        if not sums.is_float:
+            return builder.add(values[0], builder.mul(values[1], factor))
         return _llvm_call(builder, "fmuladd", sums, sums.llvm, values[1], factor, values[0])
 
     return sums(sums, sums, b), emit

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
-from math import prod
+from math import gcd, prod
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,9 @@ from .native import CACHE_LINE, WARM_BYTES, WIDE, Call, NoKernel, aligned, round
 
 TABLE_BYTES = 640_000
 """A table has 32 entries for each weight, and only pays while it fits the second-level cache."""
+
+FLOAT_BYTES = 36_000
+"""Many pixels read a slice of float weights. From the first-level cache, that is twice as quick."""
 
 LISTED_OUTPUTS = 96
 """With fewer outputs, multiplying 16-bit zeros is quicker than leaving them out."""
@@ -85,7 +88,7 @@ class Feed:
         # Small groups share a vector, and the tables of groups are used one after the other.
         sharing = min(-(-GROUP * conv.groups // len(conv.weight)), conv.groups)
         weights = round_up(len(conv.weight), GROUP) * conv.weight[0].size * sharing
-        if 32 * weights * (2 if conv.is_integer else 8) > TABLE_BYTES * min(conv.groups, 16):
+        if 32 * weights * (2 if conv.is_integer else 4) > TABLE_BYTES * min(conv.groups, 16):
             return True
         return conv.is_integer and self.bound >= 1 << 15
 
@@ -102,7 +105,7 @@ def synapse_calls(feed: Feed, target: Currents, lists: int, adds: bool) -> Itera
     for kernel, op, scratch in calls:
         op = op._replace(gain=gain, adds=op.adds or adds)
         yield Call(kernel, op, scratch)
-        if layout.planes > 1:
+        if layout.planes > 1 and feed.is_event_driven:
             negative = op._replace(source=op.source + layout.plane, gain=-gain, adds=True)
             yield Call(kernel, negative, scratch)
 
@@ -180,9 +183,9 @@ def _side_by_side(feed: Feed, weight: np.ndarray, width: int) -> np.ndarray:
 def _window_calls(feed: Feed, target: Currents) -> Iterator[Call]:
     conv, layout, window = feed.conv, feed.source.layout, feed.conv.window
     whole = conv.is_integer and layout.dtype is not np.float64
-    summed: Any = np.int32 if whole else np.float64
+    summed: Any = np.int32 if whole else np.float64 if conv.is_integer else np.float32
     narrow = conv.groups > 1 and len(conv.weight) // conv.groups % 32 and not feed.is_depthwise
-    lanes, width = 32 if WIDE and whole and not narrow else GROUP, 1
+    lanes, width = 32 if WIDE and summed is not np.float64 and not narrow else GROUP, 1
     if feed.is_depthwise:
         tap, unit = windows.gate_each if layout.bits == 1 else windows.multiply_each, 1
         summed = np.int16 if whole and feed.bound < 1 << 15 else summed
@@ -208,6 +211,7 @@ def _window_calls(feed: Feed, target: Currents) -> Iterator[Call]:
             source_row=window.stride[0] * layout.row,
             source_step=0 if layout.still else layout.line,
             source_pixel=window.stride[1] * layout.pixel,
+            source_plane=layout.plane,
             width=width,
             slide=lanes * layout.bits // 8 if feed.is_depthwise else 0,
             taps=taps,
@@ -222,7 +226,8 @@ def _window_calls(feed: Feed, target: Currents) -> Iterator[Call]:
             gain=1,
             adds=False,
         )
-        yield Call(windows.window_kernel(tap, read_as, summed, target.dtype, lanes, batch), op)
+        types = read_as, layout.planes, summed, target.dtype
+        yield Call(windows.window_kernel(tap, *types, lanes, batch), op)
 
 
 @cache
@@ -283,13 +288,16 @@ def _event_calls(feed: Feed, target: Currents, lists: int) -> Iterator[Call]:
         lanes = 128 if WIDE and round_up(outputs, 64) % 128 == 0 else 64
         variant: Any = events.sum_bytes, np.uint16, lanes // 2
     else:
-        lanes = 64 if WIDE and round_up(outputs, 32) % 64 == 0 else 32
+        lanes = gcd(round_up(outputs, 32), 128 if WIDE else 64)
         variant = events.sum_floats, np.float32, lanes
     # Dilated columns do not lie side by side, so each is a kernel of its own.
     span = window.kernel[1] if window.dilation[1] == 1 else 1
     stride = window.stride[1] if span > 1 else 1
     columns = (target.pixels - 1) * stride + span
     most = events.LIST_INPUTS // (columns * window.kernel[0]) // 8 * 8
+    if not conv.is_integer:
+        room = FLOAT_BYTES if layout.shape[2] > 1 else WARM_BYTES // 2
+        most = min(most, round_up(room // (4 * lanes * span * window.kernel[0]) + 1, 8))
     if not most:
         raise NoKernel
     parts = (

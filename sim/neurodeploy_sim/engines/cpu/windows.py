@@ -48,7 +48,7 @@ def multiply_pair(sums: Vec, source: int, weights: int, dtype: Any) -> Vec:
 
 @inline
 def multiply_float(sums: Vec, source: int, weights: int, dtype: Any) -> Vec:
-    return multiply_add(sums, load(sums, weights), peek(np.float64, source))
+    return multiply_add(sums, load(sums, weights), peek(dtype, source))
 
 
 @inline
@@ -75,6 +75,7 @@ class Windows(NamedTuple):
     source_row: int
     source_step: int
     source_pixel: int
+    source_plane: int
     width: int
     slide: int
     taps: Address
@@ -91,7 +92,9 @@ class Windows(NamedTuple):
 
 
 @kernel
-def window_kernel(tap: Any, source: Any, summed: Any, current: Any, lanes: int, batch: int) -> Any:
+def window_kernel(
+    tap: Any, source: Any, planes: int, summed: Any, current: Any, lanes: int, batch: int
+) -> Any:
     """`batch` windows share each load of weights: steps of one pixel or, if still, pixels."""
 
     def windows(arguments: int, place: int) -> None:
@@ -111,13 +114,17 @@ def window_kernel(tap: Any, source: Any, summed: Any, current: Any, lanes: int, 
                 target += index * outer_target
                 for _ in range((inner + batch - 1) // batch):
                     sums = registers(zero)
-                    weights = op.weights + part * op.tap_count * op.tap_bytes
-                    for number in range(op.tap_count):
-                        first = start + entry(op.taps, number)
-                        for each in range(batch):
-                            address = first + each * inner_source
-                            sums[each] = tap(sums[each], address, weights, source)
-                        weights += op.tap_bytes
+                    for plane in range(planes - 1, -1, -1):
+                        weights = op.weights + part * op.tap_count * op.tap_bytes
+                        for number in range(op.tap_count):
+                            first = start + plane * op.source_plane + entry(op.taps, number)
+                            for each in range(batch):
+                                address = first + each * inner_source
+                                sums[each] = tap(sums[each], address, weights, source)
+                            weights += op.tap_bytes
+                        if plane:  # Those were the negative spikes.
+                            for each in range(batch):
+                                sums[each] = zero - sums[each]
                     for each in range(batch):
                         value = (cast(sums[each], current) >> op.shift) * op.gain
                         store(target, value + load(value, target) if op.adds else value)
