@@ -76,7 +76,11 @@ def chunk_size(values: int) -> int:
 
 def spike_problem(network: Network, batch: Batch) -> str | None:
     for source, values in zip(network.inputs, batch, strict=True):
-        if source.encoding == "direct" and source.limit == 1 and (values != values**3).any():
+        if (
+            source.encoding == "direct"
+            and source.limit == 1
+            and (abs(values) != (values != 0)).any()
+        ):
             return (
                 f"Input '{source.name}' takes spikes, but these values are not all -1, 0 or 1, so "
                 "energy would be undercounted. Import the network with graded_input=True."
@@ -109,9 +113,9 @@ def _oddity(network: Network, inputs: Any, batch: Batch) -> str | None:
     if problem or not (known := Ranges.stored_in(network)):
         return problem
     found = getattr(inputs, "ranges", None)  # Files know their raw values too.
-    if not isinstance(found, Ranges):
-        found = Ranges.of(tuple(each[:: -(-len(each) // JUDGED_SAMPLES)] for each in batch))
-    return found.problem(known)
+    if isinstance(found, Ranges):
+        return found.problem(known)
+    return known.problem_with(tuple(each[:: -(-len(each) // JUDGED_SAMPLES)] for each in batch))
 
 
 def doubt(network: Network, inputs: Any, batch: Batch) -> None:

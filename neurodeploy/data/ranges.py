@@ -5,8 +5,10 @@ Samples are judged one by one, so that an outlier, a dark image or a silence dec
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
+from math import gcd
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -25,6 +27,11 @@ NEAR, FAR = 8, 200
 """Factors that no longer pass for chance: with many samples, and with few."""
 CENTRED, UNCENTRED = 1 / 4, 1 / 50
 """Negative shares beyond doubt. What resizing leaves below zero lies between them, or lower."""
+GLANCED_VALUES = 1 << 14
+UNPREPARED = Preprocessing()
+
+_stored: "WeakKeyDictionary[Network, Ranges | None]" = WeakKeyDictionary()
+"""Each call of `simulate` asks for them."""
 
 
 class Sizes(NamedTuple):
@@ -50,6 +57,15 @@ def measures(values: np.ndarray) -> np.ndarray:
         rows = rows[signed]
         found[signed, 2] = (1 - rows.sum(axis=1, dtype=float) / abs(rows).sum(1, dtype=float)) / 2
     return found
+
+
+def _thinned(samples: np.ndarray) -> np.ndarray:
+    """Evenly spaced values of each sample. The spacing favours no channel or column."""
+    rows = samples.reshape(len(samples), -1)
+    spacing = max(rows.size // GLANCED_VALUES, 1)
+    while gcd(spacing, rows.shape[1]) > 1:
+        spacing += 1
+    return np.ascontiguousarray(rows[:, ::spacing])
 
 
 @dataclass(frozen=True)
@@ -123,7 +139,7 @@ class Ranges:
 
     prepared: Sequence[Range]
     raw: Sequence[Range] | None = None
-    steps: Preprocessing = field(default_factory=Preprocessing)
+    steps: Preprocessing = UNPREPARED
     bits: int | None = None
 
     @classmethod
@@ -138,10 +154,13 @@ class Ranges:
 
     @classmethod
     def stored_in(cls, network: Network) -> "Ranges | None":
-        stored = network.metadata.get(CALIBRATION)
-        if stored is None:
-            return cls._from_inputs(network)
-        return validated(stored, cls, "The network's record of its calibration data")
+        if network not in _stored:
+            record = network.metadata.get(CALIBRATION)
+            what = "The network's record of its calibration data"
+            _stored[network] = (
+                cls._from_inputs(network) if record is None else validated(record, cls, what)
+            )
+        return _stored[network]
 
     @classmethod
     def _from_inputs(cls, network: Network) -> "Ranges | None":
@@ -157,6 +176,20 @@ class Ranges:
             for each in prepared
         ]
         return cls(prepared, raw, steps)
+
+    def problem_with(self, samples: Batch) -> str | None:
+        """`problem`, for these samples. Reading every value can take longer than simulating."""
+        glanced = tuple(map(_thinned, samples))
+        if any(few.size < each.size for few, each in zip(glanced, samples, strict=True)):
+            found = Ranges.of(glanced)
+            # Values that were not seen could only raise the peaks.
+            usual = (
+                ours.samples == len(samples[0]) and ours.peaks.median <= known.peaks.most
+                for ours, known in zip(found.prepared, self.prepared, strict=False)
+            )
+            if all(usual) and not found.problem(self):
+                return None
+        return Ranges.of(samples).problem(self)
 
     def to_dict(self) -> dict[str, Any]:
         return json.loads(json.dumps(asdict(self)))
