@@ -12,6 +12,7 @@ from spikingjelly.activation_based import ann2snn, functional
 from torch import nn
 
 from .models import Block, ResNet18, ResNet20
+from .speed_tools import AGREEMENT, answers
 
 
 class _ModuleBlock(nn.Module):
@@ -95,3 +96,19 @@ def spikingjelly_run(snn, calibration, inputs, steps):
     for hook in hooks:
         hook.remove()
     return torch.cat(outputs).numpy(), torch.cat(accumulates).long().numpy()
+
+
+@torch.no_grad()
+def spikingjelly_steps(model, calibration, inputs, device="cpu", most=1024):
+    """The first step at which its conversion reaches `AGREEMENT`, or `most`, and the agreement."""
+    snn, wanted = spikingjelly_convert(model, calibration), answers(model, inputs).to(device)
+    delay = ann2snn.estimate_delay_start(snn, _batches(calibration), "cpu", most)
+    inputs = torch.as_tensor(inputs).to(device, memory_format=torch.channels_last)
+    functional.reset_net(snn.to(device))
+    total = 0
+    for step in range(most):
+        total = snn(inputs) + total * (step > delay)
+        agreement = (total.argmax(1) == wanted).float().mean().item()
+        if agreement >= AGREEMENT:
+            break
+    return step + 1, agreement

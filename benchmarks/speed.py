@@ -5,6 +5,7 @@ python -m benchmarks.speed [FILE.nir ...] [--sections NAME ...] [--threads N] [-
 """
 
 import argparse
+import json
 import subprocess
 import sys
 import tempfile
@@ -22,9 +23,12 @@ from neurodeploy.results.tables import Column, Table
 from neurodeploy_sim.engines.cpu.native import WIDE, aligned
 from neurodeploy_sim.engines.cpu.vectors import load, registers, size, store, zeros
 
+from .models import DATA
+from .peers import spikingjelly_steps
 from .speed_shapes import layers, whole_models
-from .speed_tools import RESNETS, convert_resnet, ours, seconds, subject
+from .speed_tools import AGREEMENT, RESNETS, agreement_with, convert_resnet, ours, seconds, subject
 from .speed_twin import Sinabs, SnnTorch, SpikingJelly, Twin
+from .trained_snns import in_snntorch, keywords
 
 SMALL = 500_000
 """Networks with more neurons would take Lava minutes."""
@@ -60,6 +64,45 @@ def peers(options):
     columns = [Column("Network"), Column("Batch", "d"), Column("Peer"), Column("Peer's time", "s")]
     columns += [Column("Ours", "s"), Column("Speed-up", ".1f"), Column("Same answer", ".0%")]
     return Table("Time an image", columns, rows)
+
+
+def equal_accuracy(options):
+    """Our cheapest conversion beside SpikingJelly's fastest mode, at the steps that it needs."""
+    rows = []
+    for name, rated, images in options.subjects:
+        resnet = next(key for key, each in RESNETS.items() if each[2] == images.shape[1:])
+        build, data, _ = RESNETS[resnet]
+        calibration, test = data("calibration")[0], data("test")[0]
+        network = nd.convert(build(), calibration, spikes="weighted")
+        agreement = agreement_with(build(), network, test)
+        steps = options.peer_steps.get(resnet) or spikingjelly_steps(build(), calibration, test)[0]
+        for batch in (1, 4 if options.quick else 32):
+            twins = [
+                Twin(rated, *settings)
+                for _, *settings in _modes(batch, options.quick)
+                if settings[0] is SpikingJelly
+            ]
+            timed = [partial(each.simulate, images[:batch]) for each in twins]
+            torch.compiler.reset()
+            own = ours(network, images[:batch], options.threads)
+            mine, *theirs = seconds([own, *timed], options.budget, options.clock)
+            peer = min(theirs) * steps / rated.steps
+            rows.append((name, batch, steps, peer / batch, agreement, mine / batch, peer / mine))
+    columns = [Column("Network"), Column("Batch", "d"), Column("Peer's steps", "d")]
+    columns += [Column("Peer's time", "s"), Column("Our agreement", ".1%"), Column("Ours", "s")]
+    title = f"Time an image, at {AGREEMENT:.0%} agreement"
+    return Table(title, [*columns, Column("Speed-up", ".0f")], rows)
+
+
+def trained(options):
+    folder = DATA / "trained_snns"
+    network = nd.load(folder / "keywords.nir", dt=1e-4, reset="subtract")
+    inputs = np.load(folder / "keywords_inputs.npz")["inputs"].astype(np.float32)
+    timed = ours(network, inputs, options.threads), partial(in_snntorch, keywords(DATA), inputs)
+    mine, theirs = seconds(timed, options.budget, options.clock)
+    columns = [Column("Network"), Column("snnTorch", "s"), Column("Ours", "s")]
+    rows = [("keywords.nir", theirs, mine, theirs / mine)]
+    return Table(f"Time a batch of {len(inputs)}", [*columns, Column("Speed-up", ".1f")], rows)
 
 
 def lava(options):
@@ -136,6 +179,8 @@ def memory(options):
 
 SECTIONS = {
     "peers": peers,
+    "equal": equal_accuracy,
+    "trained": trained,
     "lava": lava,
     "cores": cores,
     "memory": memory,
@@ -151,12 +196,18 @@ def main():
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--quick", action="store_true", help="fewer cases, no torch.compile")
     parser.add_argument("--busy", action="store_true", help="count CPU time, on a shared machine")
+    parser.add_argument(
+        "--peer-steps",
+        type=json.loads,
+        default={},
+        help="""those that SpikingJelly needs, if known: '{"ResNet-18": 256}'""",
+    )
     options = parser.parse_args()
     options.budget = 0.2 if options.quick else 1.0
     options.clock = time.process_time if options.busy else time.perf_counter
     torch.set_num_threads(options.threads)
     options.subjects = [subject(path.name, nd.load(path)) for path in options.files]
-    if not options.files and {"peers", "lava", "cores"} & set(options.sections):
+    if not options.files and {"peers", "equal", "lava", "cores"} & set(options.sections):
         names = list(RESNETS)[: 1 if options.quick else None]
         options.subjects = [subject(name, convert_resnet(name)) for name in names]
     vectors = "AVX-512" if WIDE else "no AVX-512"

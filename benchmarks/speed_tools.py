@@ -5,10 +5,14 @@ import time
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 import neurodeploy as nd
 
 from . import models
+
+AGREEMENT = 0.95
+"""What both sides must reach, where they are timed at equal accuracy."""
 
 RESNETS = {
     "ResNet-20": (models.resnet20, models.cifar10, (3, 32, 32)),
@@ -34,6 +38,15 @@ def subject(name, network):
         if shape == known:
             return Subject(name, network, data("test")[0][:32].copy())
     return Subject(name, network, np.random.default_rng(0).random((32, *shape), np.float32))
+
+
+@torch.no_grad()
+def answers(model, inputs):
+    return torch.cat([model(each).argmax(1) for each in torch.as_tensor(inputs).split(32)])
+
+
+def agreement_with(model, network, inputs):
+    return np.mean(nd.simulate(network, inputs).output.argmax(1) == answers(model, inputs).numpy())
 
 
 def seconds(functions, budget, clock=time.perf_counter):
