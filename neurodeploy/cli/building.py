@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -213,10 +214,10 @@ def inspect(
         fail_check(f"{file} cannot be converted as it is.")
 
 
-def _conclude(result: "Deployment", output: Output, out: Path | None) -> None:
+def _conclude(result: "Deployment", output: Output, out: Path | None, brief: bool = False) -> None:
     if out:
         typer.echo(f"Wrote {out}. The report is {out / 'report.html'}", err=True)
-    output.show(result)
+    output.show(result.verdict() if brief else result)
     if result.lava and not result.lava.matched:
         fail_check(f"Lava {result.lava}. Do not use this bundle.")
     if (check := result.accuracy_check()).status == "bad":
@@ -295,4 +296,14 @@ def demo(
     from neurodeploy import digits
 
     with TemporaryDirectory() as scratch:
-        _conclude(digits.demo(out or scratch, overwrite), output, out)
+        result = digits.demo(out or scratch, overwrite)
+    _conclude(result, output, out, brief=not output.for_programs)
+    if out:
+        folder = shlex.quote(str(out))
+        files = f"{folder}/model.pt2 --calibration {folder}/train.npz -o {folder}/cheapest.nir"
+        advice = (
+            f"look for the cheapest network that keeps the answers:\n  neurodeploy optimise {files}"
+        )
+    else:
+        advice = "keep the model, the data and the report:\n  neurodeploy demo --out demo"
+    typer.echo(f"\nNext, {advice}", err=True)

@@ -278,7 +278,8 @@ def test_the_zoos_mnist_model_deploys_and_loses_at_most_three_tenths_of_a_point(
 
 
 def test_the_demo_ends_with_lava_and_leaves_files_that_other_commands_take(run, tmp_path):
-    assert "identical" in run("demo --out", tmp_path).splitlines()[-1]
+    lines = run("demo --out", tmp_path).splitlines()
+    assert lines[0] == "Verdict" and "identical" in lines[-1]
     names = ("model.pt2", "network.nir", "test.npz")
     again = json.loads(run("parity --json", *(tmp_path / name for name in names)))
     report = json.loads((tmp_path / "report.json").read_text())
