@@ -48,8 +48,13 @@ from .over_time import OverTime, errors_by_frame
 from .reference import as_the_source_sees, open_source
 from .selection import Sample, SampleSelector
 
+Rows = np.ndarray | slice
 Reader = Callable[[list[Outputs]], list[Any]]
 """A `Scorer`'s `read`."""
+
+FIRST_SAMPLES, COMPARED_VALUES = 4, 1 << 18
+"""After the first samples, layers' values are compared in one of every so many: about this many
+values for each sample. A large network needs no more, and they cost as much as its simulation."""
 
 
 @dataclass
@@ -172,12 +177,13 @@ class _Comparison:
     counter: MacCounter | None
     read: Reader | None
 
-    def _of_source(self, chunk: Chunk) -> tuple[Batch, Outputs, dict[str, np.ndarray]]:
-        """Its inputs, its outputs, and its layers' values."""
+    def _of_source(self, chunk: Chunk, rows: Rows) -> tuple[Batch, Outputs, dict[str, np.ndarray]]:
+        """Its inputs, its outputs, and its layers' values for these rows."""
         if isinstance(self.source, SourceModel):
             assert self.activations
             inputs, outputs = as_the_source_sees(self.source, self.simulator.network, chunk)
-            return inputs, outputs, self.activations(inputs)
+            chosen = [each[rows] for each in inputs]
+            return inputs, outputs, self.activations(chosen) if len(chosen[0]) else {}
         run = Simulator(self.source, "cpu", self.simulator.threads, self.simulator.steps, True).run(
             chunk
         )
@@ -186,11 +192,21 @@ class _Comparison:
         return (
             chunk.inputs,
             run.outputs,
-            {x.name: x.values(run.spike_counts[x.name], run.steps[0]) for x in layers},
+            {x.name: x.values(run.spike_counts[x.name][rows], run.steps[0]) for x in layers},
         )
 
+    def _compared(self, chunk: Chunk, run: Run) -> Rows:
+        """The rows whose layers' values are compared."""
+        numbers = chunk.start + np.arange(len(run.steps))
+        stride = max(int(sum(self.simulator.network.sizes)) // COMPARED_VALUES, 1)
+        return _rows(run.answered & ((numbers < FIRST_SAMPLES) | (numbers % stride == 0)))
+
     def measure(self, whole: Chunk) -> Totals:
-        seen, wanted, activations = self._of_source(whole)
+        others = [each for each in self.sweep if each != self.main]
+        simulator = replace(self.simulator, keep_going=True, record=True)
+        runs = dict(zip([self.main, *others], simulator.sweep(whole, others), strict=True))
+        compared = self._compared(whole, runs[self.main])
+        seen, wanted, activations = self._of_source(whole, compared)
         chunk, rows = _judged(self.simulator.network, whole)
         wanted = [each[rows] for each in wanted]
         totals: Totals = {"samples": len(wanted[0])}
@@ -207,11 +223,9 @@ class _Comparison:
                 totals["classes"] = self.classifier.tally(decided, labels)
         outputs: list[Outputs] = [wanted]
         for steps in self.sweep:
-            main = steps == self.main
-            changes: dict[str, Any] = {"record": True} if main else {"steps": steps}
-            run = replace(self.simulator, keep_going=True, **changes).run(whole)
+            main, run = steps == self.main, runs[steps]
             totals |= self._counts(whole, seen, run, steps)
-            totals |= self._layers(run, activations) if main else {}
+            totals |= self._layers(run, compared, activations) if main else {}
             run = map_run(run, itemgetter(rows))
             outputs.append(run.outputs)
             totals |= _errors(run, steps, wanted)
@@ -234,16 +248,17 @@ class _Comparison:
         by_neuron = run.spike_counts if self.selector else {}
         counted = spike_totals(self.simulator.network, chunk, replace(run, spike_counts=by_neuron))
         if steps == self.main and self.counter and counted["samples"]:
-            counted["effective"] = self.counter.effective([each[_answered(run)] for each in seen])
+            counted["effective"] = self.counter.effective(
+                [each[_rows(run.answered)] for each in seen]
+            )
         return {(steps, "counted", key): value for key, value in counted.items()}
 
-    def _layers(self, run: Run, activations: dict[str, np.ndarray]) -> Totals:
+    def _layers(self, run: Run, rows: Rows, activations: dict[str, np.ndarray]) -> Totals:
         totals: Totals = {("active", name): n.any(axis=0) for name, n in run.spike_counts.items()}
-        rows = _answered(run)
         for layer in self.simulator.network.layers:
             if layer.spiking and layer.name in activations:
                 values = layer.values(run.spike_counts[layer.name][rows], run.steps.max() or 1)
-                totals["layer", layer.name] = moments(activations[layer.name][rows], values)
+                totals["layer", layer.name] = moments(activations[layer.name], values)
         return totals
 
 
@@ -258,7 +273,7 @@ def _judged(network: Network, chunk: Chunk) -> tuple[Chunk, slice]:
 
 
 def _errors(run: Run, steps: int, wanted: Outputs) -> Totals:
-    rows = _answered(run)
+    rows = _rows(run.answered)
     pairs = [(ann[rows], snn[rows]) for ann, snn in zip(wanted, run.outputs, strict=True)]
     return {
         (steps, "answered"): int(run.answered.sum()),
@@ -268,9 +283,9 @@ def _errors(run: Run, steps: int, wanted: Outputs) -> Totals:
     }
 
 
-def _answered(run: Run) -> np.ndarray | slice:
+def _rows(chosen: np.ndarray) -> Rows:
     """A slice spares the copies."""
-    return slice(None) if run.answered.all() else run.answered
+    return slice(None) if chosen.all() else chosen
 
 
 def _spreads(totals: Totals, steps: int) -> list[float]:

@@ -38,9 +38,9 @@ def rasters(
     request = replace(request_for(network, steps), spikes=frozenset(chosen))
     trains, found = _run(network, sample, request).spikes, {}
     for name in chosen:
-        neurons = trains[name][0].reshape(steps, -1).T
-        neurons = neurons[neurons.any(axis=1)]
-        count = min(len(neurons), RASTER_NEURONS)
-        shown = neurons[np.random.default_rng(0).choice(len(neurons), count, replace=False)]
+        train = trains[name][0]
+        active = np.flatnonzero(train.any(axis=0))
+        picked = np.random.default_rng(0).choice(active, min(len(active), RASTER_NEURONS), False)
+        shown = train[:, *np.unravel_index(picked, train.shape[1:])].T
         found[name] = shown[np.argsort(shown.sum(axis=1), kind="stable")]
     return found

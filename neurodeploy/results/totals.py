@@ -72,8 +72,12 @@ class ByFrame:
 
 def moments(ann: np.ndarray, snn: np.ndarray) -> np.ndarray:
     """The count, both sums, both sums of squares, and the sum of products."""
-    a, s = (np.ascontiguousarray(each, np.float64).ravel() for each in (ann, snn))
-    return np.array([a.size, a.sum(), s.sum(), a @ a, s @ s, a @ s])
+    sums = np.zeros(6)
+    # Pieces that stay in the cache, in whatever order the arrays lie in memory.
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+    for a, s in np.nditer([ann, snn], flags, op_dtypes=[np.float64] * 2, buffersize=1 << 14):
+        sums += a.size, a.sum(), s.sum(), a @ a, s @ s, a @ s
+    return sums
 
 
 def relative_error(moments: np.ndarray) -> float | None:

@@ -5,6 +5,7 @@ import os
 import threading
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from math import prod
@@ -12,8 +13,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from neurodeploy.data.chunks import Chunk, chunks
-from neurodeploy_sim.core.encoding import encode
-from neurodeploy_sim.core.engine import Engine
+from neurodeploy_sim.core.encoding import Drive, encode
+from neurodeploy_sim.core.engine import Engine, Request
 from neurodeploy_sim.core.errors import NeuroDeployError, RangeError
 from neurodeploy_sim.core.frame_player import FramePlayer
 from neurodeploy_sim.core.network import Network
@@ -29,6 +30,7 @@ from neurodeploy_sim.core.simulation import (
 )
 from neurodeploy_sim.engines import gpu
 from neurodeploy_sim.engines.early_exit import run_with_early_exit
+from neurodeploy_sim.engines.stepping import Checkpoints
 
 from .clips import ClipRunner, as_the_model_answers
 from .cluster import map_batches
@@ -201,13 +203,42 @@ class Simulator:
         engine = engine_for(network, self.backend, self.threads, chunk.expected, self.steps)
         if self.early_exit is not None:
             return join_runs(run_with_early_exit(network, engine, chunk.inputs, self.early_exit))
+        request, batches = self._batches(engine, chunk)
+        return _joined([summarise(network, request, engine.run(each, request)) for each in batches])
+
+    def _batches(self, engine: Engine, chunk: Chunk) -> tuple[Request, Iterator[list[Drive]]]:
+        network, size = self.network, engine.batch_size
         pairs = zip(network.inputs, chunk.inputs, strict=True)
         quantise = getattr(engine, "encode", encode)  # The GPU does it faster itself.
         drives = [quantise(source, samples, network.is_integer) for source, samples in pairs]
         request = request_for(network, steps_for(network, drives, self.steps), self.record)
-        starts = range(0, len(drives[0]), engine.batch_size)
-        batches = ([drive[at : at + engine.batch_size] for drive in drives] for at in starts)
-        return _joined([summarise(network, request, engine.run(each, request)) for each in batches])
+        starts = range(0, len(drives[0]), size)
+        return request, ([drive[at : at + size] for drive in drives] for at in starts)
+
+    def sweep(self, chunk: Chunk, others: list[int]) -> list[Run]:
+        """Its own run, and then an unrecorded one of each of these step counts."""
+        if others and self.network.schedule == "streaming" and self.record != "spikes":
+            with suppress(RangeError):  # Runs of their own then tell which samples fail, and when.
+                if runs := self._sweep_at_once(chunk, others):
+                    return runs
+        plain = (replace(self, steps=each, record=False) for each in others)
+        return [each.run(chunk) for each in (self, *plain)]
+
+    def _sweep_at_once(self, chunk: Chunk, others: list[int]) -> list[Run] | None:
+        """A shorter run is the start of a longer one, and the CPU's engine can stop on the way."""
+        steps = [self.steps or own_steps(self.network, chunk.inputs), *others]
+        longest = replace(self, steps=max(steps))
+        engine = engine_for(self.network, self.backend, self.threads, chunk.expected, max(steps))
+        if not isinstance(engine, find(BACKENDS, "cpu", "back end")):
+            return None
+        request, batches = longest._batches(engine, chunk)
+        runs: dict[int, list[Run]] = {each: [] for each in sorted(steps)}
+        for drives in batches:
+            running = Checkpoints(self.network, engine, drives, request)
+            for each, parts in runs.items():
+                run = running.run_to(each)
+                parts.append(run if each == steps[0] else replace(run, spike_counts={}))
+        return [_joined(runs[each]) for each in steps]
 
     def stream(self, inputs: Any, scheduler: Any = None) -> Iterator[Run]:
         """One run for each chunk of the inputs, in order."""

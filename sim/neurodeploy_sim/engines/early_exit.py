@@ -1,8 +1,6 @@
 """Stops a classifier, sample by sample, once its answer is settled."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,7 +9,9 @@ from neurodeploy_sim.core.engine import Engine
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.graph import Reshape, Softmax
 from neurodeploy_sim.core.network import Network
-from neurodeploy_sim.core.simulation import Run, drive_batches, request_for, steps_for, summarise
+from neurodeploy_sim.core.simulation import Run, drive_batches, request_for, steps_for
+
+from .stepping import Checkpoints
 
 CHECKPOINTS = (1 / 4, 3 / 8, 1 / 2, 3 / 4, 1)
 """Shares of the run's steps. The first can only be confirmed by the second."""
@@ -45,17 +45,9 @@ def run_with_early_exit(
         checkpoints = sorted({max(round(share * longest), 1) for share in CHECKPOINTS})
         left = np.arange(len(drives[0]))
         previous = np.full(len(left), -1)
-        # Each checkpoint weighs the steps in its own way, so the read-out's trains are kept.
-        whole = request_for(network, longest)
-        running = engine.start(drives, replace(whole, weighted=frozenset(), spikes=whole.weighted))
-        trains: dict[str, list[np.ndarray]] = {name: [] for name in whole.weighted}
-        for before, steps in pairwise([0, *checkpoints]):
-            request, trace = request_for(network, steps), running.advance(steps - before)
-            for name, parts in trains.items():
-                parts.append(trace.spikes.pop(name))
-                train = np.concatenate(parts, axis=1)
-                trace.weighted[name] = np.tensordot(request.readout, train, (0, 1))
-            run = summarise(network, request, trace)
+        running = Checkpoints(network, engine, drives, request_for(network, longest))
+        for steps in checkpoints:
+            run = running.run_to(steps)
             if len(run.outputs) > 1 or run.output.ndim != 2 or run.output.shape[1] < 2:
                 raise NeuroDeployError("Early exit needs a classifier: one output of class scores.")
             if steps == checkpoints[0]:
@@ -69,6 +61,5 @@ def run_with_early_exit(
             if not len(going := np.flatnonzero((answers != previous) | doubtful)):
                 break
             left, previous = left[going], answers[going]
-            trains = {name: [part[going] for part in parts] for name, parts in trains.items()}
             running.keep(going)
         yield result

@@ -46,6 +46,18 @@ def test_a_sweep_reads_a_generator_once_and_equals_single_runs():
     assert vars(result.sweep[0]) == pytest.approx(vars(single), 1e-5)
 
 
+def test_a_sweep_in_one_run_equals_the_reference_engines_and_a_large_layer_is_sampled(monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_SAMPLES", 8)
+    model, snn, images = classifier()
+    monkeypatch.setattr("neurodeploy.analysis.parity.COMPARED_VALUES", sum(snn.sizes) // 10)
+    result = nd.parity(model, snn, images, LABELS, [3, 32, 40])
+    for each in result.sweep:
+        alone = nd.parity(model, snn, images, LABELS, each.steps, backend="reference")
+        assert vars(each) == pytest.approx(vars(alone.sweep[0]), 1e-6)
+    compared = ann_outputs(model[:2], images[[0, 1, 2, 3, 10, 20, 30]])
+    assert result.layers[0].ann_mean == pytest.approx(compared.mean(), 1e-5)
+
+
 def test_labels_may_be_a_loaders_a_list_or_one_hot(monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK_SAMPLES", 4)
     model, snn, images = classifier()
