@@ -232,7 +232,7 @@ def _joules(cost: CostModel, part: Part) -> float:
     return cost.joules(part.once) + cost.joules(part.running)
 
 
-def _prices_messages(costs: Sequence[CostModel]) -> bool:
+def prices_messages(costs: Sequence[CostModel]) -> bool:
     return any(event in cost.picojoules for cost in costs for event in TRAFFIC_EVENTS)
 
 
@@ -269,7 +269,7 @@ def energy(
         from neurodeploy.cost.ann_counts import MacCounter
 
         counter = MacCounter((source := open_reference(model, snn)).graph)
-    recording = _prices_messages(costs) and early_exit is None  # They depend on which neurons fire.
+    recording = prices_messages(costs) and early_exit is None  # They depend on which neurons fire.
     simulator = replace(simulator, record=recording, keep_going=True)
     pieces = chunks(snn, inputs, layers=recording or counter is not None)
     totals = add_up(map_batches(_count, (simulator, source, counter), pieces, scheduler))
@@ -284,7 +284,7 @@ def priced(
     samples = totals["samples"]
     mean_steps = float(totals["steps"] / samples)
     parts = count_parts(snn, totals)
-    loihi = OnLoihi.of(snn, totals) if _prices_messages(costs) else None
+    loihi = OnLoihi.of(snn, totals) if prices_messages(costs) else None
     for part in parts:
         if loihi and not part.on_host:
             (part.once if snn.is_framed else part.running).update(loihi.messages(part.name))

@@ -1,6 +1,7 @@
 """Makes networks of one model, and checks them."""
 
 from dataclasses import asdict, replace
+from math import ceil
 from typing import NamedTuple
 
 import torch
@@ -22,6 +23,8 @@ from .quantisation.parameters import Parameters
 from .quantisation.trained import count_kept
 from .settings import Settings
 from .tuning.tuner import Tuner
+
+GLANCE_FITTED, GLANCE_HELD = 16, 8
 
 
 def relays_for(settings: Settings) -> Relays:
@@ -66,10 +69,17 @@ class Converter:
                 self._calibrations[key] = with_changes(found, job.clips, job.task, job.wanted)
         return self._calibrations[key]
 
-    def attempt(self, settings: Settings) -> Attempt:
+    def glance(self, settings: Settings) -> Attempt:
+        """An untuned network from a few samples, which shows cheaply if a code stands a chance."""
+        job = self.job
+        fitted = job.fitted[:: ceil(len(job.fitted) / GLANCE_FITTED)]
+        few = replace(job, fitted=fitted, held=job.held[:GLANCE_HELD])
+        return Converter(few, self.device).attempt(settings, tune=False)
+
+    def attempt(self, settings: Settings, tune: bool = True) -> Attempt:
         calibration = self.calibration(settings)
         codes = choose_codes(calibration.lowered, settings)
-        tuner = Tuner(calibration, Parameters(calibration, codes, settings), self.job)
+        tuner = Tuner(calibration, Parameters(calibration, codes, settings), self.job, tune)
         network, held_out = check(self.job, calibration, tuner.run())
         kept = count_kept(calibration.lowered, network)
         network = without_unread_channels(network) if settings.framed else network

@@ -23,10 +23,9 @@ from neurodeploy_sim.core.files import PathLike
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.hardware import load_chip
 
-from .defaults import by_default, is_open
+from .defaults import by_default, for_recurrent, is_open
 from .fewest_steps import fewest_steps
 from .goals import samples_needed
-from .recurrent import for_recurrent
 
 NEUTRAL = {"seed", "task", "stock", "time_axis"}
 """Settings that leave the conversion a default one."""

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from neurodeploy.analysis.energy import energy as measure_energy
 from neurodeploy.analysis.frontier import FRONTIER
 from neurodeploy.analysis.recording import weighted_sums
 from neurodeploy.analysis.reference import open_reference
@@ -18,22 +17,24 @@ from neurodeploy.conversion.calibration.samples import augmented
 from neurodeploy.conversion.job import open_job
 from neurodeploy.conversion.lowering.rates import channels_last
 from neurodeploy.conversion.settings import Settings
+from neurodeploy.conversion.tuning.budget import training_batch
 from neurodeploy.conversion.tuning.integer_model import IntegerModel
-from neurodeploy.conversion.tuning.tuner import WARM_UP_ROUNDS
 from neurodeploy.cost.prices import BUILT_IN, load_cost_model
 from neurodeploy.data.dataset import calibration_ranges
 from neurodeploy.data.ranges import Ranges
 from neurodeploy.results.progress import say, track
 from neurodeploy.results.tables import quantity
-from neurodeploy.runtime.backends import require_network, simulate
+from neurodeploy.runtime.backends import require_network
 from neurodeploy.tasks.held_out import HeldOut
 from neurodeploy_sim.core.errors import NeuroDeployError, RangeError
 from neurodeploy_sim.core.files import PathLike
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.samples import Batch
 
-BATCH_NEURONS, MOST_BATCH = 1 << 23, 16
-STAGES, LEAST_ROUNDS = 5, 24
+from .pricing import held_out_run
+
+MOST_BATCH = 16
+STAGES, LEAST_ROUNDS, WARM_UP_ROUNDS = 5, 24, 8
 PRUNING = 200
 """With this weight on energy, a stage would prune half of the synapses' energy away."""
 SOURCE_SHARE = 1.0
@@ -59,9 +60,8 @@ class Trainer:
         if problem := calibration_ranges(data, job.samples.arrays).problem(Ranges.stored_in(snn)):
             raise NeuroDeployError(f"The data does not suit the network. {problem}")
         self.targets = None if labels is None else job.task.targets(job.labels(labels), job.wanted)
-        self.cost, self.prices = cost, load_cost_model(cost)
-        neurons = sum(int(np.prod(layer.shape)) for layer in snn.layers)
-        self.size = min(max(BATCH_NEURONS // neurons, 2), MOST_BATCH)
+        self.prices = load_cost_model(cost)
+        self.size = training_batch(int(sum(snn.sizes)), MOST_BATCH)
         self.rng = np.random.default_rng(self.settings.seed)
 
     def _loss(self, outputs: Any, wanted: Any, rows: np.ndarray) -> torch.Tensor:
@@ -75,14 +75,11 @@ class Trainer:
 
     def standing(self, network: Network) -> Standing:
         job, count = self.job, len(self.job.held)
-        outputs = simulate(network, job.held.arrays, "cpu").outputs
+        outputs, joules = held_out_run(job, network, self.prices)
         wanted = [each[:count] for each in job.wanted]
         loss = self._loss(list(map(torch.tensor, outputs)), wanted, np.arange(count))
-        (priced,) = measure_energy(
-            network, job.held[:32].arrays, None, [self.cost]
-        ).estimates.values()
         held_out = HeldOut.of(outputs, job.wanted, job.task)
-        return Standing(network, held_out, float(loss.nan_to_num(inf)), priced.pipelined)
+        return Standing(network, held_out, float(loss.nan_to_num(inf)), joules)
 
     def _batch(self, network: Network) -> tuple[Batch, np.ndarray]:
         """Labelled samples as they are, and then made-up ones, which the source model labels."""

@@ -11,27 +11,24 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy.analysis.energy import Energy, ann_joules, energy, priced
+from neurodeploy.analysis.energy import ann_joules
 from neurodeploy.analysis.frontier import FRONTIER, Frontier, Trial
 from neurodeploy.ann.ops import needs_frames
 from neurodeploy.conversion.converter import Attempt, Converter
 from neurodeploy.conversion.settings import FRAMED, TOLERANCE, Settings
 from neurodeploy.cost.ann_counts import MacCounter
 from neurodeploy.cost.prices import load_cost_model
-from neurodeploy.cost.snn_counts import spike_totals
-from neurodeploy.data.chunks import Chunk
 from neurodeploy.results.progress import say
 from neurodeploy.results.tables import quantity
-from neurodeploy.runtime.backends import engine_for
 from neurodeploy_exporters.lava import needs_microcode
 from neurodeploy_sim.core.errors import NeuroDeployError, UnsupportedError
 from neurodeploy_sim.core.files import PathLike
 from neurodeploy_sim.core.network import Network
-from neurodeploy_sim.core.sequences import frame_by_frame
 from neurodeploy_sim.hardware import Chip, DoesNotFit, place
 
 from .defaults import is_open
 from .goals import Judge
+from .pricing import held_out_run
 
 PRICED_SAMPLES = 16
 MOST_TRIALS, RESOLUTION = 7, 1.15
@@ -89,10 +86,10 @@ class Search:
         limits: Limits,
     ) -> None:
         self.converter, self.settings, self.stated = converter, settings, stated
-        self.judge, self.cost, self.limits = judge, cost, limits
-        prices, measure = load_cost_model(cost), "agreement" if judge.labels is None else "accuracy"
-        ann = ann_joules(prices, MacCounter(converter.job.graph).layers(), dense=True)
-        self.frontier = Frontier(measure, goal, prices.name, ann, [])
+        self.judge, self.prices, self.limits = judge, load_cost_model(cost), limits
+        measure = "agreement" if judge.labels is None else "accuracy"
+        ann = ann_joules(self.prices, MacCounter(converter.job.graph).layers(), dense=True)
+        self.frontier = Frontier(measure, goal, self.prices.name, ann, [])
         self.attempts: dict[str, tuple[Trial, Attempt]] = {}
 
     def run(self) -> Attempt:
@@ -119,27 +116,17 @@ class Search:
         )
         return Attempt(replace(network, metadata=metadata), held_out)
 
-    def _energy(self, network: Network) -> Energy:
-        """Of a stream, the later frames count."""
-        job = self.converter.job
-        if job.recurrence:
-            clips = job.recurrence.held[0][:PRICED_SAMPLES].arrays
-            return energy(frame_by_frame(network), clips, None, [self.cost])
-        if not job.held_clips:
-            return energy(network, job.held[:PRICED_SAMPLES].arrays, None, [self.cost])
-        run = job.held_clips[:PRICED_SAMPLES].play(network, engine_for(network))
-        totals = spike_totals(network, Chunk(job.held.arrays, None, 0, 0), run)
-        return priced(network, totals, None, [load_cost_model(self.cost)])
-
     def _try(self, changes: dict[str, Any]) -> Trial:
         changes = {name: x for name, x in changes.items() if name not in self.stated - {"steps"}}
         named = Trial("", changes, 0, 0, 0, 0, 0, [])
         if str(named) not in self.attempts:
             attempt = self.converter.attempt(settings := replace(self.settings, **changes))
-            (estimate,) = self._energy(attempt.network).estimates.values()
+            _, joules = held_out_run(
+                self.converter.job, attempt.network, self.prices, PRICED_SAMPLES
+            )
             code = settings.spikes if settings.framed else f"{settings.schedule} rate code"
             limited = self.limits.measure(attempt.network)
-            trial = Trial(code, changes, self.judge(attempt.held_out), estimate.pipelined, *limited)
+            trial = Trial(code, changes, self.judge(attempt.held_out), joules, *limited)
             say(f"{trial}: {trial.reached:.1%} for {quantity(trial.joules, 'J')}.")
             self.attempts[str(trial)] = trial, attempt
             self.frontier.trials.append(trial)

@@ -59,6 +59,11 @@ class Calibration:
     def lowered(self) -> LoweredModel:
         return self.model.lowered
 
+    def rounding_plainly(self) -> "Calibration":
+        """With this one, no weight's rounding error is handed on, which is quicker."""
+        plain = {each: replace(seen, feedback=None) for each, seen in self.kernels.items()}
+        return replace(self, kernels=plain)
+
     @cached_property
     def reach(self) -> dict[str, torch.Tensor]:
         """The events that follow if each of a channel's neurons fires once."""

@@ -11,6 +11,9 @@ TIMING_STEPS = 64
 BATCH_NEURONS = 1 << 23
 MAX_BATCH = 8
 MIN_ROUNDS = 8
+HEAD_START = 5.5
+"""Where time is short, tuning that allows for the lag does as well in this many times fewer rounds.
+Making up for removed weights takes as long as ever."""
 MIN_CHECKS, MAX_CHECKS = 3, 8
 
 
@@ -24,12 +27,18 @@ class Budget:
     checks: int
 
 
-def tuning_budget(lowered: LoweredModel, settings: Settings, unipolar: bool) -> Budget:
+def training_batch(neurons: int, most: int = MAX_BATCH) -> int:
+    return min(max(BATCH_NEURONS // neurons, 2), most)
+
+
+def tuning_budget(
+    lowered: LoweredModel, settings: Settings, unipolar: bool, prunes: bool
+) -> Budget:
     streaming = settings.schedule == "streaming"
     timing = unipolar and streaming and settings.exact and 4 <= settings.steps <= TIMING_STEPS
     weights = sum(each.weights.weight.size for p in lowered.populations for each in p.connections)
     macs, neurons = lowered.macs, sum(prod(population.shape) for population in lowered.populations)
-    batch = min(max(BATCH_NEURONS // neurons, 2), MAX_BATCH)
+    batch = training_batch(neurons)
     # Nanoseconds on a recent x86 core, measured roughly.
     passes, steps = 10 if timing else 4, settings.steps if streaming else 4
     simulation = batch * steps * (0.001 * macs + (0.6 if unipolar else 1.2) * neurons)
@@ -37,9 +46,11 @@ def tuning_budget(lowered: LoweredModel, settings: Settings, unipolar: bool) -> 
     overhead = 25 * weights + 7e5 * len(lowered.populations)
     usual, most = settings.recipe.seconds
     allowed = 1e9 * min(usual * (macs / 4e7) ** (1 / 3), most)
-    useful = max(sqrt(macs) / settings.recipe.haste, MIN_ROUNDS)
-    rounds = int(min(allowed / (simulation + gradient + overhead), useful))
-    if rounds < MIN_ROUNDS or settings.framed:
+    useful = sqrt(macs) / settings.recipe.haste
+    affordable = allowed / (simulation + gradient + overhead)
+    needed = affordable / HEAD_START if timing and not prunes else affordable
+    rounds = max(int(min(needed, useful)), MIN_ROUNDS)
+    if affordable < MIN_ROUNDS or settings.framed:
         rounds = 0
     checks = min(max(int(allowed / 8 / simulation), MIN_CHECKS), MAX_CHECKS)
     return Budget(rounds, batch, timing, checks)

@@ -13,7 +13,7 @@ import torch
 
 from ..calibration.statistics import SAMPLE_AXES
 
-SOFTNESS = 0.25
+SOFTNESS = 0.4
 """The width, in thresholds, over which a neuron goes from silent to following its input."""
 
 

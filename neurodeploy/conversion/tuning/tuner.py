@@ -7,7 +7,7 @@ noisy.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from math import ceil
 
 import numpy as np
@@ -34,19 +34,26 @@ from ..quantisation.headroom import within_range
 from ..quantisation.parameters import Parameters
 from .adjustments import Adjustments
 from .budget import tuning_budget
+from .lag import allow_for_lag
 from .matching import match_rates
 from .readout import ReadoutFit
 from .surrogate import MonotonicCount, StraightThrough
 
 LAYER_LOSS = 30.0
-WARM_UP_ROUNDS = 8
+WARM_UP_ROUNDS = 2
+BETAS = 0.4, 0.99
+"""Adam's. Each layer's best values move with those before it, so old gradients mislead."""
 MATCHED = 128
+ROUGH_ERROR = 0.12
+"""Beside layers' errors above this, it hardly matters how 8-bit weights are rounded meanwhile."""
 
 
 class Tuner:
     """`skipped` counts the rounds whose made-up samples took a potential out of its range."""
 
-    def __init__(self, calibration: Calibration, parameters: Parameters, job: Job) -> None:
+    def __init__(
+        self, calibration: Calibration, parameters: Parameters, job: Job, tune: bool = True
+    ) -> None:
         self.calibration, self.parameters = calibration, parameters
         self.job, self.samples = job, job.fitted
         self.teacher, self.student = calibration.model, parameters.model
@@ -55,11 +62,14 @@ class Tuner:
         self.unipolar = {
             name for name, code in codes.items() if code.low == 0 and code.rule in ("if", "curve")
         }
-        self.budget = tuning_budget(self.student.lowered, self.settings, bool(self.unipolar))
+        self.sparsity = max(code.sparsity for code in codes.values())
+        budget = tuning_budget(
+            self.student.lowered, self.settings, bool(self.unipolar), bool(self.sparsity)
+        )
+        self.budget = budget if tune else replace(budget, rounds=0)
         self.shapes_readout = self.settings.schedule == "streaming" and not (
             self.settings.recipe.spiking_yolo or self.settings.framed
         )
-        self.sparsity = max(code.sparsity for code in codes.values())
         self.skipped = 0
 
     def run(self) -> Parameters:
@@ -77,6 +87,8 @@ class Tuner:
         if not self.budget.rounds:
             return untuned
         self.parameters.readout = untuned.readout
+        if self.budget.timing:
+            allow_for_lag(self.parameters, self.unipolar)
         self._descend()
         self._fit_readout(self.parameters, self._fresh_batches(2))
         checks = self._fresh_batches(1)
@@ -87,23 +99,32 @@ class Tuner:
         chosen = self.rng.permutation(len(self.samples))[: times * self.budget.checks * size]
         return list(self.samples[chosen].batches(size))
 
-    def _record(self, network: Network, engine: Engine, batch: Batch, layers: bool) -> Trace:
-        request = request_for(network, network.steps)
-        names = frozenset(layer.name for layer in network.layers)
-        request = replace(
-            request,
-            weighted=names if layers and not self.budget.timing else request.weighted,
-            spikes=names if layers and self.budget.timing else request.weighted,
-        )
+    def _record(
+        self, network: Network, engine: Engine, batch: Batch, checkpoints: Sequence[int] = ()
+    ) -> list[Trace]:
+        """The read-out's trains and, at each checkpoint, every layer's spikes so far.
+
+        Those are counted, or weighed as the read-out is if the run's end is the only checkpoint.
+        """
+        request = request_for(network, network.steps, len(checkpoints) > 1)
+        request = replace(request, spikes=request.weighted)
+        if len(checkpoints) == 1:
+            request = replace(request, weighted=frozenset(layer.name for layer in network.layers))
         pairs = zip(network.inputs, batch, strict=True)
-        return engine.run([encode(*pair, network.is_integer) for pair in pairs], request)
+        drives = [encode(*pair, network.is_integer) for pair in pairs]
+        running = engine.start(drives, request)
+        traces = [
+            running.advance(b - a) for a, b in pairwise((0, *checkpoints[:-1], request.steps))
+        ]
+        trains = {x: np.concatenate([each.spikes[x] for each in traces], 1) for x in request.spikes}
+        return [*traces[:-1], replace(traces[-1], spikes=trains)]
 
     @torch.no_grad()
     def _fit_readout(self, parameters: Parameters, batches: list[Batch]) -> None:
         def weights(network: Network, engine: Engine) -> tuple[int, ...]:
             fit = ReadoutFit(self.settings.steps)
             for batch in batches:
-                fit.add(network, self._record(network, engine, batch, False), self.teacher(batch))
+                fit.add(network, self._record(network, engine, batch)[0], self.teacher(batch))
             return fit.weights()
 
         if self.shapes_readout:
@@ -114,7 +135,7 @@ class Tuner:
         def error(network: Network, engine: Engine) -> float:
             total = 0.0
             for batch in batches:
-                actual = self._read(network, self._record(network, engine, batch, False))
+                actual = self._read(network, self._record(network, engine, batch)[0])
                 total += float(self._output_loss(actual, self.teacher(batch)))
             return total
 
@@ -146,6 +167,7 @@ class Tuner:
     def _descend(self) -> None:
         rounds, adjustments = self.budget.rounds, Adjustments(self.calibration, self.parameters)
         fit, optimiser, rates = ReadoutFit(self.settings.steps), None, []
+        calibration = self.calibration
         for done in track(range(rounds), "Tuning"):
             progress = done / rounds
             if self.sparsity and progress <= 0.5 and done % max(rounds // 40, 1) == 0:
@@ -159,22 +181,23 @@ class Tuner:
                 self.job.task,
                 self.job.from_pixels,
             )
-            network = discretise(self.calibration, self.parameters)
+            network = discretise(calibration, self.parameters)
             self.parameters.scales.adopt(network)
+            engine, checkpoints = start_engine(network, self.student.device), self._checkpoints()
             try:
-                trace = self._record(
-                    network, start_engine(network, self.student.device), batch, True
-                )
+                traces = self._record(network, engine, batch, checkpoints)
             except RangeError:
                 self.skipped += 1
                 continue
             with torch.no_grad():
                 wanted = self.teacher(batch)
-            outputs, layers = self._losses(network, trace, batch, wanted)
+            outputs, layers = self._losses(network, traces, checkpoints, batch, wanted)
             if optimiser is None:
                 error = max(min(layers.item() ** 0.5, 0.3), self.sparsity / 2)
+                if layers.item() ** 0.5 > ROUGH_ERROR and self.settings.weight_bits == 8:
+                    calibration = calibration.rounding_plainly()
                 groups = adjustments.groups(error, self.budget)
-                optimiser = torch.optim.Adam(groups, betas=(0.9, 0.99), eps=1e-15, fused=True)
+                optimiser = torch.optim.Adam(groups, betas=BETAS, eps=1e-15, fused=True)
                 rates = [group["lr"] for group in groups]
             for group, rate in zip(optimiser.param_groups, rates, strict=True):
                 group["lr"] = rate * min((done + 1) / WARM_UP_ROUNDS, 1) * (1 - progress)
@@ -182,62 +205,58 @@ class Tuner:
             (outputs + LAYER_LOSS * layers).backward()
             optimiser.step()
             if self.shapes_readout:
-                fit.add(network, trace, wanted, memory=0.97)
+                fit.add(network, traces[-1], wanted, memory=0.97)
                 if done % 16 == 15:
                     self.parameters.readout = fit.weights()
         adjustments.apply()
 
-    def _checkpoints(self, network: Network) -> tuple[int, ...]:
-        """An early step, one at which the read-out's window may be said to open, and the last."""
-        steps = network.steps
-        rise = np.diff(network.readout_weights(steps)).clip(0) + 1e-9
-        opening = max(int(self.rng.choice(np.arange(1, steps), p=rise / rise.sum())), 2)
+    def _checkpoints(self) -> tuple[int, ...]:
+        """An early step, one at which the read-out's window might open, and the last.
+
+        Openings before the present window's teach the network to settle sooner.
+        """
+        steps = self.settings.steps
+        if not self.budget.timing:
+            return (steps,)
+        opening = int(self.rng.integers(max(steps // 6, 2), max(5 * steps // 8, 3)))
         early = int(self.rng.integers(max(opening // 3, 1), 2 * opening // 3 + 1))
         return early, opening, steps
 
     def _rates(
-        self, network: Network, trace: Trace, name: str, checkpoints: Sequence[int]
+        self, network: Network, traces: list[Trace], name: str, checkpoints: Sequence[int]
     ) -> torch.Tensor:
         """A layer's mean spikes a step, up to each checkpoint or else as the read-out weighs."""
+        if self.budget.timing:
+            sums = [(each.counts[name], x) for each, x in zip(traces, checkpoints, strict=True)]
+        else:
+            sums = [(traces[0].weighted[name], network.readout_weights(network.steps).sum())]
         device = self.student.device
-        if not checkpoints:
-            total = network.readout_weights(network.steps).sum()
-            return channels_last(
-                torch.from_numpy(trace.weighted[name]).to(device).float().div_(total)
-            )
-        spikes, kind = (
-            trace.spikes[name],
-            np.int8 if network[name].spike_range[1] == 1 else np.int16,
-        )
-        parts = (spikes[:, a:b].sum(axis=1, dtype=kind) for a, b in pairwise((0, *checkpoints)))
-        rates = (
-            torch.cat([channels_last(torch.from_numpy(c)) for c in accumulate(parts)])
-            .to(device)
-            .float()
-        )
-        for part, steps in zip(rates.chunk(len(checkpoints)), checkpoints, strict=True):
-            part /= steps
-        return rates
+        rates = [torch.from_numpy(each).to(device).float().div_(total) for each, total in sums]
+        return channels_last(torch.cat(rates))
 
     def _losses(
-        self, network: Network, trace: Trace, batch: Batch, wanted: Values
+        self,
+        network: Network,
+        traces: list[Trace],
+        checkpoints: Sequence[int],
+        batch: Batch,
+        wanted: Values,
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """The errors of the outputs and of the layers, with the values of the real spikes."""
-        checkpoints = self._checkpoints(network) if self.budget.timing else ()
-        size, read, errors = len(batch[0]), self._read(network, trace), []
+        size, read, errors = len(batch[0]), self._read(network, traces[-1]), []
 
         def spiking(
             layer: Population, currents: list[torch.Tensor], value: torch.Tensor
         ) -> torch.Tensor:
             name, parameters = layer.name, self.parameters
             if name in read:
-                if checkpoints:
+                if self.budget.timing:
                     (_, opening, steps), (_, before, after) = checkpoints, value.chunk(3)
                     value = (after * steps - before * opening) / (steps - opening)
                 return value + (read[name] - value).detach()
-            rates = self._rates(network, trace, name, checkpoints)
+            rates = self._rates(network, traces, name, checkpoints)
             scale = parameters.scales[name].view(-1, 1, 1)
-            if checkpoints and name in self.unipolar:
+            if self.budget.timing and name in self.unipolar:
                 drive = currents[0] if layer.ceiling else value
                 initial = parameters.initial[name].view(-1, 1, 1)
                 actual = MonotonicCount.apply(drive, scale, initial, rates, checkpoints)
@@ -248,6 +267,6 @@ class Tuner:
             errors.append(self._layer_error(name, actual[-size:], wanted[name]))
             return actual
 
-        repeated = [np.concatenate([array] * max(len(checkpoints), 1)) for array in batch]
+        repeated = [np.concatenate([array] * len(checkpoints)) for array in batch]
         outputs = self._output_loss(self.student(repeated, spiking), wanted)
         return outputs, torch.stack(errors).mean() if errors else outputs

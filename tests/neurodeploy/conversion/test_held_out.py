@@ -9,6 +9,7 @@ from torch import nn
 
 import neurodeploy as nd
 from neurodeploy.cli import main
+from neurodeploy.conversion.converter import Converter
 from neurodeploy.conversion.tuning import tuner as tuning
 from neurodeploy.tasks.classification import Classifier
 from neurodeploy.tasks.held_out import HeldOut, output_error, split
@@ -74,6 +75,21 @@ def test_the_default_leaves_binary_spikes_rather_than_be_useless(capsys):
     snn = nd.convert(cancelling(60), ROWS)
     assert held_out(snn)["error"] < 0.25 and snn.layers[0].spike_range != (0, 1)
     assert "microcode" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("model", "attempts"), [(cancelling(60), ["weighted"]), (mlp(), ["auto"])], ids=["no", "yes"]
+)
+def test_a_glance_settles_whether_a_large_model_gets_a_rate_code(model, attempts, monkeypatch):
+    def attempt(self, settings, tune=True):
+        made.extend([settings.spikes] * tune)
+        return ordinary(self, settings, tune)
+
+    made, ordinary = [], Converter.attempt
+    monkeypatch.setattr("neurodeploy.search.defaults.GLANCED_MACS", 0)
+    monkeypatch.setattr(Converter, "attempt", attempt)
+    assert held_out(nd.convert(model, ROWS))["samples"] == 120
+    assert made[:1] == attempts and made.count("auto") == attempts.count("auto")
 
 
 def test_a_poor_network_is_said_at_once():
