@@ -1,9 +1,13 @@
+import gc
 import os
 
 import pytest
 
 from benchmarks.models import DATA
 from neurodeploy_sim.engines import gpu
+
+# Numba and torch.export make many small objects, and each full collection walks all of torch's.
+gc.set_threshold(50_000, 20, 20)
 
 if not gpu.available():
     # Triton reads this when it is first imported, which torch.export can cause.

@@ -4,12 +4,15 @@
 """
 
 import warnings
+from functools import cache
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
 from torch.nn import BatchNorm2d, Conv2d, Flatten, Linear, ReLU, Sequential
+
+from neurodeploy.ann.source import open_model
 
 IMAGE = (3, 12, 12)
 ZOO = {}
@@ -63,6 +66,12 @@ def samples(name, count=4, seed=0):
     """One float32 array for each of a model's inputs."""
     random = np.random.default_rng(seed)
     return tuple(random.standard_normal((count, *shape), np.float32) for shape in ZOO[name][1])
+
+
+@cache
+def opened(name):
+    """The model as it is read. Tracing takes longer than most tests, so they share this."""
+    return open_model(ZOO[name][0](), samples(name))
 
 
 def export_onnx(name, path, *, dynamo=False, opset=None, batch=None):

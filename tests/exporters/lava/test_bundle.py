@@ -36,9 +36,12 @@ def bundle(tmp_path):
     return tmp_path / "my bundle"
 
 
-@pytest.mark.parametrize("limit", ["-Sn 64", "-n 160"])
-def test_it_checks_itself_on_stock_processes_under_a_low_file_limit(limit, bundle, python):
-    status, text = run("sh", "-c", f'ulimit {limit}; exec "$@"', "-", python, bundle / "run.py")
+def check_with_few_files(limit, bundle, python):
+    return run("sh", "-c", f'ulimit {limit}; exec "$@"', "-", python, bundle / "run.py")
+
+
+def test_it_checks_itself_on_stock_processes_under_a_low_hard_file_limit(bundle, python):
+    status, text = check_with_few_files("-n 160", bundle, python)
     assert status == 0, text
     assert "the CPU" in text and "Every spike matches" in text and "Warning" not in text
     kinds = set(re.findall(r"\d+ (\w+)", re.search("Processes:.*", text)[0]))
@@ -52,19 +55,20 @@ def test_it_checks_itself_on_stock_processes_under_a_low_file_limit(limit, bundl
 
 @pytest.mark.parametrize("name", ["python", "repaired_python"])
 def test_lavas_own_models_give_the_same_spikes_as_our_quick_ones(name, request, tmp_path):
-    network = residual("phased") if name == "python" else random_network(3, delays=True, steps=6)
+    phased = replace(residual("phased"), steps=3)
+    network = phased if name == "python" else random_network(3, delays=True, steps=6)
     export(network, tmp_path, random_inputs(network, 2))
     status, text = run(request.getfixturevalue(name), tmp_path / "run.py", "--stock-models")
     assert status == 0 and "Every spike matches" in text, text
     assert ("needs microcode" in text) == (name != "python")
 
 
-def test_a_wrong_spike_fails_the_check(bundle, python):
+def test_a_wrong_spike_fails_the_check_under_a_low_soft_file_limit(bundle, python):
     recorded = dict(np.load(bundle / "recorded.npz"))
     assert recorded["layer2"].any()
     recorded["layer2"][-1, -1, 0, 0, 0] ^= 1
     np.savez(bundle / "recorded.npz", **recorded)
-    status, text = run(python, bundle / "run.py")
+    status, text = check_with_few_files("-Sn 64", bundle, python)
     assert status == 1 and "'sum' differs in 1 of" in text
 
 

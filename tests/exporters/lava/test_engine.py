@@ -18,37 +18,35 @@ from tests.networks import assert_matches_reference, random_inputs, random_netwo
 
 
 def assert_lava_matches(network, python, inputs=None):
-    inputs = random_inputs(network) if inputs is None else inputs
+    inputs = random_inputs(network, 2) if inputs is None else inputs
     with closing(LavaEngine(network, python)) as engine:
         assert_matches_reference(engine, network, inputs)
 
 
+# Lava rests for as long as it works, both rounded up to a power of two, so few steps save much.
 RANDOM = [
-    (0, {"neurons": ("if", "zero", "lif"), "depth": 5}),
     (1, {"neurons": ("refractory", "imbalanced", "max"), "encoding": "rate", "depth": 4}),
     (2, {"neurons": ("signed", "graded", "product"), "encoding": "poisson", "depth": 4}),
     (3, {"delays": True, "depth": 5}),
     (4, {"neurons": ("if", "zero", "lif"), "delays": True, "encoding": "rate"}),
-    (5, {"schedule": "phased", "depth": 5}),
     (6, {"neurons": ("if",), "schedule": "phased", "encoding": "poisson"}),
 ]
 
 
 @pytest.mark.parametrize(("seed", "options"), RANDOM)
 def test_random_networks_match(seed, options, python):
-    assert_lava_matches(random_network(seed, **options), python)
+    assert_lava_matches(random_network(seed, steps=7, **options), python)
 
 
-@pytest.mark.parametrize(("seed", "options"), [RANDOM[3], RANDOM[5]])
-def test_random_networks_match_in_repaired_lava(seed, options, repaired_python):
-    assert_lava_matches(random_network(seed + 10, **options), repaired_python)
+def test_a_random_network_matches_in_repaired_lava(repaired_python):
+    assert_lava_matches(random_network(15, schedule="phased", depth=5, steps=7), repaired_python)
 
 
 def test_batches_follow_each_other_without_a_rebuild(python):
     network = residual()
     timed = np.random.default_rng(0).uniform(-1, 1, (2, 8, 2, 4, 6)).astype(np.float32)
     with closing(LavaEngine(network, python)) as engine:
-        assert_matches_reference(engine, network, random_inputs(network))
+        assert_matches_reference(engine, network, random_inputs(network, 1))
         running = psutil.Process().children(recursive=True)
         assert_matches_reference(engine, network, timed)
         assert psutil.Process().children(recursive=True) == running

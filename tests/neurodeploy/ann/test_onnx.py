@@ -6,6 +6,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from neurodeploy.ann.source import open_model
 from neurodeploy_sim.core.errors import NeuroDeployError
+from tests.lowering import assert_lowers_exactly
 from tests.neurodeploy.ann.checks import assert_faithful, noise, operations, outputs_of
 from tests.zoo import ZOO, export_onnx, samples
 
@@ -27,6 +28,7 @@ def test_zoo(name, options, tmp_path):
     inputs = samples(name)
     source = open_model(export_onnx(name, tmp_path / "model.onnx", **options))
     assert_faithful(source, inputs, outputs_of(ZOO[name][0](), inputs))
+    assert_lowers_exactly(source, inputs)
     if name.startswith("relu_"):
         assert operations(source).count("relu") == 1
 

@@ -13,7 +13,7 @@ from benchmarks import models
 from neurodeploy.ann.source import open_model
 from neurodeploy_sim.core.errors import NeuroDeployError, UnsupportedError
 from tests.neurodeploy.ann.checks import assert_faithful, noise, operations, outputs_of
-from tests.zoo import ZOO, Net, TwoInputs, apply, samples, seeded
+from tests.zoo import ZOO, Net, TwoInputs, apply, opened, samples, seeded
 
 IMAGES = noise(3, 4, 7, 9)
 
@@ -21,7 +21,7 @@ IMAGES = noise(3, 4, 7, 9)
 @pytest.mark.parametrize("name", ZOO)
 def test_zoo(name):
     inputs = samples(name)
-    source = open_model(ZOO[name][0](), inputs)
+    source = opened(name)
     assert source.input_shapes == list(ZOO[name][1])
     assert_faithful(source, inputs, outputs_of(ZOO[name][0](), inputs))
     if name == "relu" or name.startswith("relu_"):

@@ -264,7 +264,8 @@ def test_the_zoos_mnist_model_deploys_and_loses_at_most_three_tenths_of_a_point(
     run, data, tmp_path
 ):
     sets = "--calibration", data / "mnist" / "train.npz", "--test", data / "mnist" / "test.npz"
-    run("deploy", data / "onnx_models" / "mnist-8.onnx", *sets, "--out", tmp_path)
+    model = data / "onnx_models" / "mnist-8.onnx"
+    run("deploy", model, *sets, "--out", tmp_path, "--lava-samples", 1)
     assert sorted(path.name for path in tmp_path.iterdir()) == [
         "lava",
         "network.nir",

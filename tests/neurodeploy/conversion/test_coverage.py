@@ -9,31 +9,18 @@ import neurodeploy as nd
 from benchmarks.models import mnist
 from neurodeploy.ann.source import open_model
 from neurodeploy.conversion.lowering.lower import lower
-from neurodeploy.conversion.lowering.rates import RateModel
 from neurodeploy_sim.core.errors import UnsupportedError
 from neurodeploy_sim.core.synapses import Route
 from neurodeploy_sim.engines.cpu import CpuEngine
+from tests.lowering import assert_lowers_exactly, relative_errors
 from tests.networks import assert_matches_reference
-from tests.zoo import ZOO, Net, apply, export_onnx, samples, seeded
-
-UNEXPORTABLE = ("adaptive_average_uneven", "adaptive_max_uneven")
-
-
-def relative_errors(outputs, wanted):
-    assert [each.shape for each in outputs] == [each.shape for each in wanted]
-    return [np.sqrt(np.mean((a - b) ** 2)) / b.std() for a, b in zip(outputs, wanted, strict=True)]
-
-
-def assert_lowers_exactly(source, inputs):
-    model = RateModel(lower(source.graph))
-    outputs = [each.numpy() for each in model.outputs(model(inputs))]
-    assert max(relative_errors(outputs, source.run(inputs))) < 1e-4
+from tests.zoo import ZOO, Net, apply, opened, samples, seeded
 
 
 @pytest.mark.parametrize("name", ZOO)
 def test_a_torch_model_spikes_and_keeps_its_outputs(name):
     calibration, unseen = samples(name, 256), samples(name, 8, seed=1)
-    source = open_model(ZOO[name][0](), calibration)
+    source = opened(name)
     assert_lowers_exactly(source, unseen)
     snn = nd.convert(source, calibration, steps=128, method="channel-percentile")
     run = nd.simulate(snn, unseen, record=True)
@@ -42,15 +29,9 @@ def test_a_torch_model_spikes_and_keeps_its_outputs(name):
     assert_matches_reference(CpuEngine(snn), snn, tuple(each[:1] for each in unseen), steps=6)
 
 
-@pytest.mark.parametrize("name", [name for name in ZOO if name not in UNEXPORTABLE])
-def test_an_onnx_export_lowers_exactly(name, tmp_path):
-    source = open_model(export_onnx(name, tmp_path / "model.onnx"))
-    assert_lowers_exactly(source, samples(name))
-
-
 @pytest.mark.parametrize("name", ["resnet", "channels_last", "densenet", "pad_constant", "vgg"])
 def test_slices_padding_and_layouts_need_no_route(name):
-    lowered = lower(open_model(ZOO[name][0](), samples(name)).graph)
+    lowered = lower(opened(name).graph)
     stages = [stage for p in lowered.populations for each in p.connections for stage in each.wiring]
     assert not any(isinstance(stage, Route) for stage in stages)
 

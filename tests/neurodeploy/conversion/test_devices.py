@@ -1,35 +1,27 @@
 """Conversion on a GPU: on a real one if there is one, and always on a stand-in."""
 
-from functools import cache
-
 import numpy as np
 import pytest
 import torch
 
 import neurodeploy as nd
-from neurodeploy.ann.source import open_model
 from neurodeploy.conversion import converter, devices
 from neurodeploy_sim.engines import gpu
 from tests.neurodeploy.conversion.pretend_gpu import PretendGpu
-from tests.zoo import ZOO, samples
+from tests.zoo import opened, samples
 
 UNREPEATABLE = {"scatter_add", "scatter_add_", "index_add", "index_add_", "put_", "histc"}
 """On CUDA these add floats in any order."""
 
 
-@cache
-def source(name):
-    return open_model(ZOO[name][0](), samples(name))
-
-
 def outputs(name="relu", **settings):
-    snn = nd.convert(source(name), samples(name, 16), **{"method": "quick", "steps": 8} | settings)
+    snn = nd.convert(opened(name), samples(name, 16), **{"method": "quick", "steps": 8} | settings)
     return nd.simulate(snn, samples(name, seed=1), backend="cpu").output
 
 
 @pytest.fixture
 def one_gpu(monkeypatch):
-    source("relu")  # torch.export cannot run under the stand-in.
+    opened("relu")  # torch.export cannot run under the stand-in.
     monkeypatch.setattr(devices, "count_gpus", lambda: 1)
     monkeypatch.setattr(gpu, "available", lambda: False)
 
@@ -117,5 +109,5 @@ def test_a_gpu_that_is_not_there_is_named(one_gpu):
 def test_a_real_gpu_repeats_itself_and_does_as_well_as_the_cpu(name):
     first, second, on_cpu = (outputs(name, steps=32, device=d) for d in ("cuda", "cuda", "cpu"))
     np.testing.assert_array_equal(first, second)
-    (wanted,) = source(name).run(samples(name, seed=1))
+    (wanted,) = opened(name).run(samples(name, seed=1))
     assert np.linalg.norm(first - wanted) < 2 * np.linalg.norm(on_cpu - wanted)

@@ -6,13 +6,12 @@ import torch
 from torch import nn
 
 import neurodeploy as nd
-from neurodeploy.ann.source import open_model
 from neurodeploy.conversion.channels import with_all_channels
 from neurodeploy.tasks.held_out import output_error
 from neurodeploy_sim.engines.cpu import CpuEngine
 from tests.exporters.runners import assert_target_matches
 from tests.networks import assert_matches_reference
-from tests.zoo import ZOO, samples, seeded
+from tests.zoo import ZOO, opened, samples, seeded
 
 IMAGES = np.random.default_rng(0).normal(size=(160, 3, 8, 8)).astype(np.float32)
 
@@ -23,19 +22,17 @@ def joules(snn, inputs):
 
 @pytest.mark.parametrize(("number", "name"), list(enumerate(ZOO)))
 def test_every_kind_of_model_keeps_its_outputs(number, name):
-    model, unseen = ZOO[name][0](), samples(name, 16, seed=1)
+    model, unseen = opened(name), samples(name, 16, seed=1)
     spikes = "one-message" if number % 4 == 3 else "weighted"
     snn = nd.convert(model, samples(name, 128), spikes=spikes, task="regression")
-    assert (
-        output_error(nd.simulate(snn, unseen).outputs, open_model(model, unseen).run(unseen)) < 0.12
-    )
+    assert output_error(nd.simulate(snn, unseen).outputs, model.run(unseen)) < 0.12
     if spikes == "weighted":
         assert {each.spike_range for each in snn.layers if each.spiking} <= {(-1, 1)}
 
 
 @pytest.mark.parametrize("name", ["resnet", "yolo", "attention_mask", "vgg"])
 def test_the_saved_network_is_alike_everywhere_and_gets_a_report(name, tmp_path):
-    model, (unseen,) = ZOO[name][0](), samples(name, 4, seed=1)
+    model, (unseen,) = opened(name), samples(name, 4, seed=1)
     nd.save(nd.convert(model, samples(name, 64), spikes="weighted"), tmp_path / "net.nir")
     snn = nd.load(tmp_path / "net.nir")
     assert_matches_reference(CpuEngine(snn), snn, unseen[:1])
@@ -47,7 +44,7 @@ def test_the_saved_network_is_alike_everywhere_and_gets_a_report(name, tmp_path)
 
 
 def test_tolerance_trades_error_for_energy():
-    model, unseen = ZOO["resnet"][0](), samples("resnet", 32, seed=1)
+    model, unseen = opened("resnet"), samples("resnet", 32, seed=1)
     networks = [
         nd.convert(model, samples("resnet", 128), spikes="weighted", tolerance=x, task="regression")
         for x in (0.01, 0.04, 0.12)

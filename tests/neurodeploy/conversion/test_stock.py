@@ -8,7 +8,6 @@ import pytest
 from torch import nn
 
 import neurodeploy as nd
-from neurodeploy.ann.source import open_model
 from neurodeploy_exporters.lava import needs_microcode
 from neurodeploy_sim.core.errors import RangeError, UnsupportedError
 from neurodeploy_sim.core.stock_neurons import Adder, Comparator, Multiplier
@@ -16,13 +15,13 @@ from neurodeploy_sim.engines.cpu import CpuEngine
 from neurodeploy_sim.engines.reference import ReferenceEngine
 from tests.exporters.runners import in_onnx
 from tests.networks import assert_matches_reference, assert_same_run, run_on
-from tests.zoo import ZOO, samples, seeded
+from tests.zoo import ZOO, opened, samples, seeded
 
 
 @cache
 def graded(name):
     calibration = samples(name, 48)
-    source = open_model(ZOO[name][0](), calibration)
+    source = opened(name)
     return source, nd.convert(source, calibration, stock=True, spikes="one-message", tolerance=0.02)
 
 
@@ -86,7 +85,7 @@ def test_it_is_stored_exported_and_priced(tmp_path):
 
 @pytest.mark.parametrize("name, framed", [("relu", False), ("leaky_relu", True)])
 def test_binary_spikes_come_first(name, framed):
-    snn = nd.convert(ZOO[name][0](), samples(name, 48), stock=True, method="quick")
+    snn = nd.convert(opened(name), samples(name, 48), stock=True, method="quick")
     assert snn.is_framed == framed and not needs_microcode(snn)
 
 

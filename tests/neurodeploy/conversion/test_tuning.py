@@ -18,7 +18,7 @@ from neurodeploy.conversion.settings import RECIPES
 from neurodeploy.conversion.tuning.surrogate import SOFTNESS, MonotonicCount, StraightThrough
 from neurodeploy.tasks.task import Task
 from neurodeploy_sim.core.layers import Input
-from tests.zoo import ZOO, samples, seeded
+from tests.zoo import opened, samples, seeded
 
 
 def leaves(seed, batch):
@@ -80,7 +80,7 @@ def test_error_feedback_beats_plain_rounding_on_unseen_images():
 
 @pytest.mark.parametrize(("name", "share"), [("vgg", 1), ("resnet", 0.9)])
 def test_tuning_beats_the_same_network_untuned(name, share, monkeypatch):
-    source, unseen = open_model(ZOO[name][0](), samples(name)), samples(name, 64, seed=1)
+    source, unseen = opened(name), samples(name, 64, seed=1)
 
     def error():
         snn = nd.convert(source, samples(name, 128), steps=8, stock=False)
