@@ -14,6 +14,7 @@ from lava.magma.core.resources import CPU
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 
 from .process import name_members
+from .silence import or_zeros, receive, send
 
 
 class Bridge(AbstractProcess):
@@ -41,16 +42,13 @@ class BridgeModel(PyLoihiProcessModel):
         self.pipe.send(None)
         values, wanted = self.pipe.recv()
         for index, value in enumerate(values):
-            port = getattr(self, f"sender{index}")
-            port.send(np.zeros(port.shape, np.int32) if value is None else value)
+            send(getattr(self, f"sender{index}"), value)
         received = {}
         for index in range(self.proc_params["outputs"]):
             port = getattr(self, f"receiver{index}")
+            values = receive(port, index in wanted)
             if index in wanted:
-                received[index] = port.recv().astype(wanted[index])
-            else:  # Most layers, in most steps. The port itself would copy each twice more.
-                for channel in port.csp_ports:
-                    channel.recv()
+                received[index] = or_zeros(port, values).astype(wanted[index])
         self.pipe.send(received)
 
 

@@ -11,6 +11,7 @@ from lava.proc.lif.models import PyLifResetModelBitAcc
 from lava.proc.sparse.models import PyDelaySparseModelBitAcc, PySparseModelBitAcc
 
 from ..core import DECAY_UNIT, INPUT_GAIN, STATE_LIMIT, RangeError, Window
+from .silence import receive, send
 
 EXACT_IN_FLOAT32 = 1 << 24
 
@@ -66,11 +67,12 @@ class FastConv(MendedConv):
 
     a_buf: np.ndarray
     taps: np.ndarray | None = None
+    current: np.ndarray | None = None
 
     def run_spk(self) -> None:
-        self.a_out.send(self.a_buf)
+        send(self.a_out, self.current)
         spikes = _receive(self)
-        self.a_buf = self.convolve(spikes) if spikes.any() else np.zeros_like(self.a_buf)
+        self.current = None if spikes is None else self.convolve(spikes)
 
     def convolve(self, spikes: np.ndarray) -> np.ndarray:
         groups = int(self.groups[0])
@@ -107,25 +109,23 @@ def _scaled(total: np.ndarray, exponent: int) -> np.ndarray:
     return (total << exponent if exponent > 0 else total >> -exponent).astype(np.int32)
 
 
-def _receive(model: Any) -> np.ndarray:
-    spikes = model.s_in.recv()
-    return spikes if model.num_message_bits.item() else spikes.astype(bool)
+def _receive(model: Any) -> np.ndarray | None:
+    spikes = receive(model.s_in)
+    return spikes if spikes is None or model.num_message_bits.item() else spikes.astype(bool)
 
 
-def _sparse_current(model: Any) -> np.ndarray:
+def _sparse_current(model: Any) -> np.ndarray | None:
     """For even weights within 9 bits, which Lava's clipping and rounding leave alone."""
     spikes, exponent = _receive(model), model.proc_params["weight_exp"]
-    if not spikes.any():
-        return np.zeros(model.a_out.shape, np.int32)
-    return _scaled(model.weights @ spikes.astype(np.int64), exponent)
+    return None if spikes is None else _scaled(model.weights @ spikes.astype(np.int64), exponent)
 
 
 class FastSparse(PySparseModelBitAcc):
-    a_buff: np.ndarray
+    current: np.ndarray | None = None
 
     def run_spk(self) -> None:
-        self.a_out.send(self.a_buff)
-        self.a_buff = _sparse_current(self)
+        send(self.a_out, self.current)
+        self.current = _sparse_current(self)
 
 
 class FastDelaySparse(PyDelaySparseModelBitAcc):
@@ -133,9 +133,9 @@ class FastDelaySparse(PyDelaySparseModelBitAcc):
 
     def __init__(self, proc_params: Any) -> None:
         super().__init__(proc_params)
-        self.under_way: deque[np.ndarray] = deque()
+        self.under_way: deque[np.ndarray | None] = deque()
 
     def run_spk(self) -> None:
         due = len(self.under_way) > self.proc_params["max_delay"]
-        self.a_out.send(self.under_way.popleft() if due else np.zeros(self.a_out.shape, np.int32))
+        send(self.a_out, self.under_way.popleft() if due else None)
         self.under_way.append(_sparse_current(self))

@@ -15,6 +15,7 @@ from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 
 from ..core import Layer, RangeError, Shape, take_in
 from ..plan import Timer
+from .silence import or_zeros, receive, send
 
 
 class Neurons(AbstractProcess):
@@ -44,18 +45,18 @@ class NeuronsModel(PyLoihiProcessModel):
         self.neuron = replace(neuron, **wide)
 
     def run_spk(self) -> None:
-        currents = [port.recv() for port in (self.a_in, self.factor_in)[: self.neuron.ports]]
+        currents = [receive(port) for port in (self.a_in, self.factor_in)[: self.neuron.ports]]
         spikes = self.advance(self.timer.step(self.time_step), currents)
-        self.s_out.send(np.zeros(self.s_out.shape, np.int8) if spikes is None else spikes[0].T)
+        send(self.s_out, None if spikes is None else spikes[0].T)
 
-    def advance(self, step: int | None, received: list[np.ndarray]) -> np.ndarray | None:
+    def advance(self, step: int | None, received: list[np.ndarray | None]) -> np.ndarray | None:
         neuron, timer = self.neuron, self.timer
         if step is None:
             return None
         if step == 0:
             self.state = neuron.rest(1, self.proc_params["current_shape"], np.int64)
         if step < (timer.intake or timer.window):
-            pairs = zip(received, self.layer.bias, strict=True)
+            pairs = zip((or_zeros(self.a_in, x) for x in received), self.layer.bias, strict=True)
             currents = [each.T.astype(np.int64, order="C") + bias for each, bias in pairs]
         else:
             currents = [np.zeros((), np.int64)] * neuron.ports
@@ -71,22 +72,35 @@ class NeuronsModel(PyLoihiProcessModel):
 
 
 class FrameNeuronsModel(NeuronsModel):
-    """For a framed network, where a window begins with the last step of the input."""
+    """For a framed network, where a window begins with the last step of the input.
+
+    Where the session says in which `periods` samples enter, it rests in the others.
+    """
 
     def __init__(self, proc_params: Any) -> None:
         super().__init__(proc_params)
         self.state = self.neuron.rest(1, proc_params["current_shape"], np.int64)
         self.totals: list[Any] = []
 
-    def advance(self, step: int | None, received: list[np.ndarray]) -> np.ndarray | None:
+    def advance(self, step: int | None, received: list[np.ndarray | None]) -> np.ndarray | None:
         neuron = self.neuron
         if self.totals:
-            self.totals = list(map(take_in, self.totals, received))
-        elif step == 0 or any(each.any() for each in received):
-            self.totals = [each.astype(np.int64) for each in received]
+            self.totals = list(
+                map(take_in, self.totals, (or_zeros(self.a_in, x) for x in received))
+            )
+        elif step == 0 or any(each is not None for each in received):
+            self.totals = [or_zeros(self.a_in, each).astype(np.int64) for each in received]
+        if step is not None and not self.has_sample():
+            self.totals = self.totals if step else []
+            return None
         if step == 0:
             totals, self.totals = [each.T[None] for each in self.totals], []
             potentials = neuron.potentials(self.state, totals, self.layer.bias)
             self.check(potentials)
             self.number = neuron.respond(self.state, potentials)
         return None if step is None else neuron.emit(self.number, self.timer.window - 1 - step)
+
+    def has_sample(self) -> bool:
+        period = (self.time_step - 1 - self.timer.start) // self.timer.period
+        periods = self.proc_params.get("periods", None)
+        return periods is None or period in range(*periods)

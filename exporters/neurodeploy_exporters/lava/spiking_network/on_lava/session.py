@@ -39,6 +39,12 @@ class Session:
 
     def _build(self) -> None:
         self.process = SpikingNetwork(self.plan, self.on_chip, self.stock_models)
+        self.periods = multiprocessing.RawArray("q", 2)
+        # Stock neurons cannot rest, and on their bias alone they might leave the range.
+        network, own = self.plan.network, self.process.circuit.microcode
+        if not network.keeps_state and all(x.name in own for x in network.layers if x.spiking):
+            for each in self.process.parts.values():
+                each.proc_params["periods"] = self.periods
         self.pipe, self.far_end = multiprocessing.Pipe()
         outputs = [self.process.outputs[layer.name] for layer in self.layers]
         Bridge(self.far_end, list(self.process.inputs.values()), outputs)
@@ -99,6 +105,8 @@ class Session:
         # All layers' trains end in a frame's last step.
         windows = [trains[x.name][:, plan.steps - plan.length(x.name) :] for x in self.layers]
         rest = -self.time % plan.period
+        first = (self.time + rest) // plan.period
+        self.periods[:] = [first, first + count]
         # One step more, which no process begins before all have ended the last without a fault.
         steps = (count - 1) * plan.period + plan.latency + 1
         self.process.run(RunSteps(rest + steps, blocking=False))
