@@ -43,11 +43,18 @@ def frames_of(path, shape):
     return (frame for batch in nd.open_data(path, shape) for frame in batch)
 
 
-def network(model, clip, tolerance, options):
-    file = options.cache / f"{'stills' if options.stills else clip}-{tolerance}.nir"
+def in_onnxruntime(model):
+    """A function of one frame, on one thread."""
+    example = (np.zeros((1, *model.input_shapes[0]), np.float32),)
+    session = _in_onnxruntime(_as_onnx(model.native, example), "CPU", 1)
+    return lambda frame: session((frame[None],))
+
+
+def network(model, clip, cache, tolerance=None, stills=False):
+    file = cache / f"{'stills' if stills else clip}-{tolerance or 'default'}.nir"
     if not file.exists():
         (path, seen), (shape,) = CLIPS[clip], model.input_shapes
-        if options.stills:
+        if stills:
             data = nd.open_data(CALIBRATION, shape, limit=STILLS)
         else:
             frames = zip(range(seen.stop), frames_of(path, shape), strict=False)
@@ -65,12 +72,14 @@ def timed(call, *arguments):
 
 def measure(model, clip, options):
     (path, seen), (shape,), task = CLIPS[clip], model.input_shapes, task_for(model)
-    networks = {each: network(model, clip, each, options) for each in options.tolerance}
+    networks = {
+        x: network(model, clip, options.cache, x, options.stills) for x in options.tolerance
+    }
     streams = {each: nd.stream(snn, threads=1) for each, snn in networks.items()}
-    ann = _in_onnxruntime(_as_onnx(model.native, (np.zeros((1, *shape), np.float32),)), "CPU", 1)
+    ann = in_onnxruntime(model)
     rows, memory, before, steady = {each: [] for each in networks}, [], None, []
     for number, frame in enumerate(frames_of(path, shape)):
-        outputs, ann_seconds = timed(ann, (frame[None],))
+        outputs, ann_seconds = timed(ann, frame)
         (wanted,) = task.boxes(outputs)
         steady += [(count_shared(wanted, before), len(wanted))] if number else []
         before = wanted

@@ -28,7 +28,8 @@ MEASURED_ERROR, ROUNDS = 0.2, 2
 DRAWS, FEWEST_CLIPS = 48, 6
 """Random projections a round. Each channel's harm is then known to about a fifth."""
 UNSEEN_HARM, UNSEEN_EVENTS = 0.25, 0.1
-"""So much of the first guess stays with every channel, since other scenes use other channels."""
+"""So much of the first guess stays with every channel, since other scenes use other channels. So
+does that share of the round before's harm: a band within one grey level shows no error at all."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,14 +128,15 @@ def _guess(project: Projector, statistics: dict[str, LayerStatistics], reach: Va
     return Changes(harm, events, 1)
 
 
-def _measured(trial: _Trial, guess: Changes, reach: Values) -> Changes:
+def _measured(trial: _Trial, guess: Changes, before: Changes, reach: Values) -> Changes:
     lowered, bands = trial.project.model.lowered, {k: x.flatten() for k, x in trial.bands.items()}
     harm = {}
     for name, band in bands.items():
         effects = torch.cat(trial.effects[name])
         alone = effects.square().mean(0)
         together = (effects.sum(1).square().mean() / (alone.sum() + 1e-30)).clamp(min=1)
-        harm[name] = alone * together / band**HARM_POWER + UNSEEN_HARM * guess.harm[name]
+        unseen = UNSEEN_HARM * guess.harm[name].maximum(before.harm[name])
+        harm[name] = alone * together / band**HARM_POWER + unseen
     events, total = {name: UNSEEN_EVENTS * each for name, each in guess.events.items()}, 0.0
     pools = {each.name: each.connections[0].source for each in lowered.populations if each.window}
     for name, fired in trial.fired.items():
@@ -162,5 +164,5 @@ def measure_changes(
         trial = _Trial(project, found.bands(found.price(MEASURED_ERROR)))
         for start in track(range(0, len(clips), size), "Trying dead bands"):
             trial.play(clips[start : start + size], ceil(DRAWS / len(clips)))
-        found = _measured(trial, guess, reach)
+        found = _measured(trial, guess, found, reach)
     return found

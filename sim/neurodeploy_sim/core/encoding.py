@@ -110,8 +110,8 @@ def encode(source: Input, samples: np.ndarray, integer: bool = True) -> Drive:
     values = arrange(source, samples if timed else samples[:, None]) / np.float32(source.scale)
     if not integer and source.encoding == "direct":
         return Drive(source, np.ascontiguousarray(values, np.float32), timed)
-    values = np.rint(values)
-    if not np.abs(values).max() <= source.limit:  # A front end may give NaN.
+    np.rint(values, out=values)
+    if not max(values.max(), -values.min()) <= source.limit:  # A front end may give NaN.
         raise InputRangeError(source.name)
     if source.encoding != "direct":
         values = _within_rates(source, values)

@@ -15,11 +15,11 @@ from .simulation import Record, Run, request_for, summarise
 
 def change_of(drive: Drive, sent: np.ndarray) -> Drive:
     """What a sigma-delta input sends: how far it is from what it has `sent`, outside its band."""
-    source, change = drive.source, np.subtract(drive.values, sent, dtype=np.int32)
-    size = np.abs(change)
+    source, values = drive.source, drive.values
+    size = (np.maximum(values, sent) - np.minimum(values, sent)).view(np.uint16)
     if size.max() > source.limit:
         raise InputRangeError(source.name)
-    return replace(drive, values=change.astype(np.int16) * (size >= source.band))
+    return replace(drive, values=(values - sent) * (size >= source.band))
 
 
 class FramePlayer:

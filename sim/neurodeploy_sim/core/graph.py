@@ -37,7 +37,10 @@ def _softplus(xp: ModuleType, x: Tensor) -> Tensor:
 
 
 def _sigmoid(xp: ModuleType, x: Tensor) -> Tensor:
-    return xp.exp(-_softplus(xp, -x)) if xp is np else xp.sigmoid(x)
+    if xp is not np:
+        return xp.sigmoid(x)
+    with np.errstate(over="ignore"):  # An infinite divisor gives the right answer.
+        return 1 / (1 + np.exp(-x))
 
 
 def _staircase(xp: ModuleType, x: Tensor, step: Tensor, top: Tensor) -> Tensor:
@@ -125,8 +128,12 @@ class Gather:
 
     def apply(self, xp: ModuleType, *inputs: Tensor) -> Tensor:
         flat = [x.reshape(len(x), -1) for x in inputs]
-        joined = xp.concatenate([*flat, xp.zeros_like(flat[0][:, :1])], axis=1)
-        return joined[:, self.index if xp is np else xp.asarray(self.index, device=joined.device)]
+        if self.index.min(initial=0) < 0:
+            flat.append(xp.zeros_like(flat[0][:, :1]))
+        joined = xp.concatenate(flat, axis=1) if len(flat) > 1 else flat[0]
+        if xp is np:
+            return joined.take(self.index, axis=1)
+        return joined[:, xp.asarray(self.index, device=joined.device)]
 
 
 @dataclass(frozen=True)

@@ -85,9 +85,9 @@ def join_runs(runs: Iterable[Run]) -> Run:
 
 def decode(network: Network, weighted: dict[str, np.ndarray], readout: np.ndarray) -> Any:
     """The model's outputs, from the read-out layers' weighted sums."""
-    scales = {layer.name: layer.scale for layer in network.layers}
+    scales = {name: network[name].scale for name in network.tail.inputs}
     means = [
-        (weighted[name] * (scales[name].astype(np.float64) / readout.sum())).astype(np.float32)
+        (weighted[name] * (np.asarray(scales[name], float) / readout.sum())).astype("f4", "C")
         for name in network.tail.inputs
     ]
     outputs = network.tail.run(np, means)
@@ -118,15 +118,14 @@ def request_for(network: Network, steps: int, record: Record = False) -> Request
 
 def _woken(network: Network, trace: Trace, first: bool) -> np.ndarray:
     """A first frame wakes all. A spike is taken to wake each of a pool's windows that it meets."""
-    sizes = np.tile(network.sizes, (len(trace.events), 1))
     if first:
-        return sizes
+        return np.tile(network.sizes, (len(trace.events), 1))
     woken = trace.woken.copy()
-    for (layer, _), events in zip(network.connections, trace.events.T, strict=True):
+    for number, (layer, _) in enumerate(network.connections):
         if window := layer.neuron.pool:
             windows = prod(-(-k // s) for k, s in zip(window.kernel, window.stride, strict=True))
-            woken[:, network.layers.index(layer)] += events * windows
-    return np.minimum(woken, sizes)
+            woken[:, network.layers.index(layer)] += trace.events[:, number] * windows
+    return np.minimum(woken, network.sizes)
 
 
 def summarise(network: Network, request: Request, trace: Trace, first: bool = True) -> Run:

@@ -7,10 +7,22 @@ import pytest
 
 import neurodeploy as nd
 from neurodeploy_sim.core.encoding import encode
-from neurodeploy_sim.core.frame_neurons import FRACTION, Maximum, greatest_in, spikes_in
+from neurodeploy_sim.core.frame_neurons import (
+    FRACTION,
+    Maximum,
+    Piecewise,
+    Total,
+    greatest_in,
+    spikes_in,
+)
+from neurodeploy_sim.core.graph import Graph
+from neurodeploy_sim.core.layers import Input, Layer
+from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.simulation import request_for
+from neurodeploy_sim.core.synapses import Connection, Conv
 from neurodeploy_sim.core.window import Window
 from neurodeploy_sim.engines.cpu import CpuEngine
+from neurodeploy_sim.engines.cpu.frames import packing
 from neurodeploy_sim.engines.reference import ReferenceEngine
 from tests.networks import assert_matches_reference, random_framed_network, random_inputs
 
@@ -50,6 +62,30 @@ def test_frames_follow_each_other_alike(seed):
             running.next_frame(frame)
         ours, wanted = (running.advance(network.steps) for running in both)
         np.testing.assert_equal(vars(ours), vars(wanted))
+
+
+@pytest.mark.parametrize(("channels", "remembers"), [(1, False), (3, True), (6, False)])
+def test_an_images_few_channels_share_vectors(channels, remembers):
+    """Each of the relay's spikes also meets more weights than 16 bits can count."""
+    rng, shape = np.random.default_rng(0), (channels, 2, 4)
+    knots = np.zeros((0, 1, 1, 1), np.int32)
+    slopes = rng.integers(1 << 22, 1 << 24, (1, channels, 1, 1), np.int32)
+    neuron = Piecewise(remembers, not remembers, -900, 900, 20, knots, slopes, slopes >> 18)
+    gains = Conv(rng.integers(1, 9, (channels, 1, 1, 1), np.int8), Window(), channels)
+    dense = Conv(rng.integers(-9, 9, (40_000, *shape), np.int8), Window((2, 4)))
+
+    def layer(name, shape, neuron, source, conv):
+        ones = np.ones((shape[0], 1, 1), np.float32)
+        return Layer(name, shape, neuron, (Connection(source, conv),), np.int32([ones]), ones)
+
+    relay = layer("relay", shape, neuron, "x", gains)
+    out = layer("out", (40_000, 1, 1), Total(remembers), "relay", dense)
+    tail, steps = Graph({"out": out.shape}, (), ("out",)), neuron.steps
+    network = Network(
+        (Input("x", shape, shape, scale=1 / 500),), (relay, out), tail, steps, steps, "framed"
+    )
+    assert packing(network, "x") == packing(network, "relay") < 16
+    assert_matches_reference(CpuEngine(network), network, random_inputs(network, 2))
 
 
 def test_it_saves_and_loads(tmp_path):

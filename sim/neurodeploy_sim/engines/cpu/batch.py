@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from math import prod
+from contextlib import nullcontext
 
 import numpy as np
 
@@ -104,7 +104,7 @@ class Batch:
     def _share_out(self, samples: int) -> None:
         """Each thread takes whole samples, and then all work together on each of the rest."""
         threads, spaces = len(self.workspaces), self.workspaces
-        neurons = sum(prod(layer.shape) for layer in self.compiled.network.layers)
+        neurons = self.compiled.network.sizes.sum()
         shared = samples % threads if neurons * self.compiled.stride >= _TEAM_UPDATES else 0
         group = min(len(spaces[0].arenas), max(samples // threads, 1))
         rest = range(shared, samples)
@@ -115,7 +115,7 @@ class Batch:
             for each in waiting:
                 self._run(each, [workspace], helpers)
 
-        with ThreadPoolExecutor(threads) as helpers:
+        with ThreadPoolExecutor(threads) if threads > 1 else nullcontext(Executor()) as helpers:
             helping = [helpers.submit(take, workspace) for workspace in spaces[1 : len(groups)]]
             take(spaces[0])
             for each in helping:
@@ -205,10 +205,15 @@ class Batch:
         buffer.write(arenas, values)
         if not drive.still or not start:
             active = values[:, 0] != 0 if drive.still else np.count_nonzero(values, axis=1)
+            active = active.reshape(len(arenas), -1)
             for counter, reach in self.compiled.input_reach[name].items():
-                self.counters[rows, 0, counter] += active.reshape(len(arenas), -1) @ reach
+                if len(reach) == 1 and drive.still:
+                    self.counters[rows, 0, counter] += reach * [*map(np.count_nonzero, active)]
+                else:
+                    self.counters[rows, 0, counter] += np.einsum("ij,j", active, reach)
 
     def _tallies(self) -> list[np.ndarray]:
         """Each layer's spikes, and each connection's events."""
         counters = self.counters.sum(axis=1)[:, : self.compiled.woken]
-        return np.split(counters, [len(self.compiled.network.layers)], axis=1)
+        layers = len(self.compiled.network.layers)
+        return [counters[:, :layers], counters[:, layers:]]

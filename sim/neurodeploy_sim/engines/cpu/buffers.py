@@ -19,16 +19,16 @@ CHUNK = 64
 Margin = tuple[int, int, int, int]
 
 
-def row_neurons(shape: Shape) -> int:
-    return round_up(round_up(shape[0], GROUP) * shape[2], CHUNK)
+def row_neurons(shape: Shape, group: int = GROUP) -> int:
+    return round_up(round_up(shape[0], group) * shape[2], CHUNK)
 
 
-def channels_first(rows: np.ndarray, shape: Shape) -> np.ndarray:
+def channels_first(rows: np.ndarray, shape: Shape, group: int = GROUP) -> np.ndarray:
     """View (..., height, padded row) as (..., channels, height, width)."""
     channels, _, width = shape
-    padded = round_up(channels, GROUP)
+    padded = round_up(channels, group)
     pixels = rows[..., : width * padded].reshape(*rows.shape[:-1], width, padded)
-    return np.moveaxis(pixels[..., :channels], -1, -3)
+    return pixels[..., :channels].swapaxes(-1, -2).swapaxes(-2, -3)
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,8 @@ class Layout:
     A `dtype` of bool means a bit a spike; a second plane then holds the negative spikes. `margin`
     is a border of zeros for padded windows. `history` steps of the block before come first, for
     delays. A `still` layout has one step that stands for all. A `marked` one is followed by a
-    byte for each pixel, margins included, that says whether it holds a spike.
+    byte for each pixel, margins included, that says whether it holds a spike. Channels are padded
+    to a multiple of `group`: with less than `GROUP`, several pixels share a vector.
     """
 
     shape: Shape
@@ -49,10 +50,11 @@ class Layout:
     history: int
     still: bool
     marked: bool = False
+    group: int = GROUP
 
     @property
     def channels(self) -> int:
-        return round_up(self.shape[0], GROUP)
+        return round_up(self.shape[0], self.group)
 
     @property
     def bits(self) -> int:
@@ -65,7 +67,7 @@ class Layout:
     @cached_property
     def line(self) -> int:
         """The bytes of one row in one step."""
-        body = row_neurons(self.shape) * self.bits // 8
+        body = row_neurons(self.shape, self.group) * self.bits // 8
         length = round_up(body + sum(self.margin[2:]) * self.pixel, min(8 * self.bits, CACHE_LINE))
         # Steps that lie a large power of two apart would compete for the same cache sets.
         return length + CACHE_LINE * (length % 256 == 0)
@@ -92,7 +94,8 @@ class Layout:
 class Buffer:
     """A layout's place in the arena. No value in it exceeds `peak` in magnitude.
 
-    `written` is the last task that writes each row, and `busy` the last that uses the memory.
+    `written` is the last task that writes each row, and `busy` the last that uses the memory. Where
+    it holds changes, `held` may have their totals.
     """
 
     layout: Layout
@@ -100,6 +103,7 @@ class Buffer:
     peak: int
     written: np.ndarray
     busy: int = -1
+    held: "Buffer | None" = None
 
     def origin(self, window: Window = Window(), delay: int = 0) -> int:  # noqa: B008
         """Where the window of the first output begins, in the block's first step."""
@@ -129,7 +133,10 @@ class Buffer:
         layout = self.layout
         lines = self.lines(arenas)[:, :, layout.history : layout.history + values.shape[1]]
         if layout.bits > 1:
-            channels_first(lines[0].view(layout.dtype), layout.shape)[...] = values
+            places = channels_first(lines[0].view(layout.dtype), layout.shape, layout.group)
+            # NumPy's inner loop is over the channels, which is slow if they are few.
+            for channel in range(layout.shape[0]) if layout.group < GROUP else [slice(None)]:
+                places[:, :, channel] = values[:, :, channel]
             return
         fired = np.zeros((*lines.shape[1:-1], lines.shape[-1] * 8), bool)
         for plane, sign in zip(lines, (1, -1), strict=False):
@@ -141,7 +148,7 @@ class Buffer:
         layout = self.layout
         lines = self.lines(arenas)[:, :, layout.history : layout.history + steps]
         if layout.bits > 1:
-            return channels_first(lines[0].view(layout.dtype), layout.shape)
+            return channels_first(lines[0].view(layout.dtype), layout.shape, layout.group)
         fired = np.unpackbits(lines, -1, bitorder="little").view(np.int8)
         return channels_first(fired[0] - fired[1] if len(fired) > 1 else fired[0], layout.shape)
 

@@ -20,9 +20,9 @@ from neurodeploy_sim.core.synapses import Connection, Conv, Route, SumPool
 from neurodeploy_sim.core.validation import MAX_STEPS
 from neurodeploy_sim.core.window import Shape, Window
 
-from .buffers import Buffer, Layout, Margin, row_neurons
+from .buffers import GROUP, Buffer, Layout, Margin, row_neurons
 from .collectives import GREATEST_VALUE, add_values
-from .frames import frame_rule
+from .frames import frame_rule, packing
 from .native import NoKernel
 from .program import Program
 from .quiet import skips
@@ -128,14 +128,18 @@ class CompiledNetwork:
         else:
             dtype, planes = self._dtype(peak), 1
         layout = self._layout(part.shape, dtype, planes, (top, bottom, left, right), still, history)
-        marked = isinstance(part, Layer) and skips(part.neuron) and not history
-        return self.program.buffer(replace(layout, marked=marked), peak)
+        group = packing(self.network, part.name)
+        marked = isinstance(part, Layer) and skips(part.neuron) and not history and group == GROUP
+        return self.program.buffer(replace(layout, marked=marked, group=group), peak)
 
     def _add_input(self, source: Input) -> None:
         readers = self._readers[source.name].values()
         still = source.name in self.purpose.still and not any(each.delay for each in readers)
         self.trains[source.name] = self._output(source, still)
-        self.input_reach[source.name] = {n: each.ravel() for n, each in self._reach(source).items()}
+        self.input_reach[source.name] = {  # One value stands for all, if they are alike.
+            n: each.ravel()[: None if np.ptp(each) else 1]
+            for n, each in self._reach(source).items()
+        }
         if self._phased and not still:
             if any(each.weights.exponent < 0 for each in readers):
                 raise NoKernel  # Each step is rounded on its own.

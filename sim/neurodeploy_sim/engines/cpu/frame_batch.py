@@ -28,22 +28,21 @@ class FrameBatch(Batch):
     def advance(self, steps: int) -> Trace:
         network, request, samples = self.compiled.network, self.request, len(self.counters)
         # The engine records with the channels last, which is also quickest to copy into.
+        shapes = {name: network[name].shape for name in self.names}
         self.numbers = {
-            name: np.moveaxis(
-                np.empty((samples, *np.roll(network[name].shape, -1)), np.int32), 3, 1
-            )
-            for name in self.names
+            name: np.empty((samples, *places, channels), np.int32).transpose(0, 3, 1, 2)
+            for name, (channels, *places) in shapes.items()
         }
         self.span = range(self.frame, self.frame + 1) if network.remembers else range(1)
         self._share_out(samples)
         trains = {}
-        for layer in network.layers:
-            if (number := self.numbers.get(layer.name)) is not None:
-                running = network.remembers and layer.spiking and self.frame
-                self.sent[layer.name] = self.sent[layer.name] + number if running else number
-            if layer.name in request.spikes:
-                emit = layer.neuron.emit  # type: ignore[attr-defined]
-                trains[layer.name] = np.stack([emit(number, x) for x in range(steps)[::-1]], 1)
+        for name, number in self.numbers.items():
+            neuron = network[name].neuron  # type: ignore[union-attr]
+            running = network.remembers and neuron.spiking and self.frame
+            self.sent[name] = self.sent[name] + number if running else number
+            if name in request.spikes:
+                emit = neuron.emit  # type: ignore[union-attr]
+                trains[name] = np.stack([emit(number, x) for x in range(steps)[::-1]], 1)
         weighted, counts = (
             {x: self.sent[x] for x in names} for names in (request.weighted, request.counts)
         )
@@ -69,4 +68,5 @@ class FrameBatch(Batch):
         self._run_block(samples, arenas, self.span, team, helpers)
         for name, numbers in self.numbers.items():
             numbers[rows] = compiled.trains[name].read(arenas, 1)[:, 0]
-        self._pass_on_history(arenas, 1)
+        if compiled.network.has_delays:
+            self._pass_on_history(arenas, 1)

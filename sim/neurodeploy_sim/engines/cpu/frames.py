@@ -1,10 +1,12 @@
-"""The kernel of framed layers, and their rules on vectors. `frame_neurons` is the specification.
+"""The kernels of framed layers, and their rules on vectors. `frame_neurons` is the specification.
 
 A neuron's weighted spikes add up to its number, and the bits of that say how many they are. So no
-step is played out here.
+step is played out here. Three short loops follow each other over a tile's currents, in place: they
+become potentials, then values, and then the numbers that are sent and counted.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +15,26 @@ from neurodeploy_sim.core import frame_neurons, stock_neurons
 from neurodeploy_sim.core.collective_neurons import Collective
 from neurodeploy_sim.core.frame_neurons import FRACTION, GREATEST_NUMBER
 from neurodeploy_sim.core.imported_neurons import MESSAGE_SHIFT
+from neurodeploy_sim.core.layers import Input
+from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.stock_neurons import COMPARED_LIMIT
 
-from .buffers import GROUP, Buffer, Currents, row_neurons
-from .native import Address, Call, NoKernel, Tile, aligned, entry, inline, kernel, peek, poke, read
+from .buffers import GROUP, Buffer, Currents, Layout, row_neurons
+from .native import (
+    WIDE,
+    Address,
+    Call,
+    NoKernel,
+    Tile,
+    aligned,
+    entry,
+    inline,
+    kernel,
+    peek,
+    poke,
+    prefetch,
+    read,
+)
 from .population import pack_fields
 from .program import Program
 from .vectors import (
@@ -24,22 +42,31 @@ from .vectors import (
     bits_set,
     cast,
     load,
-    load_constant,
+    load_spaced,
     magnitude,
     maximum,
     minimum,
+    pair_products,
+    reinterpret,
     select,
     size,
     store,
+    store_spaced,
     total,
     widen,
     zeros,
 )
 
+_VECTOR = 4 * GROUP
+"""The bytes of a vector of currents."""
+_PIXELS = 4 if WIDE else 1
+"""So many share each load of their channels' parameters."""
+_LANES, _PAIRS = _PIXELS * GROUP, 2 * GROUP
+
 
 @inline
 def _own(like: Vec, parameters: int, number: int) -> Vec:
-    return load_constant(like, parameters + number * size(like))
+    return load_spaced(like, GROUP, parameters + number * _VECTOR, 0)
 
 
 @inline
@@ -121,17 +148,48 @@ def frame_rule(neuron: Any, limit: int) -> FrameRule:
     return FrameRule(neuron, limit, value, parameters(neuron))
 
 
-class Frame(NamedTuple):
-    """`fields` has, for each row, the addresses of each port's bias and then of the tallies.
+def packing(network: Network, name: str) -> int:
+    """The multiple that channels are padded to. An image's few, and its relay's, share vectors."""
+    part = network[name]
+    (channels, _, width), image = part.shape, part
+    group = 4 if channels <= 4 else 8
+    if not network.is_framed or channels > group or width * group % GROUP:
+        return GROUP
+    if not isinstance(part, Input):
+        image = network[part.connections[0].source]
+    if not isinstance(image, Input) or image.greatest > GREATEST_NUMBER:
+        return GROUP
+    packed = {image.name}
+    for layer, each in network.connections:
+        if each.source in packed:
+            conv, plain = each.weights, not (each.wiring or each.delay or layer.neuron.pool)
+            relays = each.source == image.name and len(layer.connections) == 1
+            relays &= type(layer.neuron) is frame_neurons.Piecewise
+            if plain and relays and conv.is_diagonal and layer.shape == image.shape:
+                packed.add(layer.name)
+            elif not plain or conv.groups > 1 or len(conv.weight) == 1:
+                return GROUP
+    looped = any(x.delay and x.source in packed for _, x in network.connections)
+    return group if name in packed and not looped else GROUP
 
-    `parameters` is (vector of channels, parameter, lane). `state` lies in the arena, and has each
-    port's potential and the value sent, for each vector of neurons.
+
+class Frame(NamedTuple):
+    """The ports' currents lie in scratch at `first` and `second`, and their potentials at its start
+    and at `factors`. For each row, `biases` has the address of each port's, and `reaches` that of
+    each tally's.
+
+    `counters` has each tally's counter and the factor that it counts with. `parameters` is (vector
+    of channels, parameter, lane). `sums` and `sent` lie in the arena: each port's potentials, and
+    the values that the readers hold. A row has `row_neurons`, and a pixel `channels`.
     """
 
-    currents: int
+    first: int
+    second: int
     factors: int
-    vectors: int
-    fields: Address
+    channels: int
+    row_neurons: int
+    biases: Address
+    reaches: Address
     tallies: int
     counters: Address
     parameters: Address
@@ -142,91 +200,165 @@ class Frame(NamedTuple):
     limit: int
     alarm: int
     woken: int
-    state: int
-    state_row: int
+    sums: int
+    sent: int
+    sent_row: int
     target: int
     target_row: int
 
 
-@kernel
-def frame_kernel(
-    value: Any, ports: int, weighted: bool, banded: bool, remembers: bool, sums: bool, clips: bool
-) -> Any:
-    """`sums` is whether the potentials run on from frame to frame. A pool keeps its own."""
-    sends, two_ports, loses = value is not None, ports == 2, value is risen
-    value, sent = value or whole_units, np.int16 if sends else np.int32
+@inline
+def _add_to(tile: Tile, counter: int, amount: int) -> None:
+    poke(tile.totals + 8 * counter, peek(np.int64, tile.totals + 8 * counter) + amount)
 
-    def frame(arguments: int, place: int) -> None:
+
+@kernel
+def _potential_kernel(ports: int, sums: bool) -> Any:
+    """`sums` is whether the potentials run on from frame to frame. A pool keeps its own."""
+
+    def potentials(arguments: int, place: int) -> None:
         op, tile = read(Frame, arguments), read(Tile, place)
-        zero = zeros(np.int32, GROUP)
-        width, narrow, peak = size(zero), size(zeros(sent, GROUP)), magnitude(zero)
-        fields = op.fields + 8 * tile.row * (ports + op.tallies)
-        first, count = tile.start * op.vectors, (tile.stop - tile.start) * op.vectors
-        bias, factor_bias = entry(fields, 0), entry(fields, ports - 1)
-        target = tile.arena + op.target + tile.row * op.target_row + first * narrow
-        states = tile.arena + op.state + tile.row * op.state_row
-        woken = zero
-        # Parameters stay in registers along a channel, but a state is best read in its own order.
-        for outer in range(tile.stop - tile.start if remembers else op.vectors):
-            for inner in range(op.vectors if remembers else tile.stop - tile.start):
-                pixel, vector = (outer, inner) if remembers else (inner, outer)
-                parameters = op.parameters + vector * op.parameter_count * width
-                index = pixel * op.vectors + vector
-                local, at = tile.scratch + index * width, (first + index) * width
-                state = states + at * (ports + 1)
-                potential = factor = load(zero, local + op.currents)
-                if two_ports:
-                    factor = load(zero, local + op.factors)
+        zero, first = zeros(np.int32, GROUP), 4 * tile.start * op.channels
+        states = tile.arena + op.sums + (4 * tile.row * op.row_neurons + first) * ports
+        # What changes in this row is likely to in the next, whose memory is slow to arrive.
+        target = tile.arena + op.target + (tile.row + 1) * op.target_row + first // 2
+        sent = tile.arena + op.sent + (tile.row + 1) * op.sent_row + first // 2
+        peak, woken = magnitude(zero), zero
+        for vector in range((tile.stop - tile.start) * op.channels // GROUP):
+            arrived, at = zero, vector * _VECTOR
+            prefetch(target + at // 2)
+            if sums:
+                prefetch(sent + at // 2)
+            for port in range(ports):
+                potential = load(zero, tile.scratch + (op.second if port else op.first) + at)
                 if sums:
-                    woken = woken + cast((potential | factor) != 0, zero)
-                    potential = potential + load(zero, state + width)
-                    store(state + width, potential)
-                    if two_ports:
-                        factor = factor + load(zero, state + 2 * width)
-                        store(state + 2 * width, factor)
-                potential = potential + load_constant(zero, bias + at)
+                    state = states + at * ports + port * _VECTOR
+                    arrived, potential = arrived | potential, potential + load(zero, state)
+                    store(state, potential)
+                    prefetch(state + 4 * op.row_neurons * ports)
+                bias = entry(op.biases, tile.row * ports + port) + first
+                potential = potential + load(zero, bias + at)
                 peak = maximum(peak, magnitude(potential))
-                if two_ports:
-                    factor = factor + load_constant(zero, factor_bias + at)
-                    peak = maximum(peak, magnitude(factor))
-                if not sends:
-                    store(target + index * narrow, cast(potential, sent))
-                    continue
-                due = value(potential, factor, parameters, op.parameter_count)
-                wanted, due = due, minimum(maximum(due, op.low), op.high)
-                if not clips:
-                    peak = maximum(peak, magnitude(cast(wanted != due, zero) * op.limit))
-                if remembers:
-                    due = due - load(zero, state) * (1 if loses else FRACTION)
-                if banded:
-                    due = select(magnitude(due) >= op.band, due, 0)
-                if weighted:
-                    above, below = due * 3 >> 5, due >> 5
-                    number = above - below
-                    spikes = cast(bits_set(cast(above ^ below, np.uint16)), zero)
-                else:
-                    number = due >> (MESSAGE_SHIFT if loses else 4)
-                    spikes = cast(number != 0, zero)
-                if remembers:
-                    store(state, load(zero, state) + (due if loses else number))
-                store(target + index * narrow, cast(number, sent))
-                store(tile.scratch + index * width, spikes)
+                store(tile.scratch + op.factors * port + at, potential)
+            woken = select(arrived != 0, woken + 1, woken)
         if total(cast(peak >= op.limit, np.int32)):
             poke(tile.totals + 8 * op.alarm, 1)
         if sums:
-            counter = tile.totals + 8 * op.woken
-            poke(counter, peek(np.int64, counter) + total(woken))
-        for each in range(op.tallies):
-            reach, events = entry(fields, ports + each) + first * width, zero
-            for at in range(0, count * width, width):
-                events = events + load(zero, tile.scratch + at) * load_constant(zero, reach + at)
-            counter = tile.totals + 8 * entry(op.counters, each)
-            poke(counter, peek(np.int64, counter) + total(widen(events)))
+            _add_to(tile, op.woken, total(woken))
 
-    return frame
+    return potentials
 
 
-def frame_call(
+@kernel
+def _value_kernel(value: Any) -> Any:
+    """It may run a few pixels past the tile, whose results are unused."""
+
+    def values(arguments: int, place: int) -> None:
+        op, tile = read(Frame, arguments), read(Tile, place)
+        zero, gap = zeros(np.int32, _LANES), 4 * max(op.channels, GROUP)
+        length, parameters = 4 * (tile.stop - tile.start) * op.channels, op.parameters
+        for vector in range(0, gap, _VECTOR):
+            at = vector
+            while at < length:
+                own = tile.scratch + at
+                potential = load_spaced(zero, GROUP, own, gap)
+                factor = load_spaced(zero, GROUP, own + op.factors, gap)
+                due = value(potential, factor, parameters, op.parameter_count)
+                store_spaced(due, GROUP, own, gap)
+                at += _PIXELS * gap
+            parameters += op.parameter_count * _VECTOR
+
+    return values
+
+
+@kernel
+def _total_kernel() -> Any:
+    def totals(arguments: int, place: int) -> None:
+        op, tile = read(Frame, arguments), read(Tile, place)
+        target = tile.arena + op.target + tile.row * op.target_row + 4 * tile.start * op.channels
+        for at in range(0, 4 * (tile.stop - tile.start) * op.channels, _VECTOR):
+            store(target + at, load(zeros(np.int32, GROUP), tile.scratch + at))
+
+    return totals
+
+
+@inline
+def _count(op: Frame, tile: Tile, target: int, weighted: bool) -> None:
+    """Two tallies at a time. A last vector may reach past the row, where nothing is counted."""
+    zero, numbers = zeros(np.int32, GROUP), zeros(np.int16, _PAIRS)
+    first = 2 * tile.start * op.channels
+    for each in range(0, op.tallies, 2):
+        reaches, one, other = op.reaches + 8 * (tile.row * op.tallies + each), zero, zero
+        for at in range(0, 2 * (tile.stop - tile.start) * op.channels, _VECTOR):
+            sent = magnitude(load(numbers, target + at))
+            spikes = bits_set(sent + (sent >> 1) ^ sent >> 1) if weighted else minimum(sent, 1)
+            pairs = reinterpret(spikes, zero)
+            one = one + pair_products(pairs, load(zero, entry(reaches, 0) + first + at))
+            other = other + pair_products(pairs, load(zero, entry(reaches, 1) + first + at))
+        counters = op.counters + 16 * each
+        _add_to(tile, entry(counters, 0), np.int64(total(one)) * entry(counters, 1))
+        _add_to(tile, entry(counters, 2), np.int64(total(other)) * entry(counters, 3))
+
+
+@kernel
+def _number_kernel(weighted: bool, banded: bool, remembers: bool, loses: bool, clips: bool) -> Any:
+    """One that `loses` bits of its spikes remembers what it meant to send, in its own units."""
+    kept, unit, shift = (np.int32, 1, MESSAGE_SHIFT) if loses else (np.int16, FRACTION, 4)
+
+    def numbers(arguments: int, place: int) -> None:
+        op, tile = read(Frame, arguments), read(Tile, place)
+        zero, held, first = zeros(np.int32, GROUP), zeros(kept, GROUP), tile.start * op.channels
+        target, beyond = tile.arena + op.target + tile.row * op.target_row + 2 * first, zero
+        states = tile.arena + op.sent + tile.row * op.sent_row + first * size(zeros(kept, 1))
+        for vector in range((tile.stop - tile.start) * op.channels // GROUP):
+            wanted = load(zero, tile.scratch + vector * _VECTOR)
+            due, state = minimum(maximum(wanted, op.low), op.high), states + vector * size(held)
+            if not clips:
+                beyond = beyond | wanted ^ due
+            if remembers:
+                due = due - cast(load(held, state), zero) * unit
+            if banded:
+                due = select(magnitude(due) >= op.band, due, 0)
+            number = (due * 3 >> 5) - (due >> 5) if weighted else due >> shift
+            if remembers:
+                store(state, load(held, state) + cast(due if loses else number, held))
+            store(target + vector * 2 * GROUP, cast(number, np.int16))
+        if total(cast(beyond != 0, zero)):
+            poke(tile.totals + 8 * op.alarm, 1)
+        _count(op, tile, target, weighted)
+
+    return numbers
+
+
+def _fields(program: Program, layout: Layout, dtype: Any, values: Sequence[Any]) -> np.ndarray:
+    """For each row, the address of each of the `values`, laid out as the neurons are."""
+    table, arrays = pack_fields(layout.shape, dtype, values, (), layout.group)
+    program.held.append(arrays)
+    return table
+
+
+def _digits(tallies: dict[int, Any], spikes: int) -> list[tuple[tuple[int, int], Any]]:
+    """An even number of tallies that fit 16 bits, and whose sum over so many spikes fits 32."""
+    bits, found = min(15, 31 - spikes.bit_length()), []
+    for counter, reach in tallies.items():
+        for place in range(0, int(np.max(reach)).bit_length(), bits):
+            found.append(((counter, 1 << place), reach >> place & (1 << bits) - 1))
+    return found + [((0, 0), 0)] * (len(found) % 2)
+
+
+def _parameters(rule: FrameRule, layout: Layout) -> np.ndarray:
+    vectors = -(-layout.channels // GROUP)
+    parameters = aligned((vectors, len(rule.parameters), GROUP), np.int32)
+    for number, values in enumerate(rule.parameters):
+        if np.ndim(values) and np.shape(values)[1:] != (1, 1):
+            raise NoKernel
+        padded = np.zeros(layout.channels, np.int32)
+        padded[: layout.shape[0]] = np.ravel(values)
+        parameters[:, number] = np.resize(padded, (vectors, GROUP))
+    return parameters
+
+
+def frame_calls(
     program: Program,
     rule: FrameRule,
     bias: Sequence[Any],
@@ -235,33 +367,30 @@ def frame_call(
     tallies: dict[int, Any],
     alarm: int,
     woken: int,
-) -> Call:
-    neuron, layout = rule.neuron, target.layout
-    shape, vectors = layout.shape, layout.channels // GROUP
+) -> list[Call]:
+    """`inputs` has both ports' currents."""
+    neuron, layout, loses = rule.neuron, target.layout, rule.value is risen
     weighted, band, unit = getattr(neuron, "weighted", False), getattr(neuron, "band", 0), FRACTION
-    if rule.value is risen:
+    if loses:
         bias, band, unit = [*bias, neuron.reported], neuron.threshold, 1 << MESSAGE_SHIFT
-    most = max((int(np.max(x)) for x in tallies.values()), default=0) * (neuron.steps + 1)
-    if most * vectors * inputs[0].pixels >= 1 << 32:
-        raise NoKernel
-    fields, arrays = pack_fields(shape, np.int32, bias, list(tallies.values()))
-    program.held.append(arrays)
-    parameters = aligned((vectors, len(rule.parameters), GROUP), np.int32)
-    for number, values in enumerate(rule.parameters):
-        if np.ndim(values) and np.shape(values)[1:] != (1, 1):
-            raise NoKernel
-        padded = np.zeros(layout.channels, np.int32)
-        padded[: shape[0]] = np.ravel(values)
-        parameters[:, number] = padded.reshape(vectors, GROUP)
-    state_row = row_neurons(shape) * 4 * (len(bias) + 1) * neuron.remembers
+    digits = _digits(tallies, inputs[0].pixels * layout.channels * neuron.steps)
+    sums, row = neuron.remembers and not neuron.pool, row_neurons(layout.shape, layout.group)
+    kept = Layout(layout.shape, np.int32 if loses else np.int16, 1, (0,) * 4, 1, 0, True)
+    kept = replace(kept, group=layout.group)
+    sent = program.reserve(kept.size * neuron.remembers)
+    if neuron.remembers and neuron.spiking and not loses:
+        target.held = Buffer(kept, sent, target.peak, target.written)
     op = Frame(
-        currents=inputs[0].start,
-        factors=inputs[1].start,
-        vectors=vectors,
-        fields=fields,
-        tallies=len(tallies),
-        counters=np.array(list(tallies), np.int64),
-        parameters=parameters,
+        first=inputs[0].start,
+        second=inputs[1].start,
+        factors=abs(inputs[1].start),  # A port without input reads zeros, which must stay so.
+        channels=layout.channels,
+        row_neurons=row,
+        biases=_fields(program, layout, np.int32, bias),
+        reaches=_fields(program, layout, np.int16, [reach for _, reach in digits]),
+        tallies=len(digits),
+        counters=np.array([counter for counter, _ in digits], np.int64),
+        parameters=_parameters(rule, layout),
         parameter_count=len(rule.parameters),
         low=unit * getattr(neuron, "low", 0),
         high=unit * getattr(neuron, "high", 0),
@@ -269,12 +398,15 @@ def frame_call(
         limit=rule.limit,
         alarm=alarm,
         woken=woken,
-        state=program.reserve(shape[1] * state_row),
-        state_row=state_row,
+        sums=program.reserve(4 * layout.shape[1] * row * len(bias) * sums),
+        sent=sent,
+        sent_row=kept.row,
         target=target.origin(),
         target_row=layout.row,
     )
-    sums = neuron.remembers and not neuron.pool
-    kinds = weighted, op.band > 0, neuron.remembers, sums
+    potentials = Call(_potential_kernel(len(bias), sums), op)
+    if rule.value is None:
+        return [potentials, Call(_total_kernel(), op)]
     clips = not isinstance(neuron, stock_neurons.StockNeuron)
-    return Call(frame_kernel(rule.value, len(bias), *kinds, clips), op)
+    numbers = _number_kernel(weighted, band > 0, neuron.remembers, loses, clips)
+    return [potentials, Call(_value_kernel(rule.value), op), Call(numbers, op)]

@@ -196,6 +196,19 @@ def observe(typer: Any, address: Any) -> Any:
     return types.int64(types.int64), emit
 
 
+@intrinsic
+def prefetch(typer: Any, address: Any) -> Any:
+    """Start to bring a line into the cache, and go on. Any address is safe."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        pointer, number = _pointer(builder, values[0], ir.IntType(8)), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, *[number] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, number(0), number(2), number(1)])
+
+    return types.void(types.int64), emit
+
+
 @inline
 def warm(address: int, length: int) -> None:
     """Read in order, memory reaches the cache far sooner than when spikes ask for it."""

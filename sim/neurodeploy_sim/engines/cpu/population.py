@@ -7,7 +7,7 @@ import numpy as np
 
 from neurodeploy_sim.core.window import Shape
 
-from .buffers import CHUNK, channels_first, row_neurons
+from .buffers import CHUNK, GROUP, channels_first, row_neurons
 from .native import Address, NoKernel, Tile, aligned, entry, kernel, peek, poke, read
 from .program import BLOCK
 from .rules import Place, parameter
@@ -150,15 +150,17 @@ def population_kernel(
     return population
 
 
-def _field(values: Any, dtype: Any, shape: Shape) -> tuple[np.ndarray, np.ndarray]:
+def _field(
+    values: Any, dtype: Any, shape: Shape, group: int = GROUP
+) -> tuple[np.ndarray, np.ndarray]:
     """The distinct rows of a per-neuron value, and the address of each row's."""
     values = np.array(values, ndmin=3, copy=None)
     if dtype is np.int32 and values.dtype != dtype and np.abs(values).max() >= 1 << 31:
         raise NoKernel
     changes = np.ones(values.shape[1], bool)
     changes[1:] = (values[:, 1:] != values[:, :-1]).any((0, 2))
-    rows = aligned((int(changes.sum()), row_neurons(shape)), dtype)
-    channels_first(rows, shape)[...] = values[:, changes]
+    rows = aligned((int(changes.sum()), row_neurons(shape, group)), dtype)
+    channels_first(rows, shape, group)[...] = values[:, changes]
     return rows, rows.ctypes.data + rows[0].nbytes * (np.cumsum(changes) - 1)
 
 
@@ -167,7 +169,7 @@ def live_lanes(shape: Shape) -> np.ndarray:
 
 
 def pack_fields(
-    shape: Shape, dtype: Any, values: Sequence[Any], tallies: Sequence[Any]
+    shape: Shape, dtype: Any, values: Sequence[Any], tallies: Sequence[Any], group: int = GROUP
 ) -> tuple[np.ndarray, list[np.ndarray]]:
     """`UpdateKernel.fields`, and the arrays that it points to."""
     if any(np.max(each) > _MOST_EVENTS for each in tallies):
@@ -176,6 +178,6 @@ def pack_fields(
     table = np.empty((shape[1], len(typed)), np.int64)
     arrays = []
     for column, (value, kind) in enumerate(typed):
-        rows, table[:, column] = _field(value, kind, shape)
+        rows, table[:, column] = _field(value, kind, shape, group)
         arrays.append(rows)
     return table, arrays

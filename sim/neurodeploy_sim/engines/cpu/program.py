@@ -75,7 +75,8 @@ class Program:
         still = target is not None and target.layout.still and not self.framed
         listed = self._address(self.table(calls)), len(calls)
         weights = max((getattr(c.arguments, "weights", np.empty(0)) for c in calls), key=np.size)
-        warm = weights.ctypes.data, weights.nbytes if weights.nbytes <= WARM_BYTES else 0
+        pays = weights.nbytes <= WARM_BYTES and not self.framed
+        warm = weights.ctypes.data, weights.nbytes * pays
         columns = np.broadcast_arrays(*listed, rows, starts, stops, pixels, after, still, *warm)
         self.stages.append(np.stack(columns, axis=1, dtype=np.int64))
         if target:

@@ -10,11 +10,13 @@ from neurodeploy_sim.core.window import Window
 from .buffers import GROUP, Buffer
 from .native import Address, Call, Tile, call, entry, inline, kernel, peek, poke, read
 from .program import Program
-from .vectors import load, size, store, zeros
+from .vectors import Vec, load, size, store, zeros
 from .windows import BATCH
 
-SPAN = 160
-"""Pixels that are looked at in one call."""
+SPAN = 64
+"""Pixels that are looked at in one call: a bit for each."""
+_GRAIN_NEURONS = 128
+"""Fewer are quicker to compute than to look at. An even number of pixels fills whole vectors."""
 
 
 class Reach(NamedTuple):
@@ -34,7 +36,7 @@ _REACH_BYTES = 8 * len(Reach._fields)
 class Quiet(NamedTuple):
     """`calls` lists the pairs of a kernel and its arguments that compute up to `pixels` at once.
 
-    `marks` is -1 if the target has none.
+    Pixels are taken or left a `grain` at a time. `marks` is -1 if the target has none.
     """
 
     reaches: Address
@@ -42,6 +44,7 @@ class Quiet(NamedTuple):
     calls: Address
     call_count: int
     pixels: int
+    grain: int
     target: int
     target_row: int
     target_pixel: int
@@ -59,16 +62,29 @@ def _any(address: int, length: int) -> bool:
 
 
 @inline
-def _is_reached(op: Quiet, tile: Tile, start: int, stop: int) -> bool:
+def _bits(tile: Tile, mask: Vec, dtype: Any) -> Any:
+    store(tile.scratch, mask)
+    return np.int64(peek(dtype, tile.scratch))
+
+
+@inline
+def _reached(op: Quiet, tile: Tile) -> int:
+    """A bit for each of the tile's pixels. At least one is set in each grain that has input."""
+    marks, found, count = zeros(np.uint8, SPAN), -tile.is_first, tile.stop - tile.start
     for number in range(op.reach_count):
         reach = read(Reach, op.reaches + number * _REACH_BYTES)
-        first = tile.arena + reach.source + tile.row * reach.source_row + start * reach.source_pixel
+        step = reach.source_pixel
         for row in range(reach.rows):
-            if _any(
-                first + row * reach.gap, (stop - start - 1) * reach.source_pixel + reach.length
-            ):
-                return True
-    return tile.is_first != 0
+            first = tile.arena + reach.source + tile.row * reach.source_row + row * reach.gap
+            first += tile.start * step
+            if step == 1:
+                for column in range(reach.length):
+                    marks = marks | load(marks, first + column)
+                continue
+            for start in range(0, count, op.grain):
+                length = (min(op.grain, count - start) - 1) * step + reach.length
+                found |= (1 << start) * _any(first + start * step, length)
+    return found | _bits(tile, marks != 0, np.int64)
 
 
 @inline
@@ -81,18 +97,21 @@ def _compute(op: Quiet, tile: Tile, start: int, stop: int, target: int, marks: i
         sent, first = zeros(np.int16, GROUP), target + pixel * op.target_pixel
         for at in range(0, op.target_pixel, size(sent)):
             sent = sent | load(sent, first + at)
-        store(tile.scratch, sent != 0)
-        poke(marks + pixel, np.uint8(peek(np.uint16, tile.scratch) != 0))
+        poke(marks + pixel, np.uint8(_bits(tile, sent != 0, np.uint16) != 0))
 
 
 @inline
 def _clear(op: Quiet, start: int, stop: int, target: int, marks: int) -> None:
-    if op.marks < 0 or _any(marks + start, stop - start):
-        zero = zeros(np.int16, GROUP)
+    zero = zeros(np.int16, GROUP)
+    if op.marks < 0:
         for at in range(start * op.target_pixel, stop * op.target_pixel, size(zero)):
             store(target + at, zero)
-        for pixel in range(start, stop * (op.marks >= 0)):
-            poke(marks + pixel, np.uint8(0))
+    elif _any(marks + start, stop - start):
+        for pixel in range(start, stop):
+            if peek(np.uint8, marks + pixel):
+                poke(marks + pixel, np.uint8(0))
+                for at in range(0, op.target_pixel, size(zero)):
+                    store(target + pixel * op.target_pixel + at, zero)
 
 
 @kernel
@@ -101,18 +120,17 @@ def _quiet_kernel() -> Any:
         op, tile = read(Quiet, arguments), read(Tile, place)
         target = tile.arena + op.target + tile.row * op.target_row
         marks, start = tile.arena + op.marks + tile.row * op.marks_row, tile.start
-        if not _is_reached(op, tile, start, tile.stop):
-            _clear(op, start, tile.stop, target, marks)
-            return
+        reached, grain = _reached(op, tile), (1 << op.grain) - 1
         while start < tile.stop:
-            stop, most = start, min(start + op.pixels, tile.stop)
-            while stop < most and _is_reached(op, tile, stop, min(stop + BATCH, most)):
-                stop = min(stop + BATCH, most)
-            if stop > start:
+            stop, has_input = start, reached & grain != 0
+            most = min(start + op.pixels, tile.stop) if has_input else tile.stop
+            while stop < most and (reached & grain != 0) == has_input:
+                stop, reached = min(stop + op.grain, most), reached >> op.grain
+            if has_input:
                 _compute(op, tile, start, stop, target, marks)
-            start = min(stop + BATCH, most)
-            if start > stop:
-                _clear(op, stop, start, target, marks)
+            else:
+                _clear(op, start, stop, target, marks)
+            start = stop
 
     return quiet
 
@@ -136,12 +154,15 @@ def where_reached(
 ) -> Call:
     """Runs `calls` only where they have input. `reads` has each source, window and delay."""
     layout = target.layout
+    program.slack = max(program.slack, SPAN)
+    grain = next((x for x in (2, 4) if x * layout.channels >= _GRAIN_NEURONS), BATCH)
     op = Quiet(
         reaches=np.array([_reach(*each) for each in reads], np.int64),
         reach_count=len(reads),
         calls=program.table(calls),
         call_count=len(calls),
-        pixels=pixels,
+        pixels=pixels if pixels < grain else pixels - pixels % grain,
+        grain=grain,
         target=target.origin(),
         target_row=layout.row,
         target_pixel=layout.pixel,
@@ -152,5 +173,6 @@ def where_reached(
 
 
 def skips(neuron: Any) -> bool:
-    """A pool's source has no margin to look at, and a total is sent whole."""
-    return getattr(neuron, "remembers", False) and neuron.spiking and not neuron.pool
+    """A padded pool's source has no margin to look at, and a total is sent whole."""
+    is_padded = neuron.pool and any(neuron.pool.padding)
+    return getattr(neuron, "remembers", False) and neuron.spiking and not is_padded

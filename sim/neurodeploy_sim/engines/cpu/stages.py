@@ -9,7 +9,7 @@ import numpy as np
 from neurodeploy_sim.core.window import Shape, Window
 
 from .buffers import CHUNK, GROUP, Buffer, Currents, row_neurons
-from .frames import FrameRule, frame_call
+from .frames import FrameRule, frame_calls
 from .native import CACHE_LINE, WIDE, Call, round_up
 from .population import UpdateKernel, live_lanes, pack_fields, population_kernel
 from .program import Program
@@ -21,6 +21,8 @@ from .wiring import pool_call, pool_state_row
 
 _OVERHANG = 1024
 """Bytes past a tile's last pixel that kernels may read or write."""
+_FRAME_NEURONS = 2048
+"""A frame has one step, so its tiles can be wider."""
 
 
 class Stage(NamedTuple):
@@ -48,7 +50,9 @@ class Stage(NamedTuple):
 def _tile_pixels(stage: Stage, channels: int) -> int:
     """Few pixels keep the currents in the first-level cache; more share lists and weights."""
     wanted = max(512 // channels, 1)
-    if any(feed.source.layout.still for feed in stage.feeds):
+    if isinstance(stage.rule, FrameRule):
+        wanted = round_up(-(-_FRAME_NEURONS // channels), BATCH)
+    elif any(feed.source.layout.still for feed in stage.feeds):
         wanted = max(wanted, 2 * BATCH)
     elif not stage.pool and any(feed.has_many_weights for feed in stage.feeds):
         wanted = min(max(4096 // channels, BATCH), 16)
@@ -69,7 +73,7 @@ def _arriving(stage: Stage, steps: int) -> Any:
 
 def add_stage(program: Program, stage: Stage) -> None:
     shape, ports = stage.shape, len(stage.bias)
-    channels = round_up(shape[0], GROUP)
+    channels = stage.target.layout.channels if stage.target else round_up(shape[0], GROUP)
     pixels, arriving = _tile_pixels(stage, channels), _arriving(stage, program.steps)
 
     def line(pixels: int, dtype: Any) -> int:
@@ -87,7 +91,9 @@ def add_stage(program: Program, stage: Stage) -> None:
         given = feed.source.layout
         start, dtype = (0, stage.dtype) if given.still else (steady, arriving)
         target = Currents(feed.port * port_bytes + start, step, pixels, channels, dtype)
-        if stage.pool:
+        if stage.pool and feed.source.held:
+            calls.append(pool_call(stage.pool, feed.source.held, target, 0, False))
+        elif stage.pool:
             state = program.reserve(shape[1] * pool_state_row(stage.pool, shape[2], target))
             totals = isinstance(stage.rule, FrameRule) or stage.rule.function is follow
             calls.append(pool_call(stage.pool, feed.source, target, state, totals))
@@ -107,13 +113,11 @@ def add_stage(program: Program, stage: Stage) -> None:
     if isinstance(stage.rule, FrameRule):
         assert stage.target
         counting = stage.tallies or {}, stage.alarm, stage.woken
-        calls.append(
-            frame_call(program, stage.rule, stage.bias, inputs[::2], stage.target, *counting)
-        )
+        calls += frame_calls(program, stage.rule, stage.bias, inputs[::2], stage.target, *counting)
         if skips(stage.rule.neuron):
-            sources = [(feed.source, feed.conv.window, feed.delay) for feed in stage.feeds]
+            sources = [(x.source, stage.pool or x.conv.window, x.delay) for x in stage.feeds]
             calls = [where_reached(program, calls, pixels, sources, stage.target)]
-            pixels = max(pixels, SPAN)
+            pixels = SPAN
     else:
         calls.append(_population_call(program, stage, inputs, arriving, shortcut))
     reads = [(feed.source, stage.pool or feed.conv.window) for feed in stage.feeds]

@@ -184,6 +184,37 @@ def store(typer: Any, address: Any, vector: Any) -> Any:
     return types.void(types.int64, vector), emit
 
 
+def _pieces_at(builder: Any, vector: Vector, lanes: int, address: Any, gap: Any) -> Any:
+    pointer = Vector(vector.dtype, lanes).llvm.as_pointer()
+    for first in range(0, vector.lanes, lanes):
+        yield range(first, first + lanes), builder.inttoptr(address, pointer)
+        address = builder.add(address, gap)
+
+
+@intrinsic(prefer_literal=True)
+def load_spaced(typer: Any, like: Any, lanes: Any, address: Any, gap: Any) -> Any:
+    """A vector from pieces of so many lanes, `gap` bytes apart. They number a power of two."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        places = _pieces_at(builder, like, lanes.literal_value, *values[2:])
+        parts = [builder.load(pointer, align=1) for _, pointer in places]
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [_shuffle(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
+        return parts[0]
+
+    return like(like, lanes, types.int64, types.int64), emit
+
+
+@intrinsic(prefer_literal=True)
+def store_spaced(typer: Any, vector: Any, lanes: Any, address: Any, gap: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        for own, pointer in _pieces_at(builder, vector, lanes.literal_value, *values[2:]):
+            builder.store(_shuffle(builder, values[0], values[0], own), pointer, align=1)
+
+    return types.void(vector, lanes, types.int64, types.int64), emit
+
+
 @intrinsic
 def size(typer: Any, vector: Any) -> Any:
     """The bytes that a vector takes in memory."""
@@ -200,6 +231,12 @@ def cast(typer: Any, vector: Any, to: Any) -> Any:
     """Convert each lane to a NumPy type, or to another vector's."""
     target = vector.of(to.dtype)
     return target(vector, to), lambda _, builder, __, v: _convert(builder, v[0], vector, target)
+
+
+@intrinsic
+def reinterpret(typer: Any, vector: Any, like: Any) -> Any:
+    """The same bits, as another vector of their size."""
+    return like(vector, like), lambda _, builder, __, v: builder.bitcast(v[0], like.llvm)
 
 
 @intrinsic
@@ -223,6 +260,13 @@ def join(typer: Any, first: Any, second: Any) -> Any:
     return joined(first, first), lambda _, builder, __, v: _shuffle(
         builder, v[0], v[1], range(lanes)
     )
+
+
+@intrinsic
+def interleave(typer: Any, vector: Any) -> Any:
+    """The lanes of its two halves, in turn."""
+    places = [lane // 2 + lane % 2 * vector.lanes // 2 for lane in range(vector.lanes)]
+    return vector(vector), lambda _, builder, __, v: _shuffle(builder, v[0], v[0], places)
 
 
 @intrinsic
@@ -295,7 +339,7 @@ def multiply_add(typer: Any, sums: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def pair_products(typer: Any, vector: Any, pair: Any) -> Any:
-    """Read each 32-bit lane, and the scalar `pair`, as two 16-bit integers: their dot products."""
+    """Read each 32-bit lane, and `pair`'s, as two 16-bit integers: their dot products."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         lanes = 2 * vector.lanes

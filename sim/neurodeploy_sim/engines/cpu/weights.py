@@ -175,7 +175,7 @@ def _side_by_side(feed: Feed, weight: np.ndarray, width: int) -> np.ndarray:
     if width == 1:
         return weight
     shift = 0 if feed.is_depthwise else feed.conv.window.stride[1]
-    spare = 0, -len(weight) % GROUP
+    spare = 0, -len(weight) % feed.source.layout.group
     margins = [(each * shift, (width - 1 - each) * shift) for each in range(width)]
     return np.concatenate([np.pad(weight, [spare, (0, 0), (0, 0), each]) for each in margins])
 
@@ -190,6 +190,7 @@ def _window_calls(feed: Feed, target: Currents) -> Iterator[Call]:
         tap, unit = windows.gate_each if layout.bits == 1 else windows.multiply_each, 1
         summed = np.int16 if whole and feed.bound < 1 << 15 else summed
         width = 2 if target.channels % lanes and window.stride[1] == 1 else 1
+        width = max(width, lanes // target.channels) if layout.group < GROUP else width
     elif layout.bits == 1:
         tap, unit, summed = windows.look_up, 8, np.int16 if whole else summed
         simple = conv.groups == window.stride[1] == window.dilation[1] == 1
@@ -197,6 +198,8 @@ def _window_calls(feed: Feed, target: Currents) -> Iterator[Call]:
     else:
         tap, unit = (windows.multiply_pair, 2) if whole else (windows.multiply_float, 1)
     lanes = GROUP if width * target.channels % lanes else lanes
+    if tap is windows.multiply_each and (layout.dtype, summed, lanes) == (np.int16, np.int32, 32):
+        tap = windows.multiply_halves
     batch = min((1024 if WIDE else 256) // (lanes * np.dtype(summed).itemsize), windows.BATCH)
     blocks = [(0, 0, conv.weight)] if feed.is_depthwise else _blocks(conv, lanes, unit)
     for output, channel, weight in blocks:
@@ -204,6 +207,9 @@ def _window_calls(feed: Feed, target: Currents) -> Iterator[Call]:
         read_as, taps = layout.dtype, _taps(layout, window, sliced)
         if tap is windows.look_up:
             packed, (read_as, taps) = _table(sliced, summed), _words(taps)
+        elif tap is windows.multiply_halves:
+            even, odd = (sliced[..., each::2].astype(np.int32) for each in (0, 1))
+            packed = _copy(np.concatenate([even & 0xFFFF, odd << 16], axis=-1), summed)
         else:
             packed = _copy(sliced.swapaxes(-1, -2), np.int16 if unit == 2 else summed)
         op = windows.Windows(

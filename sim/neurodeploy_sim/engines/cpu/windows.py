@@ -12,6 +12,8 @@ from .native import Address, Tile, entry, inline, kernel, peek, read
 from .vectors import (
     Vec,
     cast,
+    interleave,
+    join,
     load,
     multiply_add,
     pair_products,
@@ -63,6 +65,16 @@ def multiply_each(sums: Vec, source: int, weights: int, dtype: Any) -> Vec:
     return sums + cast(load(cast(sums, dtype), source), sums) * load(sums, weights)
 
 
+@inline
+def multiply_halves(sums: Vec, source: int, weights: int, dtype: Any) -> Vec:
+    """The same for 32 values of 16 bits, read as pairs. In the sums' first half the even channels
+    meet their weights and the odd ones a zero, and in the second half the other way round.
+    """
+    half = zeros(np.int32, 16)
+    pairs, even, odd = load(half, source), load(half, weights), load(half, weights + size(half))
+    return sums + join(pair_products(even, pairs), pair_products(odd, pairs))
+
+
 class Windows(NamedTuple):
     """`taps` lists offsets from a window's corner, and `weights` is (slice, tap, ...).
 
@@ -96,6 +108,7 @@ def window_kernel(
     tap: Any, source: Any, planes: int, summed: Any, current: Any, lanes: int, batch: int
 ) -> Any:
     """`batch` windows share each load of weights: steps of one pixel or, if still, pixels."""
+    in_halves = tap is multiply_halves
 
     def windows(arguments: int, place: int) -> None:
         op, tile = read(Windows, arguments), read(Tile, place)
@@ -126,7 +139,8 @@ def window_kernel(
                             for each in range(batch):
                                 sums[each] = zero - sums[each]
                     for each in range(batch):
-                        value = (cast(sums[each], current) >> op.shift) * op.gain
+                        whole = interleave(sums[each]) if in_halves else sums[each]
+                        value = (cast(whole, current) >> op.shift) * op.gain
                         store(target, value + load(value, target) if op.adds else value)
                         target += inner_target
                     start += batch * inner_source

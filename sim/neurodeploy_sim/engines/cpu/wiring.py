@@ -68,6 +68,11 @@ def route_calls(route: Route, source: Buffer, target: Buffer, delay: int) -> Ite
     bits = np.append(8 * pixels + channels[:, None, None] * given.bits, -1)
     places = np.full((*made.shape[1:], made.channels), -1)
     places[..., : made.shape[0]] = bits[route.index.transpose(1, 2, 0)]
+    if given.bits > 1 and (route.index[-1] >= given.shape[0] * pixels.size - pixels.size).all():
+        # The zeros after the last channel come along, so that its run is whole too.
+        spare = min(made.channels - made.shape[0], given.channels - given.shape[0])
+        tail = places[..., made.shape[0] - 1 :][..., : spare + 1]
+        tail[...] = tail[..., :1] + np.arange(spare + 1) * given.bits
     unit = 1
     for length in (8, 16):  # Most routes keep runs of channels together.
         runs = places.reshape(-1, length)
@@ -136,7 +141,7 @@ def _pool_kernel(source: Any, signed: bool, current: Any, lanes: int, totals: bo
                 spikes += unit % op.slices * size(like) + tile.offset * op.source_step
                 state = tile.arena + op.state + tile.row * op.state_row
                 state += (unit * op.tap_count + tap) * size(zero)
-                count = zero if tile.is_first else load(zero, state)
+                count = zero if tile.is_first or not totals else load(zero, state)
                 for step in range(tile.steps):
                     if not totals:
                         count = zero
@@ -149,7 +154,7 @@ def _pool_kernel(source: Any, signed: bool, current: Any, lanes: int, totals: bo
                     best = target + step * op.target_step
                     store(best, maximum(count, load(zero, best)))
                     spikes += op.source_step
-                if not tile.is_last:
+                if totals and not tile.is_last:
                     store(state, count)
 
     return pool
