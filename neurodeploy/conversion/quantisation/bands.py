@@ -14,10 +14,12 @@ from ..calibration.calibrate import Calibration
 from ..calibration.changes import Changes
 from ..codes import Code
 from ..settings import Settings
-from .precision import BAND, MESSAGE_STEPS
+from .precision import MOST_STEPS
 from .ranges import GRADED_COST
 from .scales import Scales
 
+BAND = 8
+"""In units. Half a unit is added for rounding, which would make a band of few units lopsided."""
 HEADROOM = 2
 """Room for values beyond the calibration's."""
 LEAST_ACTIVITY = 0.02
@@ -44,7 +46,7 @@ def choose_bands(
     """Set the scales. Return each layer's price and greatest number, and the inputs."""
     assert calibration.changes
     changes, aim = _shared(calibration.changes, calibration, scales), settings.aim
-    price, most = changes.price(aim), greatest_in(MESSAGE_STEPS)
+    price, most = changes.price(aim), greatest_in(MOST_STEPS)
     bands, greatest = changes.bands(price), {}
     for name, groups in scales.groups.items():
         peak = HEADROOM * calibration.values[name].peak.maximum(calibration.statistics[name].size)

@@ -21,6 +21,7 @@ from neurodeploy_sim.core.window import Window
 
 from ..channels import is_depthwise
 from ..lowering.model import Population
+from .bands import BAND
 from .collectives import collective_neuron
 from .layers import LayerBuilder, by_source, column
 from .precision import band_of, event_cost, outcome, rounding_offset
@@ -92,7 +93,8 @@ class FrameLayerBuilder(LayerBuilder):
             FRACTION / self.scales[name].double().cpu().numpy(),
         )
         low = 0 if population.nonnegative and not centre.any() else -high
-        sending = remembers, code.form == "weighted", low, high, band_of(code)
+        band = BAND * FRACTION if self.calibration.changes else band_of(code)
+        sending = remembers, code.form == "weighted", low, high, band
         if population.collective:
             peaks = self.calibration.statistics[name].currents[0].peak.double().cpu().numpy()
             offset = self._whole(column(rounding_offset(code) - centre * fine))

@@ -18,9 +18,8 @@ from neurodeploy_sim.core.settling import settled
 from neurodeploy_sim.core.stock_neurons import GREATEST_STOCK, StockSigmaDelta
 
 from ..lowering.model import Population
-from .bands import HEADROOM
+from .bands import BAND, HEADROOM
 from .frame_layers import FrameLayerBuilder
-from .precision import BAND
 from .units import Units
 
 WIDENED = 0.1
