@@ -14,7 +14,7 @@ from ..calibration.calibrate import Calibration
 from ..calibration.changes import Changes
 from ..codes import Code
 from ..settings import Settings
-from .precision import MOST_STEPS
+from .precision import MESSAGE_STEPS
 from .ranges import GRADED_COST
 from .scales import Scales
 
@@ -46,7 +46,7 @@ def choose_bands(
     """Set the scales. Return each layer's price and greatest number, and the inputs."""
     assert calibration.changes
     changes, aim = _shared(calibration.changes, calibration, scales), settings.aim
-    price, most = changes.price(aim), greatest_in(MOST_STEPS)
+    price, most = changes.price(aim), greatest_in(MESSAGE_STEPS)
     bands, greatest = changes.bands(price), {}
     for name, groups in scales.groups.items():
         peak = HEADROOM * calibration.values[name].peak.maximum(calibration.statistics[name].size)

@@ -85,9 +85,9 @@ def join_runs(runs: Iterable[Run]) -> Run:
 
 def decode(network: Network, weighted: dict[str, np.ndarray], readout: np.ndarray) -> Any:
     """The model's outputs, from the read-out layers' weighted sums."""
-    scales = {name: network[name].scale for name in network.tail.inputs}
+    scales = {layer.name: layer.scale for layer in network.layers}
     means = [
-        (weighted[name] * (np.asarray(scales[name], float) / readout.sum())).astype("f4", "C")
+        (weighted[name] * (scales[name].astype(np.float64) / readout.sum())).astype(np.float32)
         for name in network.tail.inputs
     ]
     outputs = network.tail.run(np, means)

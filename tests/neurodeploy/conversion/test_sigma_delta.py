@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 import neurodeploy as nd
+from neurodeploy.conversion.calibration import changes
 from neurodeploy.tasks.held_out import output_error
 from tests.streams import converted, moving_squares, small_cnn
 
@@ -48,6 +49,15 @@ def test_stills_calibrate_too_and_the_tolerance_trades_error_for_events():
     ((fine,), dear), ((coarse,), cheap) = (errors(small_cnn(), x, clips) for x in networks)
     assert fine < 0.1 and fine < coarse / 3
     assert cheap.macs[:, 1:].mean() < 0.8 * dear.macs[:, 1:].mean()
+
+
+def test_a_band_within_one_grey_level_is_not_taken_for_harmless(monkeypatch):
+    monkeypatch.setattr(changes, "ROUNDS", 3)  # The last then tries half a grey level.
+    still = moving_squares(1, 1)
+    flicker = np.random.default_rng(0).integers(3, size=(8, 12, *still.shape[2:]))
+    clips = (still - flicker / 255).astype(np.float32)
+    (source,) = nd.convert(small_cnn(), clips, spikes="sigma-delta", tolerance=0.1).inputs
+    assert source.band * source.scale < 2 / 255
 
 
 def test_a_model_that_takes_any_leading_axes_is_given_frames():

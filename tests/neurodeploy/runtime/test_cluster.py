@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import time
+from functools import partial
 from itertools import count, islice
 
 import numpy as np
@@ -12,11 +13,14 @@ import torch
 from distributed import Client, LocalCluster
 
 import neurodeploy as nd
+from neurodeploy.data import chunks
 from neurodeploy.runtime import cluster
 from neurodeploy.runtime.cluster import map_batches
 from neurodeploy_sim.core.errors import RangeError
+from tests import recurrent_models
 from tests.networks import assert_same_run, random_inputs, random_network
 from tests.small_classifier import classifier
+from tests.streams import converted, moving_squares, small_cnn
 
 
 def local_cluster(workers):
@@ -83,6 +87,19 @@ def test_a_parity_sweep_equals_one_machines(client, kind, tmp_path):
         for each in (client, None)
     )
     assert spread.render("json") == local.render("json")
+
+
+@pytest.mark.parametrize("kind", ["weighted", "sigma-delta", "recurrent"])
+def test_framed_networks_give_one_machines_parity_and_energy(client, kind, monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_SAMPLES", 4)
+    model, data = small_cnn(), moving_squares(3, 6, seed=1)
+    if kind == "recurrent":
+        model, data = recurrent_models.WHOLE["gru, last step"]().eval(), recurrent_models.clips(20)
+    data = data.reshape(-1, *data.shape[2:]) if kind == "weighted" else data
+    snn = converted() if kind == "sigma-delta" else nd.convert(model, data, spikes="weighted")
+    for call in (partial(nd.parity, model, snn), partial(nd.energy, snn)):
+        spread, local = (call(data, scheduler=each) for each in (client, None))
+        assert spread.render("json") == local.render("json")
 
 
 def test_simulation_survives_the_death_of_every_worker(client):

@@ -65,16 +65,22 @@ def test_a_frame_within_the_inputs_band_causes_no_event(seed):
     assert running.step(frame + source.band * source.scale).events[0, 0] > 0
 
 
-def test_the_answers_do_not_depend_on_how_clips_are_cut_or_where_they_run(monkeypatch):
-    network = random_framed_network(1, None, remembers=True, delays=True)
-    clips = random_clips(network, 3, 7)
+@pytest.fixture(scope="module")
+def client():
+    options = {"processes": False, "dashboard_address": None, "protocol": "inproc://"}
+    with LocalCluster(2, **options) as workers, Client(workers, set_as_default=False) as connected:
+        yield connected
+
+
+@pytest.mark.parametrize("kind", [*KINDS, "stills"])
+def test_answers_do_not_depend_on_how_clips_are_cut_or_where_they_run(kind, client, monkeypatch):
+    network = random_framed_network(1, None, **KINDS.get(kind, {}))
+    clips = random_clips(network, 3, 7) if kind in KINDS else random_inputs(network, 9)
     wanted = vars(nd.simulate(network, clips, record=True))
     monkeypatch.setattr(chunks, "CHUNK_SAMPLES", 4)
     np.testing.assert_equal(vars(nd.simulate(network, clips, record=True)), wanted)
-    options = {"processes": False, "dashboard_address": None, "protocol": "inproc://"}
-    with LocalCluster(2, **options) as workers, Client(workers, set_as_default=False) as client:
-        run = nd.simulate(network, clips, record=True, scheduler=client)
-    np.testing.assert_equal(vars(run), wanted)
+    spread = nd.simulate(network, clips, record=True, scheduler=client)
+    np.testing.assert_equal(vars(spread), wanted)
 
 
 def test_networks_without_state_take_each_frame_as_a_still():

@@ -43,9 +43,9 @@ class FrameBatch(Batch):
             if name in request.spikes:
                 emit = neuron.emit  # type: ignore[union-attr]
                 trains[name] = np.stack([emit(number, x) for x in range(steps)[::-1]], 1)
-        weighted, counts = (
-            {x: self.sent[x] for x in names} for names in (request.weighted, request.counts)
-        )
+        # The tail would otherwise put them in order once for each of its parts.
+        weighted = {name: np.ascontiguousarray(self.sent[name]) for name in request.weighted}
+        counts = {name: self.sent[name] for name in request.counts}
         fired, events = self._tallies()
         trace = Trace(fired, events, weighted, counts, trains)
         if network.remembers:
