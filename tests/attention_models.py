@@ -145,7 +145,8 @@ class Text(nn.Module):
         self.head = nn.Linear(8, 3)
 
     def forward(self, ids):
-        return self.head(self.layer(self.words(ids) + self.places(torch.arange(6)))[:, 0])
+        x = self.words(ids) + self.places(torch.arange(6))
+        return self.head(self.layer(x, src_key_padding_mask=ids == 0)[:, 0])
 
 
 def group_norms():
@@ -184,4 +185,6 @@ def model_of(name):
 
 def samples_for(name, count, seed=0):
     rng, shape = np.random.default_rng(seed), (count, *MODELS[name][1])
-    return rng.integers(20, size=shape) if name == "text" else rng.standard_normal(shape, "f4")
+    if name == "text":
+        return rng.integers(1, 20, shape) * (np.arange(6) < rng.integers(2, 7, (count, 1)))
+    return rng.standard_normal(shape, np.float32)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -44,7 +45,10 @@ def open_reference(model: Any, network: Network) -> "SourceModel":
         raise NeuroDeployError("This needs the ANN, and the model is a spiking network.")
     frames = {"example": [each.source_shape for each in network.inputs]}
     shapes = network.metadata.get(RECURRENCE, frames)["example"]
-    example = tuple(np.broadcast_to(np.float32(0), (1, *shape)) for shape in shapes)
+    zeros = (
+        np.bool_(0) if n in network.metadata.get("masks", ()) else np.float32(0) for n in count()
+    )
+    example = tuple(map(np.broadcast_to, zeros, [(1, *shape) for shape in shapes]))
     source = open_model(
         model, example, time_axis=network.metadata.get("conversion", {}).get("time_axis")
     )

@@ -7,10 +7,10 @@ import numpy as np
 from neurodeploy_sim.core.graph import Affine, Function, Softmax
 
 from .builder import Inexpressible, Value, constant
+from .masks import COMPARISON, choose
 from .ops import Unsupported
 
-_COMPARISON = "gives true or false, which rates cannot carry"
-_SIGN_TESTS = {True: f"a test for > 0 {_COMPARISON}", False: f"a test for < 0 {_COMPARISON}"}
+_SIGN_TESTS = {True: f"a test for > 0 {COMPARISON}", False: f"a test for < 0 {COMPARISON}"}
 
 
 def _input_of(x: Value) -> Value:
@@ -68,7 +68,7 @@ def minimum(a: Any, b: Any) -> Value:
 def compare(x: Any, threshold: Any, positive: bool) -> Value:
     """`x > 0` or `x < 0`, which blocks conversion unless `multiply` or `where` makes it a ReLU."""
     if isinstance(threshold, Value) or np.any(threshold):
-        raise Inexpressible(f"a comparison {_COMPARISON}")
+        raise Inexpressible(f"a comparison {COMPARISON}")
     return x.builder.unsupported(_SIGN_TESTS[positive], [x], x.shape)
 
 
@@ -98,6 +98,8 @@ def where(mask: Any, a: Any, b: Any) -> Value:
                 return x.function("relu")
             if (slope := _slope(other, x)) is not None:
                 return x.function("leaky_relu", slope)
+    if not any(isinstance(node.op, Unsupported) for node in mask.builder.upstream([mask])):
+        return choose(mask, a, b)
     raise Inexpressible("it chooses between values by a condition on the input")
 
 

@@ -11,6 +11,7 @@ from neurodeploy_sim.core.graph import Lookup
 from . import activations, layers
 from .builder import Inexpressible, Value, constant
 from .channels_last import move
+from .masks import choose
 from .ops import Normalisation, SumPooling
 
 
@@ -52,6 +53,11 @@ def variance(x: Value, axes: Sequence[int] | None, keep: bool, correction: float
     return squares / (x.size // squares.size - correction)
 
 
+def additive(mask: Any) -> Any:
+    """From a mask that is true for the pairs that take part."""
+    return choose(mask, 0, -np.inf) if isinstance(mask, Value) else np.where(mask, 0, -np.inf)
+
+
 def attend(
     query: Any,
     key: Any,
@@ -60,7 +66,7 @@ def attend(
     causal: bool = False,
     scale: float | None = None,
 ) -> Value:
-    """On (..., heads, tokens, features). A `mask` of truth values says which pairs take part."""
+    """On (..., heads, tokens, features). The `mask` is added, unless it is a boolean constant."""
     if query.ndim > 3 and 1 < key.shape[-3] < query.shape[-3]:  # Heads share keys and values.
         repeats = query.shape[-3] // key.shape[-3]
         key, value = (move(lambda x: x.repeat(repeats, -3), each) for each in (key, value))
@@ -68,8 +74,7 @@ def attend(
     scores = scores * (query.shape[-1] ** -0.5 if scale is None else scale)
     for each in (mask, np.tri(scores.shape[-2], scores.shape[-1]) > 0 if causal else None):
         if each is not None:
-            chooses = not isinstance(each, Value) and each.dtype == bool
-            scores = scores + (np.where(each, 0, -np.inf) if chooses else each)
+            scores = scores + (additive(each) if getattr(each, "dtype", None) == "bool" else each)
     return layers.matmul(activations.softmax(scores, -1), value)
 
 

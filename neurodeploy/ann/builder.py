@@ -240,12 +240,12 @@ class Builder:
         ]
         for place, (name, x) in enumerate(zip(names, results, strict=True)):
             # A blocker such as non-maximum suppression finds nothing in the zeros that we trace.
-            if not x.size and not any(isinstance(n.op, Unsupported) for n in self._upstream([x])):
+            if not x.size and not any(isinstance(n.op, Unsupported) for n in self.upstream([x])):
                 self.begin(f"output '{name}'")
                 reason = f"it is empty, of shape {x.shape}; leave it out of the model's outputs"
                 results[place] = self.unsupported(reason, [x], x.shape)
                 self.end(results[place])
-        kept = self._upstream(results)
+        kept = self.upstream(results)
         needed = [*self._inputs, *(node.name for node in kept)]
         final = {name: self._final_names.get(name, name) for name in needed}
         nodes = tuple(
@@ -254,7 +254,7 @@ class Builder:
         )
         return Graph(self._inputs, nodes, tuple(final[x.name] for x in results))
 
-    def _upstream(self, results: Sequence[Value]) -> list[Node]:
+    def upstream(self, results: Sequence[Value]) -> list[Node]:
         needed = {x.name for x in results}
         for node in reversed(self._nodes.values()):
             if node.name in needed:

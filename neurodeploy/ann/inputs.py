@@ -1,7 +1,7 @@
 """What one sample is, from the shapes that a model file declares and from the example."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from neurodeploy_sim.core.errors import NeuroDeployError, UnsupportedError
 
@@ -19,21 +19,21 @@ class Inputs:
     """Each input's shape for one sample. A file without a batch axis takes one sample at a time.
 
     So does a model whose last inputs are `states`. Their shapes are whole, since a state may have
-    its batch axis anywhere. `ids` has the places of the inputs that take token ids.
+    its batch axis anywhere. `dtypes` has, by their places, the types of token ids and masks.
     """
 
     shapes: list[Shape]
     batch_size: int | None
     has_batch_axis: bool = True
     states: int = 0
-    ids: tuple[int, ...] = ()
+    dtypes: Mapping[int, str] = field(default_factory=dict)
 
     @property
     def batched(self) -> list[bool]:
         return [self.has_batch_axis] * (len(self.shapes) - self.states) + [False] * self.states
 
     def for_file(self, batch: Arrays) -> Arrays:
-        batch = [x.astype("int64") if n in self.ids else x for n, x in enumerate(batch)]
+        batch = [x.astype(self.dtypes[n]) if n in self.dtypes else x for n, x in enumerate(batch)]
         return [x if has else x[0, ...] for x, has in zip(batch, self.batched, strict=True)]
 
 

@@ -95,6 +95,8 @@ class SourceModel:
     quantised: Graph | None = None
     states: int = 0
     recurrence: str = ""
+    masks: tuple[int, ...] = ()
+    """The places of a module's inputs that it was given as truth values."""
 
     @property
     def input_shapes(self) -> list[Shape]:

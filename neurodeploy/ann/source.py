@@ -15,6 +15,7 @@ from neurodeploy_sim.core.samples import raw_batches
 from . import darknet
 from .defaults import plain_torch
 from .inputs import resolve_shapes
+from .masks import with_masks
 from .model import Arrays, SourceModel
 from .onnx.file import read_onnx
 from .pytorch.module import read_module
@@ -51,6 +52,7 @@ def open_model(
         )
     arrays = None if example is None else next(raw_batches(example, "example"))
     source = _open(model, arrays, needs_weights)
+    source = replace(source, graph=with_masks(source.graph))
     if any(isinstance(node.op, Quantiser) for node in source.graph.nodes):
         source = replace(source, graph=without_quantisers(source.graph), quantised=source.graph)
     if not source.blockers:

@@ -11,6 +11,7 @@ import torch
 from neurodeploy.conversion.job import Job
 from neurodeploy.tasks.classification import Classifier
 from neurodeploy.tasks.held_out import DOUBT, HeldOut
+from neurodeploy_sim.core.graph import Lookup
 
 RANKED_SAMPLES = 512
 BLEND = 0.2
@@ -35,11 +36,19 @@ class Judge:
     job: Job
     labels: np.ndarray | None = None
 
+    def _mixed(self, own: np.ndarray, other: np.ndarray, share: float) -> np.ndarray:
+        """Token ids cannot be averaged, so that share of them is swapped."""
+        if any(isinstance(node.op, Lookup) for node in self.job.graph.nodes):
+            return np.where(np.random.default_rng(0).random(own.shape) < share, other, own)
+        return own + share * (other - own)
+
     def _of_source(self, blend: float) -> np.ndarray:
         samples, scores = self.job.samples[:RANKED_SAMPLES], []
         others = samples[np.random.default_rng(0).permutation(len(samples))]
         for own, other in zip(samples.batches(16), others.batches(16), strict=True):
-            mixed = [torch.tensor(a + blend * (b - a)) for a, b in zip(own, other, strict=True)]
+            mixed = [
+                torch.tensor(self._mixed(*pair, blend)) for pair in zip(own, other, strict=True)
+            ]
             with torch.no_grad():
                 scores.append(self.job.graph.run(torch, mixed)[0].numpy())
         return np.concatenate(scores)

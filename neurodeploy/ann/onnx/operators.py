@@ -10,7 +10,7 @@ from onnx import TensorProto, helper
 
 from neurodeploy_sim.core.window import Window
 
-from .. import activations, attention, layers
+from .. import activations, attention, layers, masks
 from ..advice import IN_TRAINING_MODE
 from ..builder import Inexpressible, Value, constant, follow, number
 from ..ops import MaxPooling, SumPooling
@@ -129,6 +129,8 @@ def _reduction(over: Callable[..., Value]) -> Callable[[Call], Value]:
 
 
 def _cast(x: Value, to: int) -> Value:
+    if to == TensorProto.BOOL:
+        return 1 - masks.equals(x, 0)
     if to not in _FLOATS:
         raise Inexpressible(f"it rounds to {TensorProto.DataType.Name(to)}")
     return x
@@ -218,6 +220,10 @@ _TABLE: dict[str, Callable[[Call], Any]] = {
     "LogSoftmax": partial(_softmax, log=True),
     "Greater GreaterOrEqual": lambda c: activations.compare(c[0], c[1], positive=True),
     "Less LessOrEqual": lambda c: activations.compare(c[0], c[1], positive=False),
+    "Equal": lambda c: masks.equals(c[0], c[1]),
+    "Not": lambda c: masks.equals(c[0], 0),
+    "And": lambda c: masks.truth(c[0]) * masks.truth(c[1]),
+    "Or": lambda c: 1 - (1 - masks.truth(c[0])) * (1 - masks.truth(c[1])),
     "Where": lambda c: activations.where(c[0], c[1], c[2]),
     "Add Sum": lambda c: sum(c.inputs[1:], c[0]),
     "Mean": lambda c: sum(c.inputs[1:], c[0]) / len(c.inputs),

@@ -1,6 +1,7 @@
 """Walks an ONNX graph: constants are evaluated, and everything else goes to the builder."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from neurodeploy.data.integers import ByInput
 from neurodeploy_sim.core.graph import Graph
 
 from ..advice import IN_TRAINING_MODE, unknown_operator
+from ..attention import additive
 from ..builder import MISFITS, Builder, Inexpressible, Shape, Value, constant
 from ..inputs import Inputs
 from ..limits import Tally
@@ -79,6 +81,13 @@ class _Reader:
         self.values: dict[str, Any] = {}
         self.unsupported_dtypes: dict[str, np.dtype] = {}
 
+    @cached_property
+    def truths(self) -> set[str]:
+        """The tensors of truth values."""
+        graph = onnx.shape_inference.infer_shapes(self.model).graph
+        typed = (*graph.input, *graph.value_info)
+        return {x.name for x in typed if x.type.tensor_type.elem_type == onnx.TensorProto.BOOL}
+
     def run(self, graph: onnx.GraphProto) -> list[Any]:
         self.values |= {x.name: numpy_helper.to_array(x) for x in graph.initializer}
         for node in in_order(graph):
@@ -116,6 +125,8 @@ class _Reader:
             return [call[0][int(call[1])]]
         if kind == "CastLike" and not isinstance(call[0], Value):
             return call.evaluate([call[0], self._zeros(call[1])])
+        if kind == "Attention" and isinstance(call[3], Value) and call.node.input[3] in self.truths:
+            call.inputs[3] = additive(call[3])
         quantised, varies = entry_for(call), any(isinstance(x, Value) for x in call.inputs)
         if kind in ("Shape", "Size") or not (varies or quantised):
             return call.evaluate([self._zeros(x) for x in call.inputs])

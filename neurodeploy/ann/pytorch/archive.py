@@ -71,6 +71,9 @@ class _Archived(torch.nn.Module):
         return tree_leaves(interpreter.run(*arguments))
 
 
+_WHOLE = {torch.bool: "bool", torch.int32: "int32", torch.int64: "int64"}
+
+
 def read_archive(path: Path, example: Arrays | None) -> SourceModel:
     check_file(path, path.stat().st_size)
     try:
@@ -82,8 +85,8 @@ def read_archive(path: Path, example: Arrays | None) -> SourceModel:
             f"{path} is damaged, or was not written by torch.export.save: {first_line(error)}"
         ) from error
     inputs = resolve_inputs(module.inputs, module.outputs, example, module.program.has_cells)
-    ids = (n for n, node in enumerate(module.program.inputs) if node.meta.get("ids"))
-    inputs = replace(inputs, ids=tuple(ids))
+    dtypes = {n: _WHOLE.get(node.meta["dtype"]) for n, node in enumerate(module.program.inputs)}
+    inputs = replace(inputs, dtypes={n: each for n, each in dtypes.items() if each})
 
     def forward(arrays: Arrays) -> Arrays:
         arrays = inputs.for_file(arrays)
@@ -199,8 +202,7 @@ class _Parser:
             node = self.nodes[name] = self.graph.placeholder(name)
             if kind == "user_input":
                 declared[name] = sizes(name)
-                stored = _dtype(exported["graph"]["tensor_values"][name]["dtype"])
-                node.meta["ids"] = stored in (torch.int32, torch.int64)
+                node.meta["dtype"] = _dtype(exported["graph"]["tensor_values"][name]["dtype"])
             else:
                 constants[node.name] = tensors[fields[f"{kind}_name"]]
         self._add_nodes(exported["graph"])

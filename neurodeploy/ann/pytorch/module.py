@@ -49,11 +49,17 @@ def read_module(original: nn.Module, example: Arrays | None) -> SourceModel:
         stateful = with_state(module, example)
     if stateful:
         return trace(module, stateful[0], original, stateful[1])
-    return trace(module, [x.shape[1:] for x in _inputs_among(module, example)], original)
+    given = _inputs_among(module, example)
+    masks = tuple(n for n, x in enumerate(given) if n and x.dtype == bool)
+    return trace(module, [x.shape[1:] for x in given], original, masks=masks)
 
 
 def trace(
-    module: nn.Module, shapes: list[Shape], original: nn.Module | None = None, states: int = 0
+    module: nn.Module,
+    shapes: list[Shape],
+    original: nn.Module | None = None,
+    states: int = 0,
+    masks: tuple[int, ...] = (),
 ) -> SourceModel:
     """Read a float32 module in eval mode, which may be a copy of the user's `original`."""
     evaluating = partial(_evaluating, module if original is None else original)
@@ -64,7 +70,7 @@ def trace(
         return [x.detach().numpy() for x in outputs if isinstance(x, torch.Tensor)]
 
     check_inputs(shapes)
-    inputs = Inputs(shapes, 1, states=states)
+    inputs = Inputs(shapes, 1, states=states, dtypes=dict.fromkeys(masks, "bool"))
     if any(isinstance(part, nn.Embedding) for part in module.modules()):
         inputs = next((x for x in _with_ids(inputs) if _runs(partial(run, x), shapes)), inputs)
     forward = partial(run, inputs)
@@ -82,14 +88,17 @@ def trace(
         zeros = [np.zeros((batch_size or 1, *shape), np.float32) for shape in shapes]
         program = _export(module, inputs.for_file(zeros))
     graph = read_program(program, replace(inputs, batch_size=batch_size or 1))
-    return SourceModel(graph, forward, module, batch_size, evaluating=evaluating, states=states)
+    return SourceModel(
+        graph, forward, module, batch_size, evaluating=evaluating, states=states, masks=masks
+    )
 
 
 def _with_ids(inputs: Inputs) -> Iterator[Inputs]:
     """A module does not say which of its inputs are token ids. The fewest are tried first."""
-    places = range(len(inputs.shapes) - inputs.states)
+    places = [n for n in range(len(inputs.shapes) - inputs.states) if n not in inputs.dtypes]
     choices = (each for count in range(len(places) + 1) for each in combinations(places, count))
-    return (replace(inputs, ids=each) for each in islice(choices, 16))
+    for each in islice(choices, 16):
+        yield replace(inputs, dtypes={**inputs.dtypes, **dict.fromkeys(each, "int64")})
 
 
 def _runs(forward: Callable[[Arrays], Arrays], shapes: list[Shape]) -> bool:
@@ -164,8 +173,9 @@ def _inputs_among(module: nn.Module, example: Arrays) -> Arrays:
     most = sum(p.default in (p.empty, None) for p in positional)
     if any(p.kind is p.VAR_POSITIONAL for p in parameters):
         most = len(example)
-    for extra in example[count:most]:
-        if extra.dtype.kind != "f" or extra.ndim < 2:
+    for place, extra in enumerate(example[count:most], count):
+        name = positional[place].name if place < len(positional) else ""
+        if (extra.dtype.kind != "f" and not re.search("mask|_ids$", name)) or extra.ndim < 2:
             break
         count += 1
     return example[:count]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import activations, attention, layers
+from .. import activations, attention, layers, masks
 from ..builder import Inexpressible, Value
 from ..ops import MaxPooling, SumPooling
 from .recurrent import RECURRENT
@@ -157,6 +157,8 @@ def _gated(call: Call) -> Value:
 
 
 def _cast(call: Call) -> Value:
+    if call.result.dtype == torch.bool:
+        return 1 - masks.equals(call.x, 0)
     if not call.result.is_floating_point():
         raise Inexpressible(f"it rounds to {call.result.dtype}")
     return call.x
@@ -199,6 +201,11 @@ _TABLE: dict[str, Callable[[Call], Any]] = {
     "log_softmax _log_softmax": lambda c: activations.softmax(c.x, c["dim"], log=True),
     "gt ge greater": lambda c: activations.compare(c.x, c[1], positive=True),
     "lt le less": lambda c: activations.compare(c.x, c[1], positive=False),
+    "eq": lambda c: masks.equals(c[0], c[1]),
+    "ne not_equal": lambda c: 1 - masks.equals(c[0], c[1]),
+    "logical_not bitwise_not __invert__": lambda c: masks.equals(c.x, 0),
+    "logical_and bitwise_and __and__": lambda c: masks.truth(c[0]) * masks.truth(c[1]),
+    "logical_or bitwise_or __or__": lambda c: 1 - (1 - masks.truth(c[0])) * (1 - masks.truth(c[1])),
     "glu": _gated,
     "addcmul": lambda c: c.x + c[1] * c[2] * c["value"],
     "where": lambda c: activations.where(c[0], c[1], c[2]),

@@ -16,6 +16,7 @@ from neurodeploy_sim.core.graph import Graph
 
 from ..activations import where
 from ..advice import IS_RANDOM, unknown_operator
+from ..attention import additive
 from ..builder import MISFITS, Builder, Inexpressible, Value, follow, number
 from ..inputs import Inputs
 from ..model import at_batch_one, first_line, for_one_sample
@@ -52,8 +53,8 @@ def read_program(program: Program, inputs: Inputs) -> Graph:
     tensors = dict(program.constants)
     for node, shape, has in zip(program.inputs, inputs.shapes, inputs.batched, strict=True):
         x = reader.builder.input(node.name, shape, has)
-        is_ids = program.inputs.index(node) in inputs.ids
-        tensors[node.name] = torch.zeros(x.shape, dtype=torch.int64 if is_ids else None)
+        dtype = inputs.dtypes.get(program.inputs.index(node), "float32")
+        tensors[node.name] = torch.zeros(x.shape, dtype=getattr(torch, dtype))
         reader.memory.write(tensors[node.name], x)
     with torch.no_grad():
         arguments = [tensors[node.name] for node in program.graph.find_nodes(op="placeholder")]
@@ -137,6 +138,8 @@ class _Reader:
             args[1] = tree_map(self._first_sample, args[1])
         self.builder.begin(name)
         operands, options = tree_map(self.operand, (args, kwargs))
+        if kind == "scaled_dot_product_attention" and len(args) > 3 and self.memory.holds(args[3]):
+            operands[3] = additive(operands[3]) if args[3].dtype == torch.bool else operands[3]
         result = _compute(name, target, args, kwargs, self.batch_size)
         tensors = [x for x in tree_leaves(result) if isinstance(x, torch.Tensor)]
         if kind in ("item", "_local_scalar_dense"):
@@ -147,7 +150,7 @@ class _Reader:
             return result
         contents = []
         try:
-            contents = self._translate(kind.removesuffix("_"), target, operands, options, tensors)
+            contents = self._translate(kind[: -writes or None], target, operands, options, tensors)
             reason = "only its values are supported, not its indices or statistics"
         except Inexpressible as error:
             reason = str(error)

@@ -36,8 +36,19 @@ PRUNING_HARM = 2
 
 class FrameLayerBuilder(LayerBuilder):
     @cached_property
-    def _masked(self) -> set[str]:
-        return {each.name for each in self.model.lowered.populations if each.is_masked}
+    def _masking(self) -> set[Connection]:
+        """Those that bring a mask to a softmax, or take a masked one's values. Their zeros are
+        exact, and a correction on average would only spoil that.
+        """
+        lowered = self.model.lowered
+        masked = {each.name for each in lowered.populations if each.is_masked}
+        tables = {each.name for each in lowered.inputs if each.front}
+        return {
+            each
+            for reader in lowered.populations
+            for each in reader.connections
+            if each.source in masked or (each.source in tables and reader.kind == "softmax")
+        }
 
     def _pooling(self, source: str, window: Window) -> Neuron:
         sender = getattr(self.sources[source], "neuron", None)
@@ -75,10 +86,10 @@ class FrameLayerBuilder(LayerBuilder):
     ) -> torch.Tensor:
         """Small values are never sent, so the source's numbers are off on average too."""
         lost = super()._shortfall(connection, exact, rounded)
+        if connection in self._masking:
+            return 0 * lost
         if connection.source not in self.parameters.codes or self.settings.remembers:
             return lost
-        if connection.source in self._masked:
-            return 0 * lost
         errors = self._seen(connection, self._outcome(connection.source)[0])
         return lost - connection.pooled * by_source(connection, rounded, errors).sum((1, 2, 3))
 

@@ -172,8 +172,8 @@ class Lookup:
     def check(self, x: Tensor) -> None:
         if (wrong := (x % 1 != 0) | (x < 0) | (x >= len(self.table))).any():
             raise NeuroDeployError(
-                f"The data holds {float(x[wrong][0]):g}, but the model's embedding takes whole "
-                f"numbers from 0 to {len(self.table) - 1}. Pass the token ids, unscaled."
+                f"The data holds {float(x[wrong][0]):g}, where the model takes whole numbers from "
+                f"0 to {len(self.table) - 1}. Pass token ids and masks as they are, unscaled."
             )
 
     def apply(self, xp: ModuleType, x: Tensor) -> Tensor:

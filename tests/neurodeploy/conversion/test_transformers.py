@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import neurodeploy as nd
+from neurodeploy.analysis.reference import open_reference
 from neurodeploy.ann.source import open_model
 from neurodeploy.cost.ann_counts import MacCounter
 from neurodeploy.tasks.held_out import output_error
@@ -79,6 +80,35 @@ def test_a_causal_mask_hides_later_tokens_exactly():
     assert np.array_equal(first[:, :3], second[:, :3]) and (first[:, 3:] != second[:, 3:]).any()
 
 
+class Masked(nn.Module):
+    def __init__(self, hide):
+        super().__init__()
+        self.hide, self.query, self.head = hide, nn.Linear(4, 4), nn.Linear(4, 3)
+
+    def forward(self, x, mask=None):
+        return self.head(self.hide(self.query(x), x, mask[:, None])[:, 0])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "hide"),
+    [
+        (bool, lambda q, x, keep: F.scaled_dot_product_attention(q, x, x, keep)),
+        (int, lambda q, x, keep: (q @ x.mT).masked_fill(keep == 0, -1e9).div(8).softmax(-1) @ x),
+        ("f4", lambda q, x, keep: (q @ x.mT + (1 - keep) * -1e4).softmax(-1) @ x),
+    ],
+)
+def test_a_mask_may_come_with_the_data(dtype, hide):
+    torch.manual_seed(0)
+    keep = np.arange(5) < np.random.default_rng(0).integers(1, 6, (96, 1))
+    model, data = Masked(hide), (samples_for("pooling", 96), keep.astype(dtype))
+    snn = nd.convert(model, data, task="regression")
+    wanted = model(*map(torch.tensor, data)).detach().numpy()
+    assert output_error(nd.simulate(snn, data).outputs, [wanted]) < 0.08
+    assert np.allclose(open_reference(model, snn).run(data)[0], wanted, atol=1e-6)
+    with pytest.raises(NeuroDeployError, match=r"holds 0\.5, .* from 0 to 1\."):
+        nd.simulate(snn, (data[0], keep / 2))
+
+
 def test_finetuning_follows_the_gradients_of_norms_and_attention():
     source, data = converted("causal")[0], samples_for("causal", 200)
     coarse = nd.convert(source, data, task="regression", weight_bits=3)
@@ -111,6 +141,7 @@ def test_other_codes_are_refused(stated, reason):
         (lambda x: x * torch.rsqrt(x.var(-1, keepdim=True) + 1e-5), "a division, root"),
         (lambda x: (x - 1e9 * (torch.arange(5) < 2)[:, None]).softmax(-1), "hides a whole row"),
         (lambda x: F.scaled_dot_product_attention(x, x, x, x[..., :1] > 0), "true or false"),
+        (lambda x: x.masked_fill(x == 0, -torch.inf).softmax(-1), "a comparison"),
         (lambda x: (x + torch.tensor([0, 0, 0, -torch.inf])).sigmoid(), "it adds infinity"),
     ],
 )
@@ -128,6 +159,11 @@ def test_token_ids_are_checked(wrong):
     for job in (lambda: nd.simulate(snn, ids), lambda: nd.parity(source, snn, ids)):
         with pytest.raises(NeuroDeployError, match=f"holds {wrong}, .* from 0 to 19"):
             job()
+
+
+def test_optimise_takes_token_ids():
+    snn = nd.optimise(converted("text")[0], samples_for("text", 64), agreement=0.7)
+    assert {each.code for each in nd.frontier(snn).trials} == {"weighted", "one-message"}
 
 
 def test_a_recurrent_model_may_have_an_embedding_and_a_norm():
