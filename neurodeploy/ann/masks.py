@@ -77,7 +77,7 @@ def _columns(graph: Graph, rows: dict[str, int]) -> dict[str, _Column]:
             continue
         match op := node.op:
             case Equals(value):
-                found[node.name] = replace(given, values=np.float32(given.values == value))
+                found[node.name] = replace(given, values=(given.values == value).astype("f4"))
             case Affine(scale, shift) if scale.size == shift.size == 1:
                 with np.errstate(all="ignore"):
                     found[node.name] = replace(given, values=op.apply(np, given.values))

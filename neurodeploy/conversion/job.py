@@ -97,7 +97,7 @@ def _with_fades(job: Job) -> Job:
 def _metadata(
     source: SourceModel, calibration: Any, samples: Batch, preprocessing: Any
 ) -> dict[str, Any]:
-    metadata = {CALIBRATION: calibration_ranges(calibration, samples).to_dict()}
+    metadata: dict[str, Any] = {CALIBRATION: calibration_ranges(calibration, samples).to_dict()}
     metadata |= record_of(source.integers) | ({"masks": list(source.masks)} if source.masks else {})
     used = calibration.preprocessing if isinstance(calibration, Dataset) else None
     if kept := preprocessing or used or source.preprocessing:
