@@ -73,7 +73,7 @@ def convert(
 
     Args:
         model: A torch or Keras model, or an .onnx, .pt2, .tflite, .keras, .h5 or Darknet .cfg file.
-            An snnTorch, SpikingJelly or Sinabs module keeps its neurons (docs/trained-snns.md).
+            An snnTorch, SpikingJelly or Sinabs module keeps its neurons (docs/importing.md).
         calibration: A few hundred typical inputs, as the model takes them. No labels are needed.
         device: "cuda" calibrates and tunes on a GPU. "auto" is "cpu".
         preprocessing: How image files become inputs, to be kept with the network. By default
