@@ -13,11 +13,11 @@ import numpy as np
 import torch
 
 from neurodeploy.conversion.codes import Code, choose_codes
+from neurodeploy.conversion.currents import input_rates, layer_currents
 from neurodeploy.conversion.lowering.model import LoweredModel, Population
 from neurodeploy.conversion.lowering.rates import RateModel, Values, channels_last
 from neurodeploy.conversion.settings import Settings
 from neurodeploy.results.totals import Totals, moments
-from neurodeploy_sim.core.layers import Input
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.samples import Batch
 
@@ -30,28 +30,6 @@ PLOTTED_VALUES = 50_000
 
 _ALONG_THE_WAY = (0.5 - 0.5 / 3**0.5, 0.5 + 0.5 / 3**0.5)
 """Gauss's two points, which integrate the gradient from no error to all of it."""
-
-
-def _deployed_model(lowered: LoweredModel, network: Network) -> RateModel:
-    """The network's own weights and biases, from spikes a step to current, with no delay."""
-    parts = zip(network.inputs + network.layers, lowered.shapes, strict=True)
-    names = {part.name: name for part, name in parts}
-    populations = tuple(
-        replace(
-            population,
-            connections=tuple(
-                replace(c, source=names[c.source], delay=0) for c in layer.connections
-            ),
-            bias=layer.bias,
-        )
-        for population, layer in zip(lowered.populations, network.layers, strict=True)
-    )
-    inputs = tuple(replace(each, name=names[each.name]) for each in network.inputs)
-    model = RateModel(replace(lowered, inputs=inputs, populations=populations))
-    units = {each.name: 1 if each.on_host else each.full_rate for each in inputs}
-    for each, weight in model.weights.items():
-        weight *= 2.0**each.weights.exponent / units.get(each.source, 1)
-    return model
 
 
 class Attribution:
@@ -67,7 +45,7 @@ class Attribution:
     ) -> None:
         self.network, self.steps, self.sizes = network, steps, sizes
         self.window = network.readout_weights(steps)
-        self.source, self.deployed = RateModel(lowered), _deployed_model(lowered, network)
+        self.source = RateModel(lowered)
         pairs = zip(lowered.populations, network.layers, strict=True)
         self.layers = {population.name: layer for population, layer in pairs}
         self.codes = {} if settings.exact else choose_codes(lowered, replace(settings, layers={}))
@@ -108,8 +86,12 @@ class Attribution:
             ideal[each.name] = value
             return actual[each.name]
 
-        def split(each: Population, currents: list[torch.Tensor], _: torch.Tensor) -> torch.Tensor:
-            name, layer, network = each.name, self.layers[each.name], self.network
+        self.source(batch, of_source)
+        network, sent = self.network, input_rates(self.network, batch)
+        sent |= {layer.name: rates[name] for name, layer in self.layers.items()}
+        for each in self.source.lowered.populations:
+            name, layer = each.name, self.layers[each.name]
+            currents = layer_currents(layer, sent, tensor(layer.bias))
             if network.is_integer and all(map(network.on_host, layer.connections)):
                 currents = [current.floor() for current in currents]  # As the host rounds.
             asked = asked_rate(layer, each, self.codes.get(name, Code("if")), currents)
@@ -124,19 +106,7 @@ class Attribution:
                 asked * scale - ideal.pop(name),
                 (rates[name] - whole) * scale,
             ]
-            return rates[name]
-
-        self.source(batch, of_source)
-        arranged = self.deployed.arranged(batch)
-        inputs = {
-            x.name: self._as_entered(x, arranged[x.name]) for x in self.deployed.lowered.inputs
-        }
-        self.deployed.forward(inputs, split)
         return parts
-
-    def _as_entered(self, source: Input, values: torch.Tensor) -> torch.Tensor:
-        rounds = self.network.is_integer or source.encoding != "direct"
-        return (values / source.scale).round() if rounds else values / source.scale
 
     def _costs(
         self,

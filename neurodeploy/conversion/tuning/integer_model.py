@@ -14,14 +14,14 @@ from neurodeploy.ann.ops import MaxPooling
 from neurodeploy.cost.prices import CostModel
 from neurodeploy.cost.snn_counts import synapse_event
 from neurodeploy_sim.core.collective_neurons import Collective
-from neurodeploy_sim.core.encoding import arrange
 from neurodeploy_sim.core.layers import Layer
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.samples import Batch
 from neurodeploy_sim.core.synapses import Connection
 
 from ..calibration.statistics import SAMPLE_AXES
-from ..lowering.rates import Values, channels_last, deliver
+from ..currents import input_rates, layer_currents, mantissas_of
+from ..lowering.rates import Values, deliver
 from ..quantisation.collectives import unrounded
 from .adjustments import USUAL_FAN_IN
 
@@ -44,7 +44,7 @@ class IntegerModel:
 
     def __init__(self, network: Network, top: int) -> None:
         self.start, self.top = network, top
-        self.mantissas = {each: _tensor(each.weights.weight) for _, each in network.connections}
+        self.mantissas = {each: mantissas_of(each) for _, each in network.connections}
         self.biases = {x: torch.tensor(x.bias, dtype=torch.float64) for x in network.layers}
         self._means = Values()
         self.strides: dict[Any, torch.Tensor] = {}
@@ -150,17 +150,12 @@ class IntegerModel:
         self, batch: Batch, rates: Values, cost: CostModel
     ) -> tuple[list[torch.Tensor], torch.Tensor]:
         """The outputs, and the synapses' picojoules. `rates` are those of `network()`."""
-        network, values, spikes, energy = self.start, Values(), Values(), torch.zeros(())
-        for source, samples in zip(network.inputs, batch, strict=True):
-            unit = source.scale * (1 if source.encoding == "direct" else source.full_rate)
-            values[source.name] = channels_last(_tensor(arrange(source, samples) / unit))
+        network, spikes, energy = self.start, Values(), torch.zeros(())
+        values = input_rates(network, batch)
         for layer in network.layers:
-            currents = list(self._bias(layer).float())
-            for each in layer.connections:
-                weight, gain = self._weight(each), 2.0**each.weights.exponent
-                currents[each.port] = (
-                    deliver(each, weight * gain, values[each.source]) + currents[each.port]
-                )
+            weights = {each: self._weight(each) for each in layer.connections}
+            currents = layer_currents(layer, values, self._bias(layer).float(), weights.__getitem__)
+            for each, weight in weights.items():
                 if each.source in spikes:
                     present = self._present[each] = (weight.detach() != 0).float().requires_grad_()
                     events = deliver(each, present, spikes[each.source]).sum()
