@@ -129,10 +129,13 @@ def _given(argument: Any) -> bool:
 
 
 def _trains(call: Call) -> bool:
-    """Whether `training=True` changes what the layer does. A frozen BatchNorm ignores it."""
-    if call.spec["class_name"] == "BatchNormalization":
+    """Whether `training=True` changes what the layer does. A frozen BatchNorm ignores it.
+
+    Keras before 3.16 stores it for every augmentation, as their default. `predict` overrides it.
+    """
+    if (kind := call.spec["class_name"]) == "BatchNormalization":
         return bool(call.spec["config"].get("trainable", True))
-    return call.spec["class_name"] in AT_TRAINING_ONLY
+    return kind in AT_TRAINING_ONLY and not kind.startswith("Random")
 
 
 @dataclass

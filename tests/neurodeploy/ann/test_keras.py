@@ -105,6 +105,18 @@ def test_a_file_gives_what_the_model_that_was_saved_gives(build, suffix, tmp_pat
     assert "tensorflow" not in sys.modules
 
 
+def test_a_stored_training_flag_stops_dropout_but_no_augmentation(tmp_path):
+    def saved(layer):
+        x = keras.Input((4, 4, 3))
+        keras.Model(x, layers.Dense(2)(layer(x, training=True))).save(tmp_path / "model.keras")
+        return open_model(tmp_path / "model.keras")
+
+    assert "training=True" in saved(layers.Dropout(0.5, name="drop")).blockers["drop"]
+    source, images = saved(layers.RandomFlip()), (noise(8, 4, 4, 3),)
+    dense = keras.saving.load_model(tmp_path / "model.keras").layers[-1]
+    assert_faithful(source, images, outputs_of(dense, images))
+
+
 def test_a_model_in_memory_converts_and_can_go_to_a_cluster():
     model, samples = trained(signals()), noise(90, 20, 3)
     snn = nd.convert(model, samples[:60], spikes="weighted", method="quick")
