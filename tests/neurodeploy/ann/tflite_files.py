@@ -50,7 +50,10 @@ class Writer:
             code.customCode, operator.customOptions = kind, list(custom)
         if options:
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{options}Options")
-            operator.builtinOptions = getattr(schema, f"{options}OptionsT")(**values)
+            operator.builtinOptions = getattr(schema, f"{options}OptionsT")()
+            for name, value in values.items():
+                assert hasattr(operator.builtinOptions, name)
+                setattr(operator.builtinOptions, name, value)
         operator.opcodeIndex = len(self.model.operatorCodes)
         operator.inputs = [x if type(x) is int else self.constant(x) for x in inputs]
         operator.outputs = [self.tensor(**result or {}) for _ in range(results)]
