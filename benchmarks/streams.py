@@ -1,6 +1,6 @@
 """YOLO-Fastest-XL as a sigma-delta network, on a fixed camera and from a car.
 
-    python -m benchmarks.streams [--tolerance 0.15 0.3] [--cache FOLDER] [--stills] [PART ...]
+    python -m benchmarks.streams [--tolerance 0.1 0.3] [--cache FOLDER] [--stills] [PART ...]
 
 Each clip's network is calibrated on a stretch of that clip or, with --stills, on coco128_val. The
 whole clip then streams through it, and the frames outside that stretch are scored against the ANN.
@@ -103,6 +103,7 @@ def measure(model, clip, options):
     print("| Tolerance | Frames | Boxes | Found | Extra | Fewer events | Energy | Time | ANN's |")
     for tolerance, running in streams.items():
         table = np.array(rows[tolerance])
+        tolerance = running.network.metadata["conversion"]["tolerance"]
         for name, chosen in parts.items():
             wanted, shared, found, events, joules, ours, theirs = table[chosen].mean(0)
             print(
@@ -136,7 +137,7 @@ def drift():
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
-    parser.add_argument("--tolerance", type=float, nargs="+", default=[0.15, 0.3])
+    parser.add_argument("--tolerance", type=float, nargs="+", default=[None])
     parser.add_argument("--cache", type=Path, help="Keep the converted networks here.")
     parser.add_argument("--stills", action="store_true", help="Calibrate on photographs.")
     options = parser.parse_args()

@@ -18,7 +18,7 @@ Reset = Literal["subtract", "zero"]
 Method = Literal["tuned", "quick", "channel-percentile", "layer-percentile", "spiking-yolo"]
 
 
-TOLERANCE, STREAM_TOLERANCE = 0.04, 0.08
+TOLERANCE, STREAM_TOLERANCE = 0.04, 0.2
 MAX_STEPS = 16384
 SPARE_STEPS = 64
 """Room for longer runs costs bits of the weights, so by default there is only so much."""
@@ -118,8 +118,8 @@ class Settings:
         spikes: "auto" is binary where a layer is never negative, and signed elsewhere. With
             "weighted" ones each layer takes the steps that it needs, up to `steps`.
         tolerance: The error at the outputs that is accepted to save energy. `FRAMED` codes take
-            `TOLERANCE` by default or, for dead bands, `STREAM_TOLERANCE`. Rate codes are as
-            precise as their steps allow.
+            `TOLERANCE` by default or, for dead bands, `STREAM_TOLERANCE` or as much less as they
+            need. Rate codes are as precise as their steps allow.
         schedule: A "phased" layer takes in all its input before it fires.
         reset: What a spike does to the potential: "subtract" the threshold, or go to "zero".
         encoding: How the input enters: as "direct" current, or as "rate" or "poisson" spikes.

@@ -15,8 +15,8 @@ from neurodeploy_sim.core.simulation import Run, join_runs, map_run, unanswered
 
 
 class ClipRunner:
-    """A frame that leaves the chip's range gets no answer, and a sigma-delta network starts afresh
-    at the next. A recurrent one has lost its state, and answers no more of that clip.
+    """A frame that leaves the chip's range gets no answer, and a sigma-delta network goes on at the
+    next. A recurrent one has missed that frame, and answers no more of the clip.
     """
 
     def __init__(self, player: FramePlayer) -> None:
@@ -36,11 +36,8 @@ class ClipRunner:
         runs = []
         for first in range(0, count, size):
             some = tuple(each[first : first + size] for each in clips)
-            self.player.reset()
             try:
-                frames = [self.player.step(tuple(x[:, t] for x in some)) for t in range(length)]
-                by_clip = np.arange(len(some[0]) * length).reshape(length, -1).T.ravel()
-                runs.append(map_run(join_runs(frames), lambda x, rows=by_clip: x[rows]))  # type: ignore[misc]
+                runs.append(self.player.play(tuple(x[:, t] for x in some) for t in range(length)))
             except RangeError:
                 for clip in range(first, first + len(some[0])):
                     self.player.reset()

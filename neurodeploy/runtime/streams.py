@@ -46,7 +46,8 @@ class Stream:
             else:
                 run = self._simulator.run(Chunk(batch, None, 0, 1))
         except RangeError as error:
-            if self._player and not self._player.frame:
+            has_state = self.network.keeps_state or self.network.is_imported
+            if has_state and self.frames and self._player and not self._player.frame:
                 error.add_note("The stream has lost its state, and starts afresh.")
                 self.frames = 0
             raise

@@ -23,7 +23,7 @@ from neurodeploy_sim.core.files import PathLike
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.hardware import load_chip
 
-from .defaults import by_default, for_recurrent, is_open
+from .defaults import by_default, for_recurrent, for_streams, is_open
 from .fewest_steps import fewest_steps
 from .goals import samples_needed
 
@@ -101,4 +101,6 @@ def convert(
         for_collectives(settings, collectives, target.programmable)
     if job.settings.framed and not chosen and (job.recurrence or not collectives):
         strategy = for_recurrent
+    elif job.settings.remembers:
+        strategy = for_recurrent if job.recurrence else for_streams
     return carry_out(job, strategy, device, chosen)

@@ -84,6 +84,16 @@ def for_recurrent(converter: Converter, settings: Settings) -> Attempt:
     return _fine_enough(converter, settings, lambda x: x.error / RECURRENT_ERROR, (0.2, 0.7))
 
 
+def for_streams(converter: Converter, settings: Settings) -> Attempt:
+    """Wide dead bands, or narrower ones if they lose much. Kept answers allow twice the error."""
+
+    def loss(held_out: HeldOut) -> float:
+        agrees = (held_out.agreement or 0) >= GOOD_AGREEMENT
+        return held_out.error / GOOD_ERROR / (1 + agrees)
+
+    return _fine_enough(converter, settings, loss, (0.4, 0.7))
+
+
 def by_default(converter: Converter, settings: Settings) -> Attempt:
     """A rate code where that is accurate enough. Else weighted spikes, or stock graded ones."""
     judge = Judge(converter.job)

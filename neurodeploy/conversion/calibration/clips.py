@@ -16,7 +16,7 @@ from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.frame_player import FramePlayer
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.samples import Batch, Shapes, batches
-from neurodeploy_sim.core.simulation import Run, join_runs, map_run
+from neurodeploy_sim.core.simulation import Run, join_runs
 
 from .samples import Samples, collect
 
@@ -64,13 +64,9 @@ class Clips:
 
     def play(self, network: Network, engine: Engine) -> Run:
         """The judged frames of one clip after another."""
-        runs = []
-        for start in range(0, len(self), engine.batch_size):
-            some, player = self[start : start + engine.batch_size], FramePlayer(network, engine)
-            frames = join_runs(islice(map(player.step, some), self.length - self.judged, None))
-            by_clip = np.arange(len(frames.steps)).reshape(self.judged, -1).T.ravel()
-            runs.append(map_run(frames, lambda x, rows=by_clip: x[rows]))  # type: ignore[misc]
-        return join_runs(runs)
+        player, size = FramePlayer(network, engine), engine.batch_size
+        parts = (self[start : start + size] for start in range(0, len(self), size))
+        return join_runs(player.play(each, self.length - self.judged) for each in parts)
 
     @property
     def frames(self) -> Samples:

@@ -1,7 +1,8 @@
 """Takes a framed network through clips, frame by frame, on any engine."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from .engine import Engine, Running
 from .errors import InputRangeError
 from .network import Network
 from .samples import Batch
-from .simulation import Record, Run, request_for, summarise
+from .simulation import Record, Run, join_runs, map_run, request_for, summarise
 
 
 def change_of(drive: Drive, sent: np.ndarray) -> Drive:
@@ -55,3 +56,10 @@ class FramePlayer:
         run = summarise(network, self.request, running.advance(network.steps), not frame)
         self.frame, self._running, self._sent = frame + 1, running, sent
         return replace(run, frames=np.full(len(frames[0]), frame))
+
+    def play(self, frames: Iterable[Batch], skipped: int = 0) -> Run:
+        """From rest. It gives one clip's frames after another's, less the `skipped` first ones."""
+        self.reset()
+        runs = list(islice(map(self.step, frames), skipped, None))
+        rows = np.arange(len(runs) * len(runs[0].steps)).reshape(len(runs), -1).T.ravel()
+        return map_run(join_runs(runs), lambda each: each[rows])

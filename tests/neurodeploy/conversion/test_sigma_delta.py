@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 import neurodeploy as nd
+from neurodeploy.conversion import settings
 from neurodeploy.conversion.calibration import changes
 from neurodeploy.tasks.held_out import output_error
 from tests.streams import converted, moving_squares, small_cnn
@@ -75,6 +76,13 @@ def test_optimise_chooses_the_dead_bands_when_given_clips():
     ((coarse,), cheap), ((fine,), dear) = (errors(small_cnn(), x, unseen) for x in (loose, tight))
     assert loose.remembers and fine < 0.06 and coarse < 0.45
     assert cheap.macs[:, 1:].mean() < 0.8 * dear.macs[:, 1:].mean()
+
+
+def test_the_default_narrows_the_bands_until_the_error_is_small(monkeypatch):
+    monkeypatch.setattr(settings, "STREAM_TOLERANCE", 0.6)
+    snn = nd.convert(small_cnn(), moving_squares(8, 12), spikes="sigma-delta", task="regression")
+    record = snn.metadata["conversion"]
+    assert record["tolerance"] < 0.6 and record["held_out"]["error"] <= 0.15
 
 
 def test_too_few_frames_are_refused():

@@ -15,6 +15,9 @@ from .compiler import CompiledNetwork, Purpose
 from .frame_batch import FrameBatch
 from .native import NoKernel
 
+_KEPT_NEURONS = 1 << 26
+"""Their state takes about half a gigabyte."""
+
 
 class CpuEngine(Engine):
     """Reuses its buffers, so it takes one call at a time. By default it uses every core."""
@@ -23,6 +26,9 @@ class CpuEngine(Engine):
         self.network = network
         self.threads = threads or numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
         self.batch_size = max(32, 2 * self.threads)
+        if network.keeps_state:  # Each sample then has memory of its own.
+            fitting = _KEPT_NEURONS // int(network.sizes.sum())
+            self.batch_size = min(self.batch_size, max(fitting, 1))
         self._purpose: Purpose | None = None
         self.compiled: CompiledNetwork | None = None
         self._workspaces: list[Workspace] = []
