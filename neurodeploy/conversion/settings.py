@@ -18,7 +18,7 @@ Reset = Literal["subtract", "zero"]
 Method = Literal["tuned", "quick", "channel-percentile", "layer-percentile", "spiking-yolo"]
 
 
-TOLERANCE, STREAM_TOLERANCE = 0.04, 0.2
+TOLERANCE, STREAM_TOLERANCE = 0.04, 0.15
 MAX_STEPS = 16384
 SPARE_STEPS = 64
 """Room for longer runs costs bits of the weights, so by default there is only so much."""

@@ -21,7 +21,6 @@ from neurodeploy_sim.core.window import Window
 
 from ..channels import is_depthwise
 from ..lowering.model import Population
-from .bands import BAND
 from .collectives import collective_neuron
 from .layers import LayerBuilder, by_source, column
 from .precision import band_of, event_cost, outcome, rounding_offset
@@ -104,7 +103,7 @@ class FrameLayerBuilder(LayerBuilder):
             FRACTION / self.scales[name].double().cpu().numpy(),
         )
         low = 0 if population.nonnegative and not centre.any() else -high
-        band = BAND * FRACTION if self.calibration.changes else band_of(code)
+        band = FRACTION * self.parameters.bands.get(name, 0) or band_of(code)
         sending = remembers, code.form == "weighted", low, high, band
         if population.collective:
             peaks = self.calibration.statistics[name].currents[0].peak.double().cpu().numpy()

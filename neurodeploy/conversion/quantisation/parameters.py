@@ -23,7 +23,7 @@ class Parameters:
 
     `headroom` multiplies the range that a layer keeps free for its potentials. `prices` has the
     squared error that each layer accepts to save an event, and `greatest` a framed one's limit.
-    No weight reads the channels that `idle` marks.
+    `bands` has sigma-delta layers' dead bands, in units. No weight reads what `idle` marks.
     `trained` has the integers of the connections that keep a quantised model's.
     """
 
@@ -36,10 +36,10 @@ class Parameters:
         self.trained = weights_to_keep(lowered, codes, settings)
         self.scales, self.greatest = Scales(lowered, device, self.trained), dict[str, int]()
         self.idle: dict[str, torch.Tensor] = {}
-        self.inputs = lowered.inputs
+        self.inputs, self.bands = lowered.inputs, dict[str, int]()
         if calibration.changes:
             chosen = choose_bands(calibration, self.scales, codes, settings)
-            self.prices, self.greatest, self.inputs = chosen
+            self.prices, self.greatest, self.bands, self.inputs = chosen
         elif settings.framed:
             self.prices, self.greatest = choose_units(calibration, self.scales, codes, settings)
             self.idle = idle_channels(calibration, self.scales, codes, self.prices)

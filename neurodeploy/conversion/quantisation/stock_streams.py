@@ -18,7 +18,7 @@ from neurodeploy_sim.core.settling import settled
 from neurodeploy_sim.core.stock_neurons import GREATEST_STOCK, StockSigmaDelta
 
 from ..lowering.model import Population
-from .bands import BAND, HEADROOM
+from .bands import HEADROOM
 from .frame_layers import FrameLayerBuilder
 from .units import Units
 
@@ -42,7 +42,7 @@ class StockStreamBuilder(FrameLayerBuilder):
             return 0, unit[None], unit
         peak = HEADROOM * choices.headroom * found.value.peak.maximum(found.size)
         least = (unit * (1 << MESSAGE_SHIFT)).maximum(peak / GREATEST_STOCK)
-        wanted = BAND * self.parameters.scales[name]
+        wanted = self.parameters.bands[name] * self.parameters.scales[name]
         band = max(int((wanted / least).quantile(WIDENED)), 1)
         scale = self.parameters.scales.tied(name, least.maximum(wanted / band))
         return band, scale[None] / (1 << MESSAGE_SHIFT), scale

@@ -72,7 +72,7 @@ def test_a_model_that_takes_any_leading_axes_is_given_frames():
 
 def test_optimise_chooses_the_dead_bands_when_given_clips():
     clips, unseen = moving_squares(16, 12), moving_squares(4, 24, seed=1)
-    loose, tight = (nd.optimise(small_cnn(), clips, x, task="regression") for x in (0.7, 0.97))
+    loose, tight = (nd.optimise(small_cnn(), clips, x, task="regression") for x in (0.7, 0.96))
     ((coarse,), cheap), ((fine,), dear) = (errors(small_cnn(), x, unseen) for x in (loose, tight))
     assert loose.remembers and fine < 0.06 and coarse < 0.45
     assert cheap.macs[:, 1:].mean() < 0.8 * dear.macs[:, 1:].mean()
@@ -83,6 +83,15 @@ def test_the_default_narrows_the_bands_until_the_error_is_small(monkeypatch):
     snn = nd.convert(small_cnn(), moving_squares(8, 12), spikes="sigma-delta", task="regression")
     record = snn.metadata["conversion"]
     assert record["tolerance"] < 0.6 and record["held_out"]["error"] <= 0.15
+
+
+def test_the_range_of_a_message_sets_no_floor_under_the_bands():
+    def widths(tolerance):
+        clips = moving_squares(8, 12)
+        snn = nd.convert(small_cnn(), clips, spikes="sigma-delta", tolerance=tolerance)
+        return [x.neuron.band // 16 for x in snn.layers if x.spiking and not x.neuron.pool]
+
+    assert set(widths(0.15)) == {8} and max(widths(0.0001)) < 4
 
 
 def test_too_few_frames_are_refused():

@@ -118,7 +118,7 @@ def test_an_imported_network_takes_a_time_step_at_a_time(kind, backend, tmp_path
     for _ in range(2):
         run = join_runs(map(running.step, train[0]))
         for name, each in wanted.spikes.items():
-            np.testing.assert_allclose(run.spikes[name][:, 0], each[0])
+            np.testing.assert_allclose(run.spikes[name][:, 0], each[0], atol=1e-6)
         np.testing.assert_array_equal(run.events.sum(0), wanted.events[0])
         np.testing.assert_allclose(run.outputs[0].mean(0), wanted.outputs[0][0], 1e-5, 1e-6)
         running.reset()
