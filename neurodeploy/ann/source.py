@@ -90,7 +90,7 @@ def _open_file(path: Path, example: Arrays | None, needs_weights: bool) -> Sourc
         )
     if not path.is_file():
         raise NeuroDeployError(f"There is no model file {path}.")
-    match path.suffix.lower():
+    match suffix := path.suffix.lower():
         case ".onnx":
             return read_onnx(path, example)
         case ".tflite" | ".lite":
@@ -115,6 +115,7 @@ def _open_file(path: Path, example: Arrays | None, needs_weights: bool) -> Sourc
             raise NeuroDeployError(
                 f"{path} holds bare weights or pickled code, which is never run. "
                 + _NEEDS_ARCHITECTURE
+                + " For scikit-learn's MLP, write an .onnx file with skl2onnx." * (suffix == ".pkl")
             )
     raise NeuroDeployError(f"{path} is not {_FILES}.")
 

@@ -21,6 +21,7 @@ from .quantised import own_integers
 from .reader import all_nodes, node_name, read_graph
 from .recurrent import RECURRENT, fix_idle_inputs
 from .runtime import LazySession, default_opset
+from .scikit_learn import cut_labels
 from .suppression import cut_suppression
 
 _OLDEST_RUNNABLE_OPSET = 7
@@ -139,6 +140,7 @@ def _load(path: Path) -> tuple[onnx.ModelProto, Suppression | None]:
             model = onnx.inliner.inline_local_functions(model)
         if model.graph.node and default_opset(model) < _OLDEST_RUNNABLE_OPSET:
             model = _upgraded(model, path)
+        cut_labels(model)
         return model, cut_suppression(model)
     except NeuroDeployError:
         raise

@@ -230,6 +230,7 @@ _TABLE: dict[str, Callable[[Call], Any]] = {
     "Sub": lambda c: c[0] - c[1],
     "Mul": lambda c: activations.multiply(c[0], c[1]),
     "Div": _divide,
+    "Scaler": lambda c: (c[0] - np.array(c.get("offset", 0))) * np.array(c.get("scale", 1)),
     "Ceil": lambda c: -(-c[0]).function("floor"),
     "Neg": lambda c: -c[0],
     "Pow": lambda c: c[0] ** c[1],

@@ -22,6 +22,7 @@ from .operators import OPERATORS, WITHOUT_EFFECT
 from .quantised import entry_for, integers_of
 from .runtime import Call
 
+_DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
 _SAMPLE_BY_SAMPLE = {"Add", "Sub", "Mul", "Div", "Max", "Min", "Where", "Concat"}
 _SPELL_OUT_BATCH = {"Reshape": 1, "Expand": 1, "Resize": 3}
 """Operators that take a whole shape, and its place among their inputs."""
@@ -130,7 +131,7 @@ class _Reader:
         quantised, varies = entry_for(call), any(isinstance(x, Value) for x in call.inputs)
         if kind in ("Shape", "Size") or not (varies or quantised):
             return call.evaluate([self._zeros(x) for x in call.inputs])
-        if not quantised and (kind not in OPERATORS or call.node.domain not in ("", "ai.onnx")):
+        if not quantised and (kind not in OPERATORS or call.node.domain not in _DOMAINS):
             raise unknown_operator(kind)
         place = _SPELL_OUT_BATCH.get(kind)
         if place and isinstance(call[place], np.ndarray) and not call.get("axes"):

@@ -259,3 +259,30 @@ def test_damaged_files_give_a_message(tmp_path):
     write(path, [helper.make_node("Relu", ["nowhere"], ["y"])], {}, 13)
     with pytest.raises(NeuroDeployError, match="nowhere"):
         open_model(path)
+
+
+@pytest.mark.parametrize("as_dicts", [False, True])
+def test_a_classifier_from_scikit_learn_gives_its_scores(as_dicts, tmp_path):
+    def ml(kind, inputs, output, **attributes):
+        return helper.make_node(kind, inputs, [output], domain="ai.onnx.ml", **attributes)
+
+    weight, x = noise(2, 3), noise(5, 2)
+    nodes = [
+        ml("Scaler", ["x"], "scaled", offset=[1.0, -2.0], scale=[0.5, 4.0]),
+        helper.make_node("MatMul", ["scaled", "weight"], ["scores"]),
+        helper.make_node("ArgMax", ["scores"], ["best"], axis=1),
+        ml("ZipMap", ["scores"], "dicts", classlabels_strings=["a", "b", "c"]),
+        ml("ArrayFeatureExtractor", ["classes", "best"], "picked"),
+        helper.make_node("Identity", ["picked"], ["label"]),
+    ]
+    stored = {"weight": weight, "classes": np.array(["a", "b", "c"], object)}
+    graph = helper.make_graph(
+        nodes,
+        "pipeline",
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, [None, 2])],
+        [*map(helper.make_empty_tensor_value_info, ["label", "dicts" if as_dicts else "scores"])],
+        [numpy_helper.from_array(each, name) for name, each in stored.items()],
+    )
+    opsets = [helper.make_opsetid("", 13), helper.make_opsetid("ai.onnx.ml", 1)]
+    onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=8), tmp_path / "m.onnx")
+    assert_faithful(open_model(tmp_path / "m.onnx"), (x,), [(x - [1, -2]) * [0.5, 4] @ weight])
