@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from neurodeploy_sim.core.graph import Graph
     from neurodeploy_sim.core.network import Network
 
-DATA_HELP = "A .npy or .npz file, an image, a video, a WAV file, events, or a folder of such files."
+DATA_HELP = "A .npy, .npz or .csv file, an image, a video, a WAV file, events, or a folder of them."
 MODEL_HELP = (
     "The trained model: .onnx, .pt2, .tflite, .keras, .h5, a Darknet .cfg beside its .weights, "
     "or a run folder."

@@ -117,11 +117,15 @@ def class_numbers(
 ) -> np.ndarray:
     """Numbers stand for themselves, and names count in sorted order, unless the user says more.
 
-    `folders` says that the labels are the names of folders.
+    `folders` says that the labels are the names of folders. Many numbers for one output are a
+    regression's targets, and come back as floats.
     """
     if order not in (None, *get_args(ClassOrder)):
         raise NeuroDeployError(f"class_order must be one of {get_args(ClassOrder)}, not {order!r}.")
     distinct, count = sorted(set(labels)), max(outputs, 2)
+    are_numbers = not (classes or folders) and None not in map(as_number, distinct)
+    if outputs == 1 and are_numbers and len(set(map(as_number, distinct))) > count:
+        return np.array(list(map(as_number, labels)))
     numbers = {label: _whole_number(label) for label in distinct}
     named = [label for label in distinct if numbers[label] is None]
     if classes:

@@ -109,7 +109,8 @@ def _header_row(rows: list[list[str]], headings: Collection[str]) -> int | None:
         scores.append((known(row), sum(map(bool, row))))
     if scores and max(scores)[0]:
         return scores.index(max(scores))
-    above_values = any(all(map(_is_value, cells)) for cells in zip(*rows[1:], strict=False))
+    columns = (list(filter(None, cells)) for cells in zip(*rows[1:], strict=False))
+    above_values = any(cells and all(map(_is_value, cells)) for cells in columns)
     return 0 if above_values and not any(map(_is_value, rows[0])) else None
 
 

@@ -13,7 +13,12 @@ from .events import bin_length_of, event_files, recordings_in
 from .integers import ByInput, stored_integers
 from .preprocessing import Preprocessing, Shape
 from .ranges import Ranges
-from .sources import ArrayFile, EventData, ImageFolder, Recordings
+from .sources import ArrayFile, EventData, ImageFolder, Recordings, TableFile
+
+_FILES: dict[str, type[ArrayFile | ImageFolder]] = {
+    **dict.fromkeys((".npy", ".npz"), ArrayFile),
+    **dict.fromkeys((".csv", ".tsv"), TableFile),
+}
 
 
 def open_any_scale(
@@ -34,7 +39,7 @@ def open_any_scale(
         if len(shapes) > 1 or not len(items):
             raise NeuroDeployError(f"{path} must hold recordings, for a model with one input.")
         return EventData(path, items, next(iter(shapes.values())), steps or Preprocessing(), limit)
-    kind = ArrayFile if path.is_file() and path.suffix.lower() in (".npy", ".npz") else ImageFolder
+    kind = _FILES.get(path.suffix.lower(), ImageFolder) if path.is_file() else ImageFolder
     if kind is ImageFolder:
         from .recordings import find_recordings
 
@@ -51,7 +56,7 @@ def open_data(
     bin_length: float | None = None,
     integers: ByInput = (),
 ) -> Dataset:
-    """Open a .npy or .npz file, an image, a video, a sound file, events, or a folder of such files.
+    """Open a .npy, .npz or .csv file, an image, a video, a sound, events, or a folder of such.
 
     `model_input` is the shape of one sample, or shapes by name for several inputs. Or it is a
     network, or its calibration data: their preprocessing is then the default, and data in other

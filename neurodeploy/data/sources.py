@@ -1,9 +1,10 @@
-"""The kinds of `Dataset`: arrays in a file, images, events, and recordings."""
+"""The kinds of `Dataset`: arrays or a table in a file, images, events, and recordings."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice, repeat, starmap
+from math import prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -27,9 +28,7 @@ class ArrayFile(Dataset):
     def __init__(
         self, path: Path, shapes: dict[str, Shape], steps: Preprocessing, limit: int | None
     ) -> None:
-        self._names = array_names(path) if path.suffix.lower() == ".npz" else []
-        self.input_names = list(shapes)
-        self.arrays = [StoredArray(path, name) for name in self._choose(path, list(shapes))]
+        self.input_names, self.arrays = list(shapes), self._open(path, shapes)
         first, shape = self.arrays[0], next(iter(shapes.values()))
         for array, wanted in zip(self.arrays, shapes.values(), strict=True):
             if array.dtype.kind == "U":
@@ -45,14 +44,12 @@ class ArrayFile(Dataset):
         if steps.made(head, shape):
             self.preprocessing = Preprocessing()
 
-    def _choose(self, path: Path, inputs: list[str]) -> Sequence[str | None]:
+    def _open(self, path: Path, shapes: dict[str, Shape]) -> Sequence[StoredArray]:
+        self._names = array_names(path) if path.suffix.lower() == ".npz" else []
         if path.suffix.lower() == ".npz":
-            return input_keys(self._names, inputs, str(path))
-        if len(inputs) > 1:
-            raise NeuroDeployError(
-                f"The model has several inputs. Pass a .npz file with the arrays {inputs}."
-            )
-        return [None]
+            return [StoredArray(path, x) for x in input_keys(self._names, list(shapes), str(path))]
+        _only_input(shapes)
+        return [StoredArray(path)]
 
     def _prepare(self, block: np.ndarray, shape: Shape, own: Integers | None = None) -> np.ndarray:
         try:
@@ -108,6 +105,26 @@ class ArrayFile(Dataset):
         return found
 
 
+class TableFile(ArrayFile):
+    """A table of text with a row for each sample, which may hold its label too."""
+
+    def _open(self, path: Path, shapes: dict[str, Shape]) -> Sequence[StoredArray]:
+        from .rows import Rows
+
+        self._rows = Rows(path, prod(_only_input(shapes)))
+        return [self._rows]
+
+    def _own_labels(self, column: str | int | None, listed: bool) -> np.ndarray | None:
+        from .labels import LabelFile
+
+        others = self._rows.others
+        if column is None and len(others) == 1:
+            column = others[0].heading or others[0].number
+        if column is None and not others:
+            return None
+        return LabelFile(self.path, column, "rows").for_rows(self.stored)
+
+
 def _only_input(shapes: dict[str, Shape]) -> Shape:
     if len(shapes) > 1:
         raise NeuroDeployError(
@@ -126,8 +143,8 @@ class ImageFolder(Dataset):
 
         if not path.is_dir() and not is_image(path):
             raise NeuroDeployError(
-                f"{path} is not data. Pass a .npy or .npz file, an image, a video, a WAV file or "
-                "a folder of such files."
+                f"{path} is not data. Pass a .npy, .npz or .csv file, an image, a video, a WAV "
+                "file or a folder of such files."
             )
         shape = _only_input(shapes)
         files, root = (find_images(path), path) if path.is_dir() else ([path], path.parent)
