@@ -70,7 +70,8 @@ class LavaCheck:
     def __str__(self) -> str:
         if not self.matched:
             return f"DIFFERS in {', '.join(self.differing)}"
-        return f"identical: all {self.spikes:,} spikes of {self.samples} samples"
+        samples = f"{self.samples} sample{'s' * (self.samples > 1)}"
+        return f"identical: all {self.spikes:,} spikes of {samples}"
 
 
 def check_in_lava(network: Network, samples: Batch) -> LavaCheck:

@@ -15,6 +15,8 @@ from . import TaskName
 from .task import Outputs, Signs, Task
 
 RIVALS = 8
+MANY = 32
+"""So many samples in a row do not all get a classifier's class 1."""
 TASKS = get_args(TaskName)
 NEAR_CHANCE = (
     "The accuracy is near chance, so the labels probably do not fit the model. Check their order "
@@ -152,8 +154,12 @@ def output_shapes(graph: Graph) -> list[tuple[int, ...]]:
 
 
 def recognise_task(inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> TaskName:
-    """A model that gives its input back, as an autoencoder does, is no classifier."""
+    """A model that gives its input back, as an autoencoder does, is no classifier. Nor is one whose
+    one output is no probability and yet always positive, as a price or a length is.
+    """
     given, answer = (each[0].reshape(len(each[0]), -1) for each in (inputs, outputs))
+    if answer.shape[1] == 1 and len(answer) >= MANY and answer.min() > 0 and answer.max() > 1:
+        return "regression"
     if given.shape == answer.shape and given.shape[1] > 1 and answer.std() > 0:
         return "regression" if np.corrcoef(given.ravel(), answer.ravel())[0, 1] > 0.5 else "auto"
     return "auto"

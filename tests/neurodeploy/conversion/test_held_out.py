@@ -145,6 +145,15 @@ def test_an_autoencoder_is_no_classifier():
     )
 
 
+@pytest.mark.parametrize(("mean", "title"), [(40, "Output error"), (0, "Agreement")])
+def test_one_output_that_is_always_positive_is_no_class_score(mean, title):
+    model = nn.Sequential(mlp(outputs=1), nn.BatchNorm1d(1, momentum=1))
+    model.train()(torch.tensor(ROWS))
+    model[1].bias.data += mean
+    snn = nd.convert(model, ROWS, method="quick")
+    assert nd.diagnose(model, snn, ROWS[:40]).accuracy_check().title == title
+
+
 def test_a_regression_can_be_stated():
     snn = nd.convert(mlp(), ROWS, task="regression")
     assert held_out(snn)["agreement"] is None and nd.parity(mlp(), snn, ROWS).agreement is None
