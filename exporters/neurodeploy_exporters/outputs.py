@@ -1,7 +1,6 @@
 """What all exports share: writing whole or not at all, and a recording to check against."""
 
 from contextlib import AbstractContextManager
-from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -33,11 +32,7 @@ def first_samples(network: Network, inputs: Any, timed: bool = True) -> Batch:
 
 
 def recorder(network: Network) -> Engine:
-    synapses = sum(
-        each.weights.weight.size * prod(network.current_shape(layer)[1:])
-        for layer, each in network.connections
-    )
-    if synapses * network.steps < QUICK_FOR_REFERENCE:
+    if network.synapses * network.steps < QUICK_FOR_REFERENCE:
         return ReferenceEngine(network)
     from neurodeploy_sim.engines.cpu import CpuEngine
 

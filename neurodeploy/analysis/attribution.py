@@ -12,16 +12,17 @@ from functools import reduce
 import numpy as np
 import torch
 
+from neurodeploy.conversion.checking import ideal_values
 from neurodeploy.conversion.codes import Code, choose_codes
-from neurodeploy.conversion.currents import input_rates, layer_currents
-from neurodeploy.conversion.lowering.model import LoweredModel, Population
-from neurodeploy.conversion.lowering.rates import RateModel, Values, channels_last
+from neurodeploy.conversion.currents import input_rates, layer_currents, layer_rates
+from neurodeploy.conversion.lowering.model import LoweredModel
+from neurodeploy.conversion.lowering.rates import RateModel, Values
 from neurodeploy.conversion.settings import Settings
 from neurodeploy.results.totals import Totals, moments
+from neurodeploy.runtime.backends import engine_for
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.samples import Batch
 
-from .recording import weighted_sums
 from .steady import asked_rate, in_whole_spikes, tensor
 
 CAUSES = ("clipping", "rounding", "weights", "timing")
@@ -53,11 +54,8 @@ class Attribution:
 
     def measure(self, batch: Batch) -> Totals:
         """Sums for each layer, under keys of a figure's name and the layer's."""
-        sums = weighted_sums(self.network, batch, self.steps)
-        rates = {
-            name: channels_last(tensor(sums.pop(layer.name)) / self.window.sum())
-            for name, layer in self.layers.items()
-        }
+        sent = layer_rates(self.network, engine_for(self.network, "cpu"), batch, self.steps)
+        rates = {name: sent[layer.name] for name, layer in self.layers.items()}
         totals: Totals = {}
         with torch.no_grad():
             wanted = self.source(batch)
@@ -79,14 +77,7 @@ class Attribution:
         self, batch: Batch, rates: Values, actual: Values, totals: Totals
     ) -> dict[str, list[torch.Tensor]]:
         """In the order of `CAUSES`, and in the source model's units."""
-        ideal: Values = {}
-        parts = {}
-
-        def of_source(each: Population, _: list[torch.Tensor], value: torch.Tensor) -> torch.Tensor:
-            ideal[each.name] = value
-            return actual[each.name]
-
-        self.source(batch, of_source)
+        ideal, parts = ideal_values(self.source, actual, batch), {}
         network, sent = self.network, input_rates(self.network, batch)
         sent |= {layer.name: rates[name] for name, layer in self.layers.items()}
         for each in self.source.lowered.populations:

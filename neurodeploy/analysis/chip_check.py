@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from neurodeploy.results.names import first_few
 from neurodeploy.results.tables import Cell, Column, Report, Table
 from neurodeploy.runtime.backends import require_network
 from neurodeploy.runtime.targets import prepared
@@ -47,7 +48,8 @@ class ChipCheck(Report):
         for status in STATUSES:
             if names := self.having(status):
                 reasons = dict.fromkeys(x for y in self.layers for x in y.findings.get(status, ()))
-                rows.append([status, len(names), _few(names, ", "), _few(list(reasons), "; ")])
+                why = first_few(list(reasons), NAMED, "; ")
+                rows.append([status, len(names), first_few(names, NAMED), why])
         columns = [Column("Status"), Column("Layers", ","), Column("Which"), Column("Why")]
         return Table("On a real Loihi 2", columns, rows, self._notes())
 
@@ -58,11 +60,6 @@ class ChipCheck(Report):
 
     def tables(self) -> list[Table]:
         return [self.by_layer()]
-
-
-def _few(items: list[str], between: str) -> str:
-    more = f" and {len(items) - NAMED} more" if len(items) > NAMED else ""
-    return between.join(items[:NAMED]) + more
 
 
 def check_chip(snn: Network, inputs: Any = None) -> ChipCheck:

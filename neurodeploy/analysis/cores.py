@@ -9,6 +9,7 @@ from scipy import sparse
 from neurodeploy.cost.chip_estimate import ChipEstimate, estimate_on
 from neurodeploy.cost.loihi import activity_of, record_totals
 from neurodeploy.results import display
+from neurodeploy.results.names import first_few
 from neurodeploy.results.tables import Column, Report, Table, plain
 from neurodeploy.results.totals import Totals
 from neurodeploy.runtime.backends import Backend, Simulator
@@ -35,10 +36,6 @@ _HELD = {
     "output_axons": "Output axons",
     "memory_bytes": "Memory bytes",
 }
-
-
-def _first_few(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
 @dataclass
@@ -109,14 +106,14 @@ class CoreMap(Report):
         if pooled := self.placement.overpooled:
             found.append(
                 f"Behind an average pool, a neuron has more inputs than a core holds in: "
-                f"{_first_few(pooled)}. The cores are counted as if those inputs shared their "
+                f"{first_few(pooled, 3)}. The cores are counted as if those inputs shared their "
                 "weights, which they do not in Lava. Pool over fewer values, or stride before it."
             )
         others = [x.name for x in network.layers if x.spiking and not x.neuron.reset_rule]
         if others and not chip.programmable:
             found.append(
                 f"{chip.description} has only integrate-and-fire neurons with binary spikes. It "
-                f"has room for, but cannot run: {_first_few(others)}."
+                f"has room for, but cannot run: {first_few(others, 3)}."
             )
         return found
 

@@ -29,7 +29,7 @@ from neurodeploy_sim.core.files import PathLike
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.hardware import Chip, DoesNotFit, load_chip, place
 
-from . import recording, verdict
+from . import verdict
 from .chip_check import ChipCheck
 from .cores import CoreMap
 from .energy import Energy, priced
@@ -37,6 +37,7 @@ from .errors import Errors, split_errors
 from .frontier import FRONTIER, Frontier, frontier
 from .parity import Parity, compare
 from .quantised import quantising_errors
+from .rasters import pick_rasters
 from .reference import open_source
 from .selection import Sample, SampleSelector
 from .verdict import ChipFit
@@ -198,7 +199,7 @@ def diagnose(
     )
     files = {name: paths[each.number] for name, each in shown.items() if paths}
     culprit = errors.finding.layer if errors.finding else None
-    rasters = recording.rasters(snn, spread[0].inputs, parity.steps, culprit)
+    rasters = pick_rasters(snn, spread[0].inputs, parity.steps, culprit)
     bgr, tried = stored_preprocessing(snn).bgr, frontier(snn) if FRONTIER in snn.metadata else None
     return Diagnosis(
         snn.metadata,

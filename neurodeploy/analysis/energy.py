@@ -132,7 +132,7 @@ class Energy(Report):
         for name, estimate in self.estimates.items():
             result["estimates"][name]["comparison"] = estimate.comparison
         for entry, part in zip(result["parts"], self.parts, strict=True):
-            entry["joules"] = {name: _joules(cost, part) for name, cost in costs.items()}
+            entry["joules"] = {name: part.joules(cost) for name, cost in costs.items()}
         for entry, layer in zip(result["ann_layers"], self.ann_layers, strict=True):
             for key, dense in (("dense_joules", True), ("effective_joules", False)):
                 entry[key] = {name: ann_joules(c, [layer], dense) for name, c in costs.items()}
@@ -156,7 +156,7 @@ class Energy(Report):
             [
                 *(part.count(*events) for events in counted.values()),
                 cost.joules(part.running) / self.steps,
-                _joules(cost, part),
+                part.joules(cost),
             ]
             for part in self.parts
         ]
@@ -226,10 +226,6 @@ class Energy(Report):
             f"(latency {self.latency_steps} steps)"
         )
         return Table(title, [Column("Cost model"), *shown], rows, notes).without_empty_columns()
-
-
-def _joules(cost: CostModel, part: Part) -> float:
-    return cost.joules(part.once) + cost.joules(part.running)
 
 
 def prices_messages(costs: Sequence[CostModel]) -> bool:

@@ -10,7 +10,6 @@ import numpy as np
 
 from neurodeploy.ann.spiking import is_spiking_module
 from neurodeploy.data.chunks import Chunk
-from neurodeploy.tasks.classification import output_shapes
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.network import IMPORTED, Network
 from neurodeploy_sim.core.samples import Batch
@@ -29,7 +28,7 @@ def is_spiking(model: Any) -> bool:
 
 
 def _require_same_ends(ins: list[Any], outs: list[Any], network: Network) -> None:
-    shapes, outputs = [x.source_shape for x in network.inputs], output_shapes(network.tail)
+    shapes, outputs = [x.source_shape for x in network.inputs], network.tail.output_shapes
     if (ins, outs) != (shapes, outputs):
         raise NeuroDeployError(
             f"The model maps {ins} to {outs}, but the spiking network maps {shapes} to {outputs}. "
@@ -73,7 +72,7 @@ def open_source(model: Any, network: Network) -> "SourceModel | Network":
         origin = network.metadata.get(IMPORTED, {})
         graded = bool(origin) and any(each.on_host for each in network.inputs)
         model = load(model, origin.get("dt"), graded, origin.get("reset"), origin.get("tool"))
-    _require_same_ends([x.source_shape for x in model.inputs], output_shapes(model.tail), network)
+    _require_same_ends([x.source_shape for x in model.inputs], model.tail.output_shapes, network)
     return model
 
 

@@ -109,8 +109,7 @@ class SourceModel:
 
     @property
     def output_shapes(self) -> list[Shape]:
-        shapes = self.graph.inputs | {node.name: node.shape for node in self.graph.nodes}
-        return [shapes[name] for name in self.graph.outputs]
+        return self.graph.output_shapes
 
     @property
     def blockers(self) -> dict[str, str]:

@@ -106,7 +106,7 @@ def _fitted(
 
 def _spelt_around(graph: Graph, pole: Node) -> list[Node]:
     """The nodes that replace the last one of a normalisation, if the pole is part of one."""
-    shapes = graph.inputs | {node.name: node.shape for node in graph.nodes}
+    shapes = graph.shapes
     for root in _roots(graph, pole):
         shape, generator = shapes[root], torch.Generator().manual_seed(0)
         ends = list(_ends(graph, root, pole, prod(shape)))[:3]

@@ -4,7 +4,6 @@ Quantising tools fold a ReLU or a ReLU6 into the range that follows it, so a ran
 zero is an activation. Any other range stays only where that takes no further neurons.
 """
 
-from collections import Counter
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
@@ -66,10 +65,6 @@ def is_nonnegative(op: Any, inputs_are: bool = False) -> bool:
     return bounds is not None and bool(np.min(bounds.low) >= 0)
 
 
-def _uses(graph: Graph) -> Counter[str]:
-    return Counter([name for node in graph.nodes for name in node.inputs] + list(graph.outputs))
-
-
 def _without(graph: Graph, dropped: set[str]) -> Graph:
     """A part of a layer, such as `conv#affine`, takes the name of the node that goes after it."""
     sources: dict[str, str] = {}
@@ -91,7 +86,7 @@ def _without(graph: Graph, dropped: set[str]) -> Graph:
 
 def _merged(graph: Graph) -> Graph:
     """With one `_Bounds` for each row of them."""
-    uses, dropped = _uses(graph), set()
+    uses, dropped = graph.count_uses(), set()
     nodes: dict[str, Node] = {}
     firsts: dict[str, str] = {}
     for node in graph.nodes:
@@ -123,7 +118,7 @@ def _costs_nothing(graph: Graph) -> set[str]:
 
 def without_quantisers(graph: Graph) -> Graph:
     graph = _merged(graph)
-    free, uses = _costs_nothing(graph), _uses(graph)
+    free, uses = _costs_nothing(graph), graph.count_uses()
     sizes = {node.name: prod(node.shape) for node in graph.nodes}
     weighted, sums, nonnegative, dropped = set[str](), set[str](), set[str](), set[str]()
     nodes = []

@@ -1,20 +1,19 @@
 """Runs a new network on its calibration data, and finds the layer that loses most."""
 
-from dataclasses import replace
 from math import prod
 
 import torch
 
 from neurodeploy.tasks.held_out import HeldOut
-from neurodeploy_sim.core.encoding import encode
 from neurodeploy_sim.core.engine import Engine
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.samples import Batch
-from neurodeploy_sim.core.simulation import request_for, run_batches
+from neurodeploy_sim.core.simulation import run_batches
 
 from .calibration.calibrate import Calibration, batch_size
 from .calibration.samples import Samples
 from .calibration.statistics import SAMPLE_AXES
+from .currents import layer_rates
 from .devices import start_engine
 from .job import Job
 from .lowering.model import Population
@@ -48,11 +47,8 @@ def check(job: Job, calibration: Calibration, parameters: Parameters) -> tuple[N
 
 def layer_values(model: RateModel, network: Network, engine: Engine, batch: Batch) -> Values:
     """What each layer's spikes stand for, averaged as the read-out is."""
-    names = frozenset(layer.name for layer in network.layers)
-    request = replace(request_for(network, network.steps), weighted=names)
-    drives = [encode(*pair, network.is_integer) for pair in zip(network.inputs, batch, strict=True)]
-    sums, total = engine.run(drives, request).weighted, request.readout.sum()
-    return {x.name: model.tensor(sums[x.name] * x.scale / total) for x in network.layers}
+    rates = layer_rates(network, engine, batch, network.steps)
+    return {x.name: rates[x.name].to(model.device) * model.tensor(x.scale) for x in network.layers}
 
 
 def ideal_values(model: RateModel, actual: Values, batch: Batch) -> Values:

@@ -1,13 +1,16 @@
-"""A finished network's mean currents, from the rates of real spikes. Delays are left out."""
+"""A finished network's mean rates of real spikes, and their currents. Delays are left out."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 
 from neurodeploy_sim.core.encoding import arrange
+from neurodeploy_sim.core.engine import Engine
 from neurodeploy_sim.core.layers import Layer
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.samples import Batch
+from neurodeploy_sim.core.simulation import drives_for, request_for
 from neurodeploy_sim.core.synapses import Connection
 
 from .lowering.rates import Values, channels_last, deliver
@@ -21,6 +24,14 @@ def input_rates(network: Network, batch: Batch) -> Values:
         levels = levels.round() if network.is_integer or not source.on_host else levels
         rates[source.name] = channels_last(levels / (1 if source.on_host else source.full_rate))
     return rates
+
+
+def layer_rates(network: Network, engine: Engine, batch: Batch, steps: int) -> Values:
+    """What each layer sends in a step, averaged as the read-out is."""
+    names = frozenset(layer.name for layer in network.layers)
+    request = replace(request_for(network, steps), weighted=names)
+    sums, total = engine.run(drives_for(network, batch), request).weighted, request.readout.sum()
+    return {name: channels_last(torch.from_numpy(x).float() / total) for name, x in sums.items()}
 
 
 def mantissas_of(connection: Connection) -> torch.Tensor:

@@ -106,12 +106,11 @@ def _inspect_spiking(module: Any, example: Any, steps: int | None) -> Inspection
         )
         for x in network.layers
     )
-    pairs = network.connections
-    macs = sum(c.weights.weight.size * prod(network.current_shape(x)[1:]) for x, c in pairs)
-    head = dict.fromkeys(x.name for x, each in pairs if network.on_host(each))
+    macs = network.synapses * network.steps
+    head = dict.fromkeys(x.name for x, each in network.connections if network.on_host(each))
     tail = (node.name for node in network.tail.nodes if not isinstance(node.op, Reshape))
     shapes = (network.inputs[0].source_shape,)
-    return Inspection(shapes, macs * network.steps, {}, layers, tuple(head), tuple(tail))
+    return Inspection(shapes, macs, {}, layers, tuple(head), tuple(tail))
 
 
 def inspect(model: Any, example: Any = None, steps: int | None = None) -> Inspection:

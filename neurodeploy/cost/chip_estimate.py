@@ -65,7 +65,7 @@ def estimate_on(placement: Placement, totals: Totals) -> ChipEstimate | None:
 
     def cost(pipelined: bool) -> SampleCost:
         parts = [part for part in count_parts(network, totals, pipelined) if not part.on_host]
-        events = sum(prices.joules(part.once) + prices.joules(part.running) for part in parts)
+        events = sum(part.joules(prices) for part in parts)
         steps = (network.period_at if pipelined else network.latency_at)(round(activity.steps))
         seconds = costs.time_scale * run.seconds(steps)
         dynamic, static = costs.energy_scale * (events + messages), watts * seconds

@@ -17,7 +17,7 @@ from neurodeploy_sim.core.simulation import Run, map_run
 from neurodeploy_sim.core.synapses import Connection, wiring_shapes
 
 from .operations import arithmetic
-from .prices import BUILT_IN, load_cost_model
+from .prices import BUILT_IN, CostModel, load_cost_model
 
 Events = dict[str, float]
 """A mean count a sample for each event that cost models price."""
@@ -34,6 +34,9 @@ class Part:
 
     def count(self, *events: str) -> float:
         return sum(group.get(each, 0) for group in (self.once, self.running) for each in events)
+
+    def joules(self, cost: CostModel) -> float:
+        return cost.joules(self.once) + cost.joules(self.running)
 
 
 def spike_totals(network: Network, chunk: Chunk, run: Run) -> Totals:
@@ -54,7 +57,7 @@ def joules_of_each(network: Network, chunk: Chunk, run: Run) -> np.ndarray:
     run = replace(run, spike_counts={}, spikes={})
     for row in np.flatnonzero(run.answered):
         parts = count_parts(network, _sums(network, chunk, map_run(run, itemgetter([row]))))
-        joules[row] = sum(cost.joules(part.once) + cost.joules(part.running) for part in parts)
+        joules[row] = sum(part.joules(cost) for part in parts)
     return joules
 
 

@@ -15,9 +15,6 @@ from neurodeploy_sim.core.files import PathLike
 
 from .arrays import StoredArray
 from .columns import Column, as_number, heading_key, names_file, read_columns, tidy
-from .text import read_lines
-
-__all__ = ["AmbiguousLabels", "LabelFile", "labels_by_file", "read_lines"]
 
 LABEL_HEADINGS = ("label", "labels", "class", "classid", "classname", "category", "target")
 FILE_HEADINGS = ("file", "filename", "path", "filepath", "image", "imageid", "name", "id")

@@ -10,12 +10,15 @@ import imagecodecs
 import numba
 import numpy as np
 
+from neurodeploy_sim.engines.compile_cache import cached
+
 _FRAME = re.compile(rb"\xff\xc3\x00\x0b([\x09-\x10])(..)(..)\x01", re.DOTALL)
 _SCAN = re.compile(rb"\xff\xda\x00\x08\x01..([\x01-\x07]).\x00", re.DOTALL)
 _RESTARTS = re.compile(rb"\xff[\xd0-\xd7]")
 
 
-@numba.njit(cache=True)
+@cached
+@numba.njit
 def _predicted(differences: np.ndarray, predictor: int, middle: int) -> np.ndarray:
     height, width = differences.shape
     rows = np.full((height + 1, width), middle, np.uint16)

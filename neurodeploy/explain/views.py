@@ -10,7 +10,6 @@ import numpy as np
 from torch import nn
 
 from neurodeploy.runtime.backends import Backend, simulate
-from neurodeploy.tasks.classification import output_shapes
 from neurodeploy.tasks.detection.boxes import OVERLAP, Boxes, decode
 from neurodeploy.training import Detector
 from neurodeploy_sim.core.errors import NeuroDeployError
@@ -59,7 +58,7 @@ class Spiking:
 
     def check(self, detector: Detector, layers: Collection[str]) -> None:
         outputs = detector.outputs(np.zeros((1, *detector.shape), np.float32))
-        own = [each.source_shape for each in self.network.inputs], output_shapes(self.network.tail)
+        own = [each.source_shape for each in self.network.inputs], self.network.tail.output_shapes
         if own != ([detector.shape], [each.shape[1:] for each in outputs]):
             raise NeuroDeployError("The spiking network was converted from another model.")
         for name in set(layers) - {layer.name for layer in self.network.layers}:

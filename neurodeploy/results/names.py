@@ -74,3 +74,7 @@ def _cut(labels: dict[str, str], length: int) -> dict[str, str]:
         mark = f" ({number})" * (len(label) > length and counts[fitted(label, length)] > 1)
         labels[name] = fitted(label, length - len(mark)) + mark
     return labels
+
+
+def first_few(items: list[str], most: int, between: str = ", ") -> str:
+    return between.join(items[:most]) + f" and {len(items) - most} more" * (len(items) > most)

@@ -59,10 +59,6 @@ class _Engines:
             lambda threads, steps: find(BACKENDS, "cpu", "back end")(twin, threads)
         )
         self.elsewhere = cache(lambda backend: find(BACKENDS, backend, "back end")(twin))
-        self.synapses = sum(
-            each.weights.weight.size * prod(network.current_shape(layer)[1:])
-            for layer, each in network.connections
-        )
 
 
 class _Cache(threading.local):
@@ -107,7 +103,7 @@ def engine_for(
         _cache.by_network[network] = _Engines(network)
     engines = _cache.by_network[network]
     if backend == "auto":
-        large = engines.synapses * network.steps * samples >= GPU_WORTHWHILE
+        large = network.synapses * network.steps * samples >= GPU_WORTHWHILE
         backend = "cuda" if large and gpu.is_proven_for(network) and gpu.available() else "cpu"
     if backend == "cpu":
         return engines.on_cpu(threads, steps or network.steps)

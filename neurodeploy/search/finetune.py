@@ -9,13 +9,12 @@ import numpy as np
 import torch
 
 from neurodeploy.analysis.frontier import FRONTIER
-from neurodeploy.analysis.recording import weighted_sums
 from neurodeploy.analysis.reference import open_reference
 from neurodeploy.ann.defaults import plain_torch
 from neurodeploy.conversion.activations import lowered_like
 from neurodeploy.conversion.calibration.samples import augmented
+from neurodeploy.conversion.currents import layer_rates
 from neurodeploy.conversion.job import open_job
-from neurodeploy.conversion.lowering.rates import channels_last
 from neurodeploy.conversion.settings import Settings
 from neurodeploy.conversion.tuning.budget import training_batch
 from neurodeploy.conversion.tuning.integer_model import IntegerModel
@@ -24,7 +23,7 @@ from neurodeploy.data.dataset import calibration_ranges
 from neurodeploy.data.ranges import Ranges
 from neurodeploy.results.progress import say, track
 from neurodeploy.results.tables import quantity
-from neurodeploy.runtime.backends import require_network
+from neurodeploy.runtime.backends import engine_for, require_network
 from neurodeploy.tasks.held_out import HeldOut
 from neurodeploy_sim.core.errors import NeuroDeployError, RangeError
 from neurodeploy_sim.core.files import PathLike
@@ -99,11 +98,9 @@ class Trainer:
             network = student.network()
             batch, rows = self._batch(network)
             try:
-                sums = weighted_sums(network, batch, network.steps)
+                rates = layer_rates(network, engine_for(network, "cpu"), batch, network.steps)
             except RangeError:  # A made-up sample may lie beyond what the calibration saw.
                 continue
-            total = network.readout_weights(network.steps).sum()
-            rates = {k: channels_last(torch.from_numpy(x).float() / total) for k, x in sums.items()}
             outputs, picojoules = student(batch, rates, self.prices)
             loss = self._loss(outputs, self.source.run(batch), rows)
             losses.append(loss.item() + 1e-12)
@@ -116,15 +113,18 @@ class Trainer:
                 student.prune(share, optimiser)
 
     def train(self, start: Standing, epochs: int, weight: float) -> Standing:
-        """Each stage but the first prunes too. One that does not pay is undone, and the next
-        prunes half as much.
+        """Each stage but the first prunes too. One that does not pay, or leaves the chip's range,
+        is undone, and the next prunes half as much.
         """
         rounds = max(ceil(epochs * len(self.job.fitted) / self.size / STAGES), LEAST_ROUNDS)
         top, share = (1 << (self.settings.weight_bits or 8) - 1) - 1, weight / (weight + PRUNING)
         best, student = start, IntegerModel(start.network, top)
         for stage in range(STAGES):
             self._stage(student, best, rounds, weight, share * bool(stage))
-            found = self.standing(student.network())
+            try:
+                found = self.standing(student.network())
+            except RangeError:
+                found = best._replace(loss=inf)
             saved = weight * (best.joules - found.joules) / start.joules
             if found.loss - best.loss < saved * start.loss:
                 best = found

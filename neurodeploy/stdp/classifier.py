@@ -10,7 +10,6 @@ import numpy as np
 from neurodeploy.data.arrays import StoredArray
 from neurodeploy.results.tables import Column, Report, Table
 from neurodeploy.runtime.backends import Backend
-from neurodeploy.tasks.classification import output_shapes
 from neurodeploy_sim import nir_io
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.files import PathLike
@@ -104,7 +103,7 @@ def load(run: PathLike) -> Classifier:
         if not (folder / name).is_file():
             raise NeuroDeployError(f"{folder} has no {name}. Name the folder that training wrote.")
     network = loading.load(folder / NETWORK)
-    forest = Forest.load(folder / FOREST, prod(output_shapes(network.tail)[0]))
+    forest = Forest.load(folder / FOREST, prod(network.tail.output_shapes[0]))
     seen, file = StoredArray(folder / SEEN).read(), folder / SKETCHES
     sketches = _read_sketches(file, len(seen)) if file.exists() else None
     return Classifier(network, forest, seen, sketches)

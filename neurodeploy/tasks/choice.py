@@ -12,7 +12,7 @@ from neurodeploy_sim.core.graph import Graph
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.schema import validated
 
-from .classification import classifier_for, output_shapes, task_of
+from .classification import classifier_for, task_of
 from .detection.classes import Names, model_classes
 from .detection.layout import Layout
 from .detection.recognition import FORMS, recognise
@@ -63,7 +63,7 @@ def task_for(
 ) -> Task:
     """Of a model or a network. Without `classes`, `model` or a file beside it may name them."""
     if layout := layout_of(source, stated):
-        zeros = [np.zeros((1, *shape), np.float32) for shape in output_shapes(_graph(source))]
+        zeros = [np.zeros((1, *shape), np.float32) for shape in _graph(source).output_shapes]
         try:
             count = layout.decode(np, zeros)[1].shape[-1]
         except (ValueError, IndexError):
@@ -85,7 +85,7 @@ def detection_for(snn: Network, stated: str | None, classes: Names, model: Any) 
         assert isinstance(found, Detection)
         return found
     raise NeuroDeployError(
-        f"The model's outputs have the shapes {output_shapes(snn.tail)}, but a detector's are "
+        f"The model's outputs have the shapes {snn.tail.output_shapes}, but a detector's are "
         f"{FORMS['boxes']}, or decoded as YOLO's or SSD's are. If they are, name the layout with "
         f"--task: {', '.join(FORMS)}."
     )

@@ -148,11 +148,6 @@ class Classifier(Task):
         )
 
 
-def output_shapes(graph: Graph) -> list[tuple[int, ...]]:
-    shapes = graph.inputs | {node.name: node.shape for node in graph.nodes}
-    return [shapes[name] for name in graph.outputs]
-
-
 def recognise_task(inputs: Sequence[np.ndarray], outputs: Sequence[np.ndarray]) -> TaskName:
     """A model that gives its input back, as an autoencoder does, is no classifier. Nor is one whose
     one output is no probability and yet always positive, as a price or a length is.
@@ -177,7 +172,7 @@ def task_of(network: Network) -> str:
 
 def classifier_for(graph: Graph, labelled: bool = False, task: str = "auto") -> Classifier | None:
     """A model, or a network's tail, classifies if its first output is one vector of scores."""
-    shape = output_shapes(graph)[0]
+    shape = graph.output_shapes[0]
     if task not in TASKS:
         raise NeuroDeployError(f"task is {task!r}. Choose from {', '.join(map(repr, TASKS))}.")
     if task not in ("auto", "classification"):

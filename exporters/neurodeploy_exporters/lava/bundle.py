@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from neurodeploy_sim.core.encoding import encode, restore
+from neurodeploy_sim.core.encoding import restore
 from neurodeploy_sim.core.engine import Request
 from neurodeploy_sim.core.errors import NeuroDeployError, RangeError
 from neurodeploy_sim.core.files import PathLike
 from neurodeploy_sim.core.network import Network
-from neurodeploy_sim.core.simulation import request_for, steps_for
+from neurodeploy_sim.core.simulation import drives_for, request_for, steps_for
 from neurodeploy_sim.core.storage import RECORDED
 
 from ..outputs import RECORDED_SAMPLES, first_samples, new_output, recorder
@@ -42,7 +42,7 @@ def export(network: Network, folder: PathLike, inputs: Any = None, overwrite: bo
 
 
 def _record(network: Network, batch: Sequence[np.ndarray]) -> dict[str, Any]:
-    drives = [encode(*pair) for pair in zip(network.inputs, batch, strict=True)]
+    drives = drives_for(network, batch)
     steps = network.steps if network.is_framed else steps_for(network, drives, None)
     names = [layer.name for layer in network.layers]
     request = replace(request_for(network, steps), spikes=frozenset(names))
@@ -62,7 +62,7 @@ def _record(network: Network, batch: Sequence[np.ndarray]) -> dict[str, Any]:
 
 
 def _play(network: Network, clip: Sequence[np.ndarray], request: Request) -> dict[str, np.ndarray]:
-    frames = as_frames(network, [encode(*pair) for pair in zip(network.inputs, clip, strict=True)])
+    frames = as_frames(network, drives_for(network, clip))
     running = recorder(network).start([each[:1] for each in frames], request)
     trains = [running.advance(request.steps).spikes]
     for number in range(1, len(frames[0])):

@@ -8,13 +8,13 @@ from math import prod
 
 import numpy as np
 
-from neurodeploy_sim.core.encoding import Drive, encode
+from neurodeploy_sim.core.encoding import Drive
 from neurodeploy_sim.core.errors import RangeError, UnsupportedError
 from neurodeploy_sim.core.formats import DECAY_UNIT, EXPONENTS, LIF_INPUT_LIMIT
 from neurodeploy_sim.core.layers import Layer
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.samples import Batch
-from neurodeploy_sim.core.simulation import request_for, steps_for
+from neurodeploy_sim.core.simulation import drives_for, request_for, steps_for
 
 from ..outputs import recorder
 from .spiking_network.circuit import Circuit
@@ -160,7 +160,7 @@ def _peak_inputs(plan: Plan, layers: Sequence[Layer], samples: Batch | None) -> 
         peaks[layer.name] = int(max(np.abs(x).max() for x in (_reset(layer), *sums.values())))
     if layers and samples is not None:
         with suppress(RangeError):  # Such a sample has no answer anywhere, and says so.
-            drives = [encode(*pair) for pair in zip(network.inputs, samples, strict=True)]
+            drives = drives_for(network, samples)
             for name, peak in _measured_inputs(network, layers, drives).items():
                 peaks[name] = max(peaks[name], peak)
     return peaks

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from math import isfinite
 from pathlib import Path
 
-from neurodeploy.data.labels import read_lines
+from neurodeploy.data.text import read_lines
 from neurodeploy_sim.core.errors import NeuroDeployError
 
 _ALIASES = {

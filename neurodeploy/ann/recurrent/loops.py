@@ -16,10 +16,6 @@ from ..ops import Keep
 _NEVER = 1e9
 
 
-def shapes_in(graph: Graph) -> dict[str, Shape]:
-    return graph.inputs | {node.name: node.shape for node in graph.nodes}
-
-
 def _squeezed(shape: Shape) -> Shape:
     return tuple(size for size in shape if size != 1)
 
@@ -46,7 +42,7 @@ def pair_states(graph: Graph, states: Sequence[str]) -> list[int]:
     Among outputs of one shape, the pairs are those with the shortest ways between them, so that an
     LSTM's h and c are told apart in whatever order they come. Of equals, the later output wins.
     """
-    shapes, costs = shapes_in(graph), []
+    shapes, costs = graph.shapes, []
     for rank, name in enumerate(states):
         fits = [_squeezed(shapes[each]) == _squeezed(shapes[name]) for each in graph.outputs]
         disorder = np.abs(np.arange(len(fits)) - (len(fits) - len(states) + rank))
@@ -73,7 +69,7 @@ def closed(graph: Graph, states: Sequence[str], nexts: Sequence[int]) -> Graph:
 
     A buffer that is only shifted along thus needs no neurons: its places are longer delays.
     """
-    shapes = shapes_in(graph)
+    shapes = graph.shapes
     moves = {x.name: x for x in graph.nodes if isinstance(x.op, Gather | Reshape)}
     computed = [name for name in shapes if name not in moves and name not in states]
     starts = np.cumsum([1, *(prod(shapes[name]) for name in [*states, *computed])])

@@ -43,9 +43,6 @@ class Activity:
 def observe(network: Network, samples: Samples) -> Activity:
     activity, products, rng = Activity(), 0, np.random.default_rng(0)
     engine = engine_for(network, "cpu")
-    synapses = sum(
-        c.weights.weight.size * prod(network.current_shape(x)[1:]) for x, c in network.connections
-    )
     order = rng.permutation(len(samples))  # They may be sorted by class.
     for drives in drive_batches(network, joined((samples[at] for at in order), BATCH), BATCH):
         steps = steps_for(network, drives, None)
@@ -64,7 +61,7 @@ def observe(network: Network, samples: Samples) -> Activity:
                 sums = activity.moments.setdefault(each, [np.zeros(())] * len(blocks))
                 sums[:] = [before + x @ x.mT for before, x in zip(sums, blocks, strict=True)]
                 activity.windows[each] = activity.windows.get(each, 0) + seen.shape[2]
-        products += synapses * steps * len(drives[0])
+        products += network.synapses * steps * len(drives[0])
         if products > MOST_PRODUCTS:
             break
     return activity

@@ -1,6 +1,5 @@
 """Lays out the populations whose neurons read a whole group: norms, softmax and matrix products."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import inf, prod
@@ -60,9 +59,9 @@ class OfMatrices:
 
 def lift_masks(graph: Graph, spiking: set[str]) -> Graph:
     """No potential can hold minus infinity, so a softmax takes over the constants that mask it."""
-    uses = Counter([name for node in graph.nodes for name in node.inputs] + list(graph.outputs))
+    uses = graph.count_uses()
     nodes = {node.name: node for node in graph.nodes}
-    shapes = graph.inputs | {node.name: node.shape for node in graph.nodes}
+    shapes = graph.shapes
     for node in graph.nodes:
         if node.name not in spiking or not isinstance(node.op, Softmax) or node.op.log:
             continue

@@ -1,6 +1,5 @@
 """From the source model's graph to populations: which tensors spike, and what feeds them."""
 
-from collections import Counter
 from dataclasses import replace
 from itertools import count, permutations
 from math import prod
@@ -143,8 +142,7 @@ class _Lowering:
         for name in self.pasts:
             shape = graph.inputs[name]
             self.values[name] = Signal.of(name, _state_layout(shape), positions(shape))
-        self.uses = Counter([name for node in graph.nodes for name in node.inputs])
-        self.uses.update(graph.outputs)
+        self.uses = graph.count_uses()
 
     def lowered(self) -> LoweredModel:
         tail = []

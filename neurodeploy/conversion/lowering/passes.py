@@ -1,6 +1,5 @@
 """Graph-to-graph rewrites that prepare a source model for lowering."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
 from types import ModuleType
 
@@ -68,8 +67,8 @@ def _commutes_with_max(op: object) -> bool:
 
 def activate_before_pooling(graph: Graph) -> Graph:
     """Swap max-pool and activation, so that the pool reads spikes and needs no relay before it."""
-    uses = Counter([name for node in graph.nodes for name in node.inputs] + list(graph.outputs))
-    shapes = {**graph.inputs, **{node.name: node.shape for node in graph.nodes}}
+    uses = graph.count_uses()
+    shapes = graph.shapes
     nodes = {node.name: node for node in graph.nodes}
     renamed: dict[str, str] = {}
     for node in graph.nodes:

@@ -3,7 +3,6 @@
 Between its bounds a staircase keeps to a line, which an IF neuron's rate can follow.
 """
 
-from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -103,7 +102,7 @@ def cancel_terms(graph: Graph) -> Graph:
 
 def find_staircases(graph: Graph, spiking: set[str]) -> Graph:
     """Make each chain of a rounding, clips and scalings among the `spiking` nodes a `Staircase`."""
-    uses = Counter([name for node in graph.nodes for name in node.inputs] + list(graph.outputs))
+    uses = graph.count_uses()
     chains: dict[str, tuple[str, Staircase]] = {}
     nodes = []
     for node in graph.nodes:

@@ -14,7 +14,7 @@ from ..lowering.model import LoweredModel
 
 
 def source_channels(wiring: Wiring, shape: tuple[int, int, int]) -> tuple[np.ndarray, np.ndarray]:
-    """StraightThrough a source's channels through wiring.
+    """Follow a source's channels through wiring.
 
     Returns one source channel for each channel that the weights see, and the pairs of source
     channels that meet in one of them, and so must share their scale.

@@ -15,12 +15,11 @@ import torch
 
 from neurodeploy.results.progress import track
 from neurodeploy.tasks.task import Task
-from neurodeploy_sim.core.encoding import encode
 from neurodeploy_sim.core.engine import Engine, Trace
 from neurodeploy_sim.core.errors import RangeError
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.samples import Batch
-from neurodeploy_sim.core.simulation import request_for
+from neurodeploy_sim.core.simulation import drives_for, request_for
 
 from ..calibration.calibrate import Calibration
 from ..calibration.samples import augmented
@@ -110,9 +109,7 @@ class Tuner:
         request = replace(request, spikes=request.weighted)
         if len(checkpoints) == 1:
             request = replace(request, weighted=frozenset(layer.name for layer in network.layers))
-        pairs = zip(network.inputs, batch, strict=True)
-        drives = [encode(*pair, network.is_integer) for pair in pairs]
-        running = engine.start(drives, request)
+        running = engine.start(drives_for(network, batch), request)
         traces = [
             running.advance(b - a) for a, b in pairwise((0, *checkpoints[:-1], request.steps))
         ]

@@ -15,7 +15,6 @@ from neurodeploy.data.preprocessing import Shape, image_shape
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.graph import HOST_OPERATIONS, Affine, Graph, Node, Softmax
 
-from ..classification import output_shapes
 from .layout import Layout, cells
 
 FORMS = {
@@ -32,7 +31,7 @@ PROBES, LARGE = 4, 8.0
 
 def _decoder(graph: Graph) -> Graph:
     """What follows the last weights and their biases."""
-    shapes = graph.inputs | {node.name: node.shape for node in graph.nodes}
+    shapes = graph.shapes
     weighted = {node.name for node in graph.nodes if not isinstance(node.op, HOST_OPERATIONS)}
     for node in graph.nodes:
         per_channel = isinstance(node.op, Affine) and prod(node.op.shift.shape[-2:]) == 1
@@ -178,7 +177,7 @@ def recognise(
 
     `was_cut` says that the outputs fed a suppression. `blank` gives them for an empty image.
     """
-    shapes, image = output_shapes(graph), image_shape(inputs[0])
+    shapes, image = graph.output_shapes, image_shape(inputs[0])
     size = (image[2], image[1]) if image else None
     pairs = list(_pairs(shapes)) if stated in ("auto", "ssd", "boxes") else []
     singles = list(_single_outputs(shapes)) if size and stated not in ("ssd", "boxes") else []

@@ -1,4 +1,4 @@
-"""Writing outputs whole or not at all. docs/architecture.md says what that guarantees."""
+"""Writing outputs whole or not at all. docs/limits.md says what that guarantees."""
 
 import errno
 import os

@@ -6,12 +6,12 @@ from itertools import islice
 
 import numpy as np
 
-from .encoding import Drive, encode
+from .encoding import Drive
 from .engine import Engine, Running
 from .errors import InputRangeError
 from .network import Network
 from .samples import Batch
-from .simulation import Record, Run, join_runs, map_run, request_for, summarise
+from .simulation import Record, Run, drives_for, join_runs, map_run, request_for, summarise
 
 
 def change_of(drive: Drive, sent: np.ndarray) -> Drive:
@@ -43,7 +43,7 @@ class FramePlayer:
     def step(self, frames: Batch) -> Run:
         """From one frame of each clip."""
         network, running = self.network, self._running
-        drives = [encode(*pair) for pair in zip(network.inputs, frames, strict=True)]
+        drives = drives_for(network, frames)
         sent = [each.values for each in drives]
         if running and network.remembers:
             drives = list(map(change_of, drives, self._sent))

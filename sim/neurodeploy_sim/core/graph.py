@@ -5,6 +5,7 @@ the model's outputs. Shapes leave out the batch axis. `apply` takes `xp`, which 
 torch, so that both use one definition.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import pi, sqrt
@@ -204,6 +205,19 @@ class Graph:
     inputs: dict[str, tuple[int, ...]]
     nodes: tuple[Node, ...]
     outputs: tuple[str, ...]
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of every tensor."""
+        return self.inputs | {node.name: node.shape for node in self.nodes}
+
+    @property
+    def output_shapes(self) -> list[tuple[int, ...]]:
+        return list(map(self.shapes.__getitem__, self.outputs))
+
+    def count_uses(self) -> Counter[str]:
+        """How often each tensor is read, by a node or as an output."""
+        return Counter([name for node in self.nodes for name in node.inputs] + list(self.outputs))
 
     def run(
         self,

@@ -9,6 +9,7 @@ host's current count once, and delays are in frames: see `frame_neurons`.
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import prod
 from typing import Any, Literal
 
 import numpy as np
@@ -142,6 +143,12 @@ class Network:
     def sizes(self) -> np.ndarray:
         """Each layer's number of neurons."""
         return np.array([np.prod(layer.shape) for layer in self.layers])
+
+    @cached_property
+    def synapses(self) -> int:
+        """Each weight counts at every place where it is used, even if it is zero."""
+        pairs = self.connections
+        return sum(c.weights.weight.size * prod(self.current_shape(x)[1:]) for x, c in pairs)
 
     def readout_weights(self, steps: int) -> np.ndarray:
         """`readout`, stretched over `steps` steps."""

@@ -183,12 +183,12 @@ def input_batches(network: Network, inputs: Any, size: int) -> Iterator[Batch]:
     return batches(inputs, shapes, size, "input", True, lambda keys: list(names), least)
 
 
+def drives_for(network: Network, batch: Sequence[np.ndarray]) -> list[Drive]:
+    return [encode(*pair, network.is_integer) for pair in zip(network.inputs, batch, strict=True)]
+
+
 def drive_batches(network: Network, inputs: Any, size: int) -> Iterator[list[Drive]]:
-    for batch in input_batches(network, inputs, size):
-        yield [
-            encode(source, samples, network.is_integer)
-            for source, samples in zip(network.inputs, batch, strict=True)
-        ]
+    return (drives_for(network, batch) for batch in input_batches(network, inputs, size))
 
 
 def steps_for(network: Network, drives: Sequence[Drive], steps: int | None) -> int:

@@ -49,7 +49,7 @@ def test_a_sweep_reads_a_generator_once_and_equals_single_runs():
 def test_a_sweep_in_one_run_equals_the_reference_engines_and_a_large_layer_is_sampled(monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK_SAMPLES", 8)
     model, snn, images = classifier()
-    monkeypatch.setattr("neurodeploy.analysis.parity.COMPARED_VALUES", sum(snn.sizes) // 10)
+    monkeypatch.setattr("neurodeploy.analysis.comparison.COMPARED_VALUES", sum(snn.sizes) // 10)
     result = nd.parity(model, snn, images, LABELS, [3, 32, 40])
     for each in result.sweep:
         alone = nd.parity(model, snn, images, LABELS, each.steps, backend="reference")

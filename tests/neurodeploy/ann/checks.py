@@ -9,7 +9,7 @@ def assert_faithful(source, inputs, wanted=None):
     """The graph keeps its own rules, and gives the real model's outputs."""
     assert not source.blockers, source.blockers
     graph = source.graph
-    shapes = graph.inputs | {node.name: node.shape for node in graph.nodes}
+    shapes = graph.shapes
     assert len(shapes) == len(graph.inputs) + len(graph.nodes)
 
     def observe(node, arguments):

@@ -3,7 +3,8 @@ import pytest
 from PIL import Image
 
 from neurodeploy import NeuroDeployError, open_data
-from neurodeploy.data.labels import AmbiguousLabels, labels_by_file, read_lines
+from neurodeploy.data.labels import AmbiguousLabels, labels_by_file
+from neurodeploy.data.text import read_lines
 
 WORDS = ["d é.png", "ü", "猫", "🐈", "señal", "ø,ß", "кот", "a b", "1", "naïve;œ"]
 WESTERN = ["fünf", "zwölf", "größe", "café", "bénin", "señal", "cœur", "€5", "eins", "a.png,1"]

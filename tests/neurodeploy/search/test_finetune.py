@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-import torch
 
 import neurodeploy as nd
-from neurodeploy.analysis.recording import weighted_sums
+from neurodeploy.conversion.currents import layer_rates
 from neurodeploy.conversion.tuning.integer_model import IntegerModel
 from neurodeploy.cost.prices import load_cost_model
+from neurodeploy.runtime.backends import engine_for
 from tests.neurodeploy.search.test_optimise import ROWS, SEEN, UNSEEN, mlp
 from tests.small_classifier import ann_outputs
 from tests.zoo import ZOO, samples
@@ -22,10 +22,8 @@ def measured(snn, labels=None):
 def test_the_trainable_model_is_the_network(name, spikes):
     model, batch = ZOO[name][0](), samples(name, 8, seed=1)
     snn = nd.convert(model, samples(name, 64), spikes=spikes, method="quick", task="regression")
-    student, total = IntegerModel(snn, 127), snn.readout_weights(snn.steps).sum()
-    rates = {
-        k: torch.tensor(x / total).float() for k, x in weighted_sums(snn, batch, snn.steps).items()
-    }
+    student = IntegerModel(snn, 127)
+    rates = layer_rates(snn, engine_for(snn, "cpu"), batch, snn.steps)
     outputs, picojoules = student(batch, rates, load_cost_model("45nm-fp32"))
     for ours in (outputs[0].detach(), nd.simulate(student.network(), batch).outputs[0]):
         np.testing.assert_allclose(ours, nd.simulate(snn, batch).outputs[0], 1e-4, 1e-5)
@@ -76,3 +74,9 @@ def test_bad_requests_are_refused(changes, message):
     snn = nd.convert(mlp(), SEEN, spikes="weighted")
     with pytest.raises(nd.NeuroDeployError, match=message):
         nd.finetune(**{"model": mlp(), "snn": snn, "data": SEEN} | changes)
+
+
+def test_a_stage_that_leaves_the_chips_range_is_undone(monkeypatch):
+    monkeypatch.setattr("neurodeploy.conversion.tuning.integer_model.BIAS_RATE", 1e4)
+    snn = nd.convert(mlp(), SEEN, spikes="weighted")
+    assert nd.finetune(mlp(), snn, SEEN) is snn

@@ -18,7 +18,7 @@ from .core import (
     NeuroDeployError,
     Sequences,
     drive_batches,
-    encode,
+    drives_for,
     request_for,
     require_kind,
     staged,
@@ -102,7 +102,7 @@ def check(options: argparse.Namespace) -> bool:
     with np.load(BUNDLE / RECORDED) as file:
         inputs = tuple(file[f"input{index}"] for index in range(len(network.inputs)))
         recorded = {name: file[f"layer{names.index(name)}"] for name in read}
-    drives = [encode(*pair) for pair in zip(network.inputs, inputs, strict=True)]
+    drives = drives_for(network, inputs)
     steps = network.steps if network.is_framed else steps_for(network, drives, None)
     with announce(network, steps, read, options) as session:
         trains = session.run(as_frames(network, drives) if network.is_framed else drives)

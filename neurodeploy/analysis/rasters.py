@@ -1,32 +1,18 @@
-"""Records what a plain run leaves out: every layer's weighted sum, and a few layers' spikes."""
+"""A few layers' spikes, for the report's raster plots."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from neurodeploy.runtime.backends import engine_for
-from neurodeploy_sim.core.encoding import encode
-from neurodeploy_sim.core.engine import Request, Trace
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.samples import Batch
-from neurodeploy_sim.core.simulation import request_for
+from neurodeploy_sim.core.simulation import drives_for, request_for
 
 RASTER_LAYERS, RASTER_NEURONS, RASTER_STEPS = 6, 60, 256
 
 
-def _run(network: Network, batch: Batch, request: Request) -> Trace:
-    pairs = zip(network.inputs, batch, strict=True)
-    drives = [encode(source, samples, network.is_integer) for source, samples in pairs]
-    return engine_for(network, "cpu").run(drives, request)
-
-
-def weighted_sums(network: Network, batch: Batch, steps: int) -> dict[str, np.ndarray]:
-    """What each layer emits, summed over the steps with the read-out's weights."""
-    names = frozenset(layer.name for layer in network.layers)
-    return _run(network, batch, replace(request_for(network, steps), weighted=names)).weighted
-
-
-def rasters(
+def pick_rasters(
     network: Network, sample: Batch, steps: int, wanted: str | None
 ) -> dict[str, np.ndarray]:
     """Some active neurons' spikes as (neurons, steps), in `wanted` and layers of every depth."""
@@ -36,7 +22,8 @@ def rasters(
         places[np.abs(places - names.index(wanted)).argmin()] = names.index(wanted)
     chosen, steps = [names[place] for place in places], min(steps, RASTER_STEPS)
     request = replace(request_for(network, steps), spikes=frozenset(chosen))
-    trains, found = _run(network, sample, request).spikes, {}
+    trains = engine_for(network, "cpu").run(drives_for(network, sample), request).spikes
+    found = {}
     for name in chosen:
         train = trains[name][0]
         active = np.flatnonzero(train.any(axis=0))
