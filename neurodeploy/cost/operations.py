@@ -2,7 +2,6 @@
 
 from math import prod
 
-from neurodeploy.ann.ops import Normalisation
 from neurodeploy_sim.core.graph import (
     Add,
     Gather,
@@ -24,9 +23,10 @@ def arithmetic(node: Node) -> tuple[int, int]:
         return 0, 0
     if isinstance(op, Project):
         return (values * op.basis.shape[1],) * 2
+    # Pools and norms are known by their fields: to import their classes would load torch.
     if hasattr(op, "window"):
         return values * (prod(op.window.kernel) - 1), 0
-    if isinstance(op, Normalisation):
+    if hasattr(op, "centred"):
         return values * (1 + 2 * op.centred), values * 2
     kinds = {Add: (1, 0), Multiply: (0, 1), Softmax: (3, 2)}
     adds, multiplies = kinds.get(type(op)) or _FUNCTIONS.get(getattr(op, "name", ""), (1, 1))
