@@ -254,12 +254,8 @@ class Builder:
         )
         return Graph(self._inputs, nodes, tuple(final[x.name] for x in results))
 
-    def upstream(self, results: Sequence[Value]) -> list[Node]:
-        needed = {x.name for x in results}
-        for node in reversed(self._nodes.values()):
-            if node.name in needed:
-                needed.update(node.inputs)
-        return [node for node in self._nodes.values() if node.name in needed]
+    def upstream(self, results: Sequence[Value]) -> tuple[Node, ...]:
+        return Graph({}, tuple(self._nodes.values()), ()).upstream(x.name for x in results)
 
 
 def number(operands: Sequence[Value | np.ndarray]) -> list[np.ndarray]:

@@ -14,17 +14,15 @@ from neurodeploy_sim.core.samples import LABEL_KEYS, Names
 
 from .onnx.reader import all_nodes
 from .onnx.recurrent import RECURRENT
+from .pytorch.module import unwrapped
 from .recurrent.states import is_state_name
 from .source import is_keras, open_model
 
 
 def _arguments(module: torch.nn.Module, keys: Sequence[Any]) -> list[str]:
     """Those that `forward` needs, and the optional ones that follow them and are among `keys`."""
-    module = getattr(module, "_orig_mod", module)  # What torch.compile wraps.
-    if isinstance(module, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel):
-        module = module.module
     names: list[str] = []
-    for name, each in inspect.signature(module.forward).parameters.items():
+    for name, each in inspect.signature(unwrapped(module).forward).parameters.items():
         wanted = each.default is each.empty or (name in keys and name not in LABEL_KEYS)
         if not wanted or each.kind not in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD):
             break

@@ -14,7 +14,7 @@ import numpy as np
 from neurodeploy_sim.core.graph import Add, Affine, Gather, Graph, Lookup, Node, Reshape, Softmax
 
 from .builder import Inexpressible, Value, compact, positions
-from .ops import Convolution, Unsupported, upstream
+from .ops import Convolution, Unsupported
 
 HUGE, ENDLESS, HIDING = 1000, 1e30, 256
 """A greater factor or constant before a softmax hides; what stands for infinity; and what is left
@@ -174,7 +174,7 @@ def with_masks(graph: Graph) -> Graph:
     graph = replace(graph, nodes=tuple(nodes))
     for name, count in rows.items():
         graph = _tabled(graph, name, count, tests)
-    return replace(graph, nodes=upstream(graph, set(graph.outputs)))
+    return replace(graph, nodes=graph.upstream(graph.outputs))
 
 
 def _lessened(op: Affine, size: float, of_mask: bool) -> Affine:

@@ -122,20 +122,11 @@ def keeps(graph: Graph) -> dict[str, Node]:
     return {name: found[name] for name in graph.inputs if name in found}
 
 
-def upstream(graph: Graph, names: set[str], stop: str | None = None) -> tuple[Node, ...]:
-    """The named nodes and all that they depend on, short of `stop`."""
-    needed = set(names)
-    for node in reversed(graph.nodes):
-        if node.name in needed and node.name != stop:
-            needed.update(node.inputs)
-    return tuple(node for node in graph.nodes if node.name in needed and node.name != stop)
-
-
 def must_spike(graph: Graph) -> set[str]:
     """The nodes that the host cannot run, such as weights, and all that precedes them."""
     heavy = Convolution, SumPooling, MaxPooling, Keep, Normalisation, MatrixMultiply
     anchors = {node.name for node in graph.nodes if isinstance(node.op, heavy)}
-    return {node.name for node in upstream(graph, anchors)}
+    return {node.name for node in graph.upstream(anchors)}
 
 
 def needs_frames(graph: Graph) -> list[str]:

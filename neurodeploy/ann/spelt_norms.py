@@ -14,7 +14,7 @@ import torch
 from neurodeploy_sim.core.graph import Add, Affine, Function, Gather, Graph, Multiply, Node, Reshape
 
 from .builder import compact
-from .ops import Convolution, Normalisation, SumPooling, has_pole, needs_frames, upstream
+from .ops import Convolution, Normalisation, SumPooling, has_pole, needs_frames
 
 LOUD, QUIET, CHECKED = 1e5, 1e-2, (0.03, 1, 30)
 """The sizes of the values that show the scales, that show the epsilon, and that test the result."""
@@ -114,7 +114,7 @@ def _spelt_around(graph: Graph, pole: Node) -> list[Node]:
             continue
 
         def up_to(node: Node, root: str = root) -> Graph:
-            return Graph({root: shapes[root]}, upstream(graph, {node.name}, root), (node.name,))
+            return Graph({root: shapes[root]}, graph.upstream({node.name}, {root}), (node.name,))
 
         x = torch.randn(DRAWS, *shape, generator=generator, dtype=torch.float64) + 0.5
         if (rows := _groups(up_to(pole), x)) is None:
@@ -134,7 +134,7 @@ def _spelt_around(graph: Graph, pole: Node) -> list[Node]:
 def with_norms(graph: Graph) -> Graph:
     """After the last weights, the host can take a root. So a rate code stays possible there."""
     weighted = {x.name for x in graph.nodes if isinstance(x.op, Convolution) and x.op.macs}
-    inner = {node.name for node in upstream(graph, weighted)}
+    inner = {node.name for node in graph.upstream(weighted)}
     with torch.inference_mode(False), torch.enable_grad():
         for name in [node.name for node in graph.nodes if has_pole(node.op)]:
             pole = next((node for node in graph.nodes if node.name == name), None)
@@ -146,5 +146,5 @@ def with_norms(graph: Graph) -> Graph:
                     for x in (parts if old.name == parts[-1].name else [old])
                 )
                 graph = replace(graph, nodes=tuple(nodes))
-                graph = replace(graph, nodes=upstream(graph, set(graph.outputs)))
+                graph = replace(graph, nodes=graph.upstream(graph.outputs))
     return graph

@@ -6,9 +6,8 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 import numpy as np
 from PIL import Image
 from scipy.fft import dctn
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
+from neurodeploy.data.groups import linked_groups
 from neurodeploy.data.images import open_image
 from neurodeploy.results.progress import track
 from neurodeploy_sim.core.errors import NeuroDeployError
@@ -43,11 +42,6 @@ def distances(signatures: Iterable[np.ndarray], others: np.ndarray) -> Iterator[
         yield np.bitwise_count(words ^ own).sum(axis=0, dtype=np.int16)
 
 
-def _components(links: np.ndarray, count: int) -> np.ndarray:
-    graph = coo_array((np.ones(len(links), bool), tuple(links.T)), shape=(count, count))
-    return connected_components(graph)[1]
-
-
 def groups_of(cases: Sequence[Case], signatures: np.ndarray) -> np.ndarray:
     """A number for each image, shared by those that must stay together."""
     known = np.array([bool(case.patient) for case in cases])
@@ -61,11 +55,11 @@ def groups_of(cases: Sequence[Case], signatures: np.ndarray) -> np.ndarray:
     # Where all images are alike, as mammograms are, likeness would chain them into one group.
     for limit in range(SAME_VIEW, 0, -8):
         alike = pairs[pairs[:, 2] <= limit, :2]
-        if np.bincount(_components(alike, len(cases))).max() <= max(len(cases) / 20, 4):
+        if np.bincount(linked_groups(alike.T, len(cases))).max() <= max(len(cases) / 20, 4):
             break
     last = {case.patient: row for row, case in enumerate(cases) if case.patient}
     same_patient = [(row, last.get(case.patient or "", row)) for row, case in enumerate(cases)]
-    return _components(np.vstack([alike, same_patient]), len(cases))
+    return linked_groups(np.vstack([alike, same_patient]).T, len(cases))
 
 
 def deal(groups: np.ndarray, kinds: Sequence[Hashable], folds: int, seed: int) -> np.ndarray:

@@ -4,10 +4,10 @@ from hashlib import shake_128
 
 import numpy as np
 from scipy.fft import dctn
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
+
+from neurodeploy.data.groups import linked_groups
 
 SKETCH_LENGTH = 64
 _FREQUENCIES, _NEIGHBOURS = 12, 10
@@ -46,7 +46,5 @@ def are_among(pixels: np.ndarray, sketches: np.ndarray) -> np.ndarray:
 def first_copies(pixels: np.ndarray) -> np.ndarray:
     """For each image, the row of the first that shows the same picture."""
     sketches = sketches_of(pixels)
-    pairs = _copies(sketches, sketches)
-    links = coo_array((np.ones(len(pairs[0])), pairs), shape=(len(pixels),) * 2)
-    groups = connected_components(links, directed=False)[1]
+    groups = linked_groups(_copies(sketches, sketches), len(pixels))
     return np.unique(groups, return_index=True)[1][groups]

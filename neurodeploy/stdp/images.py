@@ -9,10 +9,10 @@ from unicodedata import normalize
 import numpy as np
 from scipy.ndimage import affine_transform
 from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from neurodeploy.data.arrays import StoredArray, array_names
 from neurodeploy.data.dataset import Dataset
+from neurodeploy.data.groups import linked_groups
 from neurodeploy.data.labels import labels_by_file
 from neurodeploy.data.opening import open_any_scale
 from neurodeploy_sim.core.errors import NeuroDeployError
@@ -96,13 +96,12 @@ def hold_out(images: Images, share: float, groups: PathLike | None, seed: int) -
     # Each image is linked to the first that shares its pixels, and to its patient's first.
     indexed = (np.unique(each, return_index=True, return_inverse=True) for each in ties)
     firsts = np.concatenate([first[inverse] for _, first, inverse in indexed])
-    links = np.ones(len(firsts)), (np.arange(len(firsts)) % count, firsts)
-    total, group = connected_components(coo_array(links, shape=(count, count)), directed=False)
+    group = linked_groups((np.arange(len(firsts)) % count, firsts), count)
     classes, kind = np.unique(images.labels, return_inverse=True)
     members = coo_array((np.ones(count), (group, kind))).toarray()
     sizes = members.sum(axis=0)
     wanted, held, chosen = np.maximum(share * sizes, 1), np.zeros(len(classes)), []
-    for each in np.random.default_rng(seed).permutation(total):
+    for each in np.random.default_rng(seed).permutation(len(members)):
         grown = held + members[each]
         closer = np.abs(wanted - grown).sum() < np.abs(wanted - held).sum()
         if (closer or not held[members[each] > 0].any()) and (grown < sizes).all():

@@ -50,10 +50,8 @@ def layout_of(source: "SourceModel | Network", stated: str = "auto") -> Layout |
             source.graph, source.input_shapes, stated, was_cut, lambda: source.run(blank)
         )
     stored = source.metadata.get(LAYOUT)
-    if stored and stated in (
-        "auto",
-        (found := validated(stored, Layout, "The stored layout")).name,
-    ):
+    found = stored and validated(stored, Layout, "The stored layout")
+    if found and stated in ("auto", found.name):
         return found
     return recognise(source.tail, [each.source_shape for each in source.inputs], stated, was_cut)
 

@@ -121,10 +121,16 @@ def _unpack_dataclasses(module: nn.Module, inputs: Any, outputs: Any) -> Any:
     return [getattr(outputs, x.name) for x in fields(outputs)] if is_dataclass(outputs) else outputs
 
 
-def _inference_copy(module: nn.Module) -> nn.Module:
-    module = getattr(module, "_orig_mod", module)  # What torch.compile wraps.
+def unwrapped(module: nn.Module) -> nn.Module:
+    """The user's own module, from within torch.compile and the wrappers for several devices."""
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        module = module.module
+        return unwrapped(module.module)
+    inner = getattr(module, "_orig_mod", None)
+    return module if inner is None else unwrapped(inner)
+
+
+def _inference_copy(module: nn.Module) -> nn.Module:
+    module = unwrapped(module)
     # Pruning and weight_norm leave computed tensors on a module, which deepcopy refuses.
     loose = {
         id(value): value.detach().to("cpu", torch.float32 if value.is_floating_point() else None)

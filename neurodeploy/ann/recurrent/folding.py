@@ -342,9 +342,8 @@ def folded(graph: Graph, axis: int, states: Sequence[str] = ()) -> tuple[Graph, 
     frame_graph = folding.builder.finish(results, [each.name for each in results])
     # What follows the last frame alone costs the source model once a sequence.
     places = zip(frame_graph.outputs, [*axes, *folding.keeps], strict=True)
-    always = {name for name, place in places if place is not None}
-    for node in reversed(frame_graph.nodes):
-        always.update(node.inputs if node.name in always else ())
+    every_frame = frame_graph.upstream(name for name, place in places if place is not None)
+    always = {node.name for node in every_frame}
     nodes = tuple(
         replace(x, op=replace(x.op, macs=x.op.macs // frames))
         if isinstance(x.op, Convolution) and x.name not in always

@@ -162,9 +162,8 @@ class RecurrentModel(SourceModel):
 
 def _recurrent(source: SourceModel, graph: Graph, note: str, **parts: Any) -> RecurrentModel:
     changes: dict[str, Any] = {"graph": graph, "recurrence": note, "quantised": None, "states": 0}
-    original = replace(
-        source, batch_size=source.batch_size or 1
-    )  # A state's first axis is no batch.
+    # A state's first axis is no batch.
+    original = replace(source, batch_size=source.batch_size or 1)
     return RecurrentModel(**vars(source) | changes, original=original, **parts)
 
 

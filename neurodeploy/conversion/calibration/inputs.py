@@ -9,10 +9,9 @@ from math import prod
 
 import numpy as np
 import torch
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from neurodeploy.ann.builder import positions
+from neurodeploy.data.groups import linked_groups
 from neurodeploy_sim.core.encoding import arrange
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.layers import Input
@@ -102,9 +101,8 @@ def _standardise(
 ) -> LoweredModel:
     readers = [c for p in lowered.populations for c in p.connections if c.source == source.name]
     columns, pairs = zip(*(_columns(each, source.shape) for each in readers), strict=True)
-    tied, size = np.concatenate(pairs, axis=1), prod(source.shape)
-    links = coo_array((np.ones(tied.shape[1]), tuple(tied)), shape=(size, size))
-    features = connected_components(links, directed=False)[1]
+    size = prod(source.shape)
+    features = linked_groups(np.concatenate(pairs, axis=1), size)
     extent = _feature_extent(arrange(source, samples).reshape(-1, size), features)
     offsets = extent.clearance if extent.count > 1 else torch.zeros_like(extent.mean)
     low, high = ((end - offsets).numpy() for end in (extent.lowest, extent.highest))

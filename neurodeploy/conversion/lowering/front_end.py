@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from neurodeploy.ann.builder import positions
-from neurodeploy.ann.ops import Convolution, keeps, upstream
+from neurodeploy.ann.ops import Convolution, keeps
 from neurodeploy_sim.core.graph import HOST_OPERATIONS, Gather, Graph, Lookup, Node, Project
 
 
@@ -46,7 +46,7 @@ def _front_of(graph: Graph, name: str, stuck: set[str]) -> Graph | None:
         if own and (parts := _on_host(node, shapes[node.inputs[0]])):
             shapes[node.name], hosted[node.name] = node.shape, parts
     for last in reversed([each for each in hosted if each in stuck]):
-        inner = [node.name for node in upstream(graph, {last})]
+        inner = [node.name for node in graph.upstream({last})]
         read = {x for node in graph.nodes if node.name not in inner for x in node.inputs}
         if not {name, *inner[:-1]} & {*read, *graph.outputs}:
             nodes = tuple(part for each in inner for part in hosted[each])

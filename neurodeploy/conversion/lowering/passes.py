@@ -6,7 +6,7 @@ from types import ModuleType
 import numpy as np
 import torch
 
-from neurodeploy.ann.ops import Keep, MaxPooling, must_spike, upstream
+from neurodeploy.ann.ops import Keep, MaxPooling, must_spike
 from neurodeploy_sim.core.graph import Add, Affine, Function, Graph, Multiply, Node, Tensor
 
 from .collectives import lift_masks
@@ -27,7 +27,7 @@ class Pointwise:
 
 def drop_unused(graph: Graph) -> Graph:
     kept = {node.name for node in graph.nodes if isinstance(node.op, Keep)}
-    return replace(graph, nodes=upstream(graph, {*graph.outputs, *kept}))
+    return replace(graph, nodes=graph.upstream({*graph.outputs, *kept}))
 
 
 def _is_scalar_map(node: Node) -> bool:
@@ -50,7 +50,7 @@ def fuse_activations(graph: Graph) -> Graph:
         chains[node.name] = [node.name, *(shared if _is_scalar_map(node) else [])]
         if others and len(chains[node.name]) > 1 and node.name in spiking:
             root = shared[0]
-            parts = upstream(graph, {node.name}, stop=root)
+            parts = graph.upstream({node.name}, stop={root})
             fused = Pointwise(Graph({root: node.shape}, parts, (node.name,)))
             node = Node(node.name, fused, (root,), node.shape)
         nodes.append(node)

@@ -4,9 +4,8 @@ from collections.abc import Container
 
 import numpy as np
 import torch
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
+from neurodeploy.data.groups import linked_groups
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.synapses import Connection, Route, Wiring
 
@@ -68,9 +67,7 @@ class Scales:
         self.groups: dict[str, torch.Tensor] = {}
         """For each channel of a layer that has scales of its own, which of them it takes."""
         for name, pairs_of_readers in ties.items():
-            tied, size = np.concatenate(pairs_of_readers, axis=1), shapes[name][0]
-            links = coo_array((np.ones(tied.shape[1]), tuple(tied)), shape=(size, size))
-            groups = connected_components(links, directed=False)[1]
+            groups = linked_groups(np.concatenate(pairs_of_readers, axis=1), shapes[name][0])
             self.groups[name] = torch.tensor(groups, device=device).long()
         self.logarithms: dict[str, torch.Tensor] = {}
 

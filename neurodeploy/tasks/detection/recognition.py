@@ -13,7 +13,7 @@ import numpy as np
 
 from neurodeploy.data.preprocessing import Shape, image_shape
 from neurodeploy_sim.core.errors import NeuroDeployError
-from neurodeploy_sim.core.graph import HOST_OPERATIONS, Affine, Graph, Node, Softmax
+from neurodeploy_sim.core.graph import HOST_OPERATIONS, Affine, Graph, Softmax
 
 from .layout import Layout, cells
 
@@ -37,13 +37,9 @@ def _decoder(graph: Graph) -> Graph:
         per_channel = isinstance(node.op, Affine) and prod(node.op.shift.shape[-2:]) == 1
         if per_channel and node.inputs[0] in weighted:
             weighted.add(node.name)
-    needed, nodes = set(graph.outputs), list[Node]()
-    for node in reversed(graph.nodes):
-        if node.name in needed and node.name not in weighted:
-            needed.update(node.inputs)
-            nodes.insert(0, node)
-    read = needed.difference(node.name for node in nodes)
-    return Graph({x: shapes[x] for x in shapes if x in read}, tuple(nodes), graph.outputs)
+    nodes = graph.upstream(graph.outputs, stop=weighted)
+    read = set(graph.outputs).union(*(x.inputs for x in nodes)) - {x.name for x in nodes}
+    return Graph({x: shapes[x] for x in shapes if x in read}, nodes, graph.outputs)
 
 
 class _Probe:
@@ -85,9 +81,8 @@ class _Probe:
         if self.anchors(layout).any() or {len(shape) for shape in shapes} != {3}:
             return None
         grids = tuple(sorted({(shape[1], shape[2]) for shape in shapes}, reverse=True))
-        found = layout.split(self.run(lambda shape: np.moveaxis(np.indices(shape)[:0:-1], 0, -1)))[
-            0
-        ]
+        places = self.run(lambda shape: np.moveaxis(np.indices(shape)[:0:-1], 0, -1))
+        found = layout.split(places)[0]
         if not np.array_equal(found[..., 0].T, cells(grids)[:, :2]):
             return None
         return replace(layout, centres=True, grids=grids)
@@ -143,9 +138,8 @@ def _single(probe: _Probe, layout: Layout, stated: str) -> Layout | None:
     if not found:
         return None
     if stated == "auto":
-        from_corners = not probe.anchors(layout)[
-            0, :2
-        ].any()  # The others count from cells' centres.
+        # The others count from cells' centres.
+        from_corners = not probe.anchors(layout)[0, :2].any()
         stated = ("yolox" if from_corners else "yolov5") if probe.objectness(found) else "yolov8"
     found = replace(found, name=stated, objectness=stated != "yolov8")  # type: ignore[arg-type]
     return found if found.decode(np, probe.answers)[1].size else None

@@ -239,10 +239,8 @@ class Scoring:
             precision = Precision(list(compress(boxes, scored)), truth)
             outcome.snn_map = precision.mean
             outcome.kept = precision.mean / reference.mean if reference.mean else None
-            outcome.kept_low, outcome.kept_high = kept_interval(reference, precision) or (
-                None,
-                None,
-            )
+            if interval := kept_interval(reference, precision):
+                outcome.kept_low, outcome.kept_high = interval
         notes.append(
             f"The interval of the kept share is from {RESAMPLES:,} resamples of the images."
         )

@@ -6,7 +6,7 @@ torch, so that both use one definition.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from math import pi, sqrt
 from types import ModuleType
@@ -218,6 +218,15 @@ class Graph:
     def count_uses(self) -> Counter[str]:
         """How often each tensor is read, by a node or as an output."""
         return Counter([name for node in self.nodes for name in node.inputs] + list(self.outputs))
+
+    def upstream(self, names: Iterable[str], stop: Collection[str] = ()) -> tuple[Node, ...]:
+        """The named nodes and all that they depend on, short of those in `stop`."""
+        needed, found = set(names), []
+        for node in reversed(self.nodes):
+            if node.name in needed and node.name not in stop:
+                needed.update(node.inputs)
+                found.append(node)
+        return tuple(reversed(found))
 
     def run(
         self,

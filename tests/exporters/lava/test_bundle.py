@@ -76,7 +76,7 @@ def test_it_gives_the_models_outputs(bundle, python, tmp_path):
     inputs = random_inputs(NETWORK, 2)
     np.save(tmp_path / "inputs.npy", inputs)
     status, text = run(python, bundle / "run.py", "inputs.npy", cwd=tmp_path)
-    assert status == 0, text
+    assert status == 0 and "Batch 1 of 1." in text, text
     expected = run_on(ReferenceEngine(NETWORK), NETWORK, inputs).outputs
     for got, wanted in zip(np.load(tmp_path / "outputs.npz").values(), expected, strict=True):
         np.testing.assert_allclose(got, wanted, rtol=1e-5)

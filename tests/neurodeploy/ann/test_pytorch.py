@@ -10,6 +10,7 @@ from torch import nn
 from torch.nn.utils import prune
 
 from benchmarks import models
+from neurodeploy.ann.pytorch.module import unwrapped
 from neurodeploy.ann.source import open_model
 from neurodeploy_sim.core.errors import NeuroDeployError, UnsupportedError
 from tests.neurodeploy.ann.checks import assert_faithful, noise, operations, outputs_of
@@ -168,6 +169,12 @@ def test_wrapped_and_reparametrised_models():
     nn.utils.parametrizations.weight_norm(model[2])
     source = open_model(nn.DataParallel(model), IMAGES)
     assert_faithful(source, (IMAGES,), outputs_of(model, (IMAGES,)))
+
+
+def test_wrappers_come_off_in_any_order():
+    model = nn.Conv2d(4, 2, 3)
+    assert unwrapped(nn.DataParallel(torch.compile(model))) is model
+    assert unwrapped(torch.compile(nn.DataParallel(model))) is model
 
 
 def max_norm(layer, x):

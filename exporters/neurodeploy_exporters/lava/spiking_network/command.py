@@ -156,7 +156,10 @@ def infer(options: argparse.Namespace) -> None:
     require_kind(options.out, folder=False)
     with staged(options.out, options.overwrite) as fresh:
         with announce(network, steps, network.tail.inputs, options) as session:
-            rows = [answers(session, drives) for drives in batches]
+            rows = []
+            for number, drives in enumerate(batches, 1):
+                print(f"Batch {number:,} of {len(batches):,}.", flush=True)
+                rows.append(answers(session, drives))
         outputs = [np.concatenate(each) for each in zip(*rows, strict=True)]
         layout = Sequences.stored_in(network)
         with fresh.open("wb") as file:

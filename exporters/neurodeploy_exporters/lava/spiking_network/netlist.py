@@ -80,9 +80,8 @@ class Netlist:
             return self.add("Dense", layer, weights=2 * rows.astype(np.int16), **options)
         window, taps = symmetric_form(conv.window, seen)
         weight = np.zeros((*conv.weight.shape[:2], *window.kernel), np.int32)
-        doubled = int(
-            exponent > 0
-        )  # As in Intel's runs, where weights are even and have no exponent.
+        # As in Intel's runs, where weights are even and have no exponent.
+        doubled = int(exponent > 0)
         weight[:, :, taps[0], taps[1]] = conv.weight.astype(np.int32) << doubled
         return self.add(
             "Conv",

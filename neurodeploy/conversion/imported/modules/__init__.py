@@ -16,6 +16,7 @@ import torch
 
 from neurodeploy.ann.defaults import plain_torch
 from neurodeploy.ann.model import first_line
+from neurodeploy.ann.pytorch.module import unwrapped
 from neurodeploy.ann.spiking import Dynamics, library_of
 from neurodeploy_sim.core.errors import NeuroDeployError, UnsupportedError
 from neurodeploy_sim.core.network import IMPORTED, Network
@@ -54,8 +55,7 @@ def read_module(
     """
     if not (steps is None or (isinstance(steps, int | np.integer) and 1 <= steps <= MAX_STEPS)):
         raise NeuroDeployError(f"steps is {steps!r}. For a spiking module give a whole number.")
-    module = getattr(module, "_orig_mod", module)
-    module = module.module if isinstance(module, torch.nn.DataParallel) else module
+    module = unwrapped(module)
     dynamics = _dynamics(module)
     misfits: dict[str, str] = {}
     failures: list[NeuroDeployError] = []
