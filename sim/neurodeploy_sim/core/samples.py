@@ -77,6 +77,7 @@ def raw_batches(data: Any, what: str = "input", names: Names | None = None) -> I
         found = "missing" if data is None else f"a {type(data).__name__}"
         raise NeuroDeployError(
             f"The {what} data is {found}. Pass an array, a tensor or an iterable of batches."
+            + " `open_data` reads a file or a folder." * isinstance(data, str | PathLike)
         )
     empty = True
     for item in data:

@@ -222,6 +222,7 @@ def test_bad_settings_are_named(name, settings, message):
     ("calibration", "message"),
     [
         (None, "calibration data is missing"),
+        ("train.npz", "`open_data` reads a file"),
         ([], "holds no samples"),
         (np.zeros((0, 3, 12, 12)), "holds no samples"),
         (np.full((4, 3, 12, 12), np.nan), "Sample 0 of the calibration data holds NaN"),
