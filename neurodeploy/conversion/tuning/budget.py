@@ -14,6 +14,8 @@ MIN_ROUNDS = 8
 HEAD_START = 5.5
 """Where time is short, tuning that allows for the lag does as well in this many times fewer rounds.
 Making up for removed weights takes as long as ever."""
+FEW_ROUNDS = 700
+"""Over the recipe's haste. A large network can afford no more than this, and needs them all."""
 MIN_CHECKS, MAX_CHECKS = 3, 8
 
 
@@ -48,7 +50,8 @@ def tuning_budget(
     allowed = 1e9 * min(usual * (macs / 4e7) ** (1 / 3), most)
     useful = sqrt(macs) / settings.recipe.haste
     affordable = allowed / (simulation + gradient + overhead)
-    needed = affordable / HEAD_START if timing and not prunes else affordable
+    shortened = max(affordable / HEAD_START, min(affordable, FEW_ROUNDS / settings.recipe.haste))
+    needed = shortened if timing and not prunes else affordable
     rounds = max(int(min(needed, useful)), MIN_ROUNDS)
     if affordable < MIN_ROUNDS or settings.framed:
         rounds = 0
