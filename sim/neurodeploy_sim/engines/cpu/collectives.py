@@ -24,12 +24,15 @@ from neurodeploy_sim.core.frame_neurons import FRACTION, GREATEST_NUMBER
 from neurodeploy_sim.core.neurons import STATE_LIMIT
 
 from .buffers import Buffer
-from .native import Address, Call, NoKernel, Tile, inline, intrinsic, kernel, read
+from .native import WIDE, Address, Call, NoKernel, Tile, inline, intrinsic, kernel, peek, read
 from .program import Program
+from .vectors import load, registers, store, widen, zeros
 
 GREATEST_VALUE = FRACTION * GREATEST_NUMBER
 _PIECES = 16
 """A layer's work is cut into about so many tasks, for the threads to share."""
+_ROWS, _COLUMNS = 4, 32 if WIDE else 8
+"""The part of a matrix product that stays in registers."""
 
 
 @intrinsic
@@ -149,24 +152,27 @@ def _grouped_kernel(rule: Any) -> Any:
 
 
 @inline
-def _multiply(op: Work, left: Any, stored: int, sums: Any) -> None:
-    """One row of the left matrix. Most of an attention's weights are zero."""
-    for m in range(op.columns):
-        sums[m] = 0
-    for k in range(op.inner):
-        factor, row = np.int64(left[k]), _at(np.int32, stored + 4 * k * op.columns)
-        for m in range(op.columns if factor else 0):
-            sums[m] += factor * row[m]
-    for m in range(op.columns):
-        sums[m] = sums[m] >> (op.spare & 63)
+def _multiply(op: Work, left: int, rows: int, stored: int, sums: int) -> None:
+    """Up to `_ROWS` rows of the left matrix. Each row of `sums` has `_COLUMNS` to spare."""
+    zero = zeros(np.int32, _COLUMNS)
+    for first in range(0, op.columns, _COLUMNS):
+        totals = registers(widen(zero))
+        for k in range(op.inner):
+            right = widen(load(zero, stored + 4 * (k * op.columns + first)))
+            for row in range(_ROWS):
+                factor = peek(np.int32, left + min(row, rows - 1) * op.source_pixel + 4 * k)
+                totals[row] = totals[row] + right * widen(zero + factor)
+        for row in range(_ROWS):
+            at = sums + 8 * (row * (op.columns + _COLUMNS) + first)
+            store(at, totals[row] >> (op.spare & 63))
 
 
 @kernel
 def _product_kernel() -> Any:
     def product(arguments: int, place: int) -> None:
         op, tile = read(Work, arguments), read(Tile, place)
-        sums, start = _at(np.int64, tile.scratch), tile.scratch + 8 * op.columns
-        pixel = op.source_pixel // 4
+        line, pixel = 8 * (op.columns + _COLUMNS), op.source_pixel // 4
+        start = tile.scratch + _ROWS * line
         down, across = (pixel, 1) if op.transposed else (1, pixel)
         for piece in range(tile.start, tile.stop):
             group, row = piece % op.groups, piece // op.groups
@@ -179,8 +185,10 @@ def _product_kernel() -> Any:
                 for m in range(op.columns):
                     stored[m] = _common(op, right[k * down + m * across], weight[k])
             for n in range(op.width):
-                left = _at(np.int32, source + n * op.source_pixel + 4 * group * op.inner)
-                _multiply(op, left, start, sums)
+                if n % _ROWS == 0:
+                    left = source + n * op.source_pixel + 4 * group * op.inner
+                    _multiply(op, left, op.width - n, start, tile.scratch)
+                sums = _at(np.int64, tile.scratch + n % _ROWS * line)
                 target = tile.arena + op.target + row * op.target_row + n * op.target_pixel
                 _finish(op, sums, target, group * op.columns, op.columns)
 
@@ -212,7 +220,7 @@ def add_values(program: Program, neuron: Any, potentials: Buffer, values: Buffer
             op = op._replace(mask=0 if mask.all() else mask, table=EXPONENTIALS)
         case rules.MatrixProduct:
             function, pieces = _product_kernel(), neuron.groups * height
-            scratch = 4 * neuron.columns * (2 + neuron.inner)
+            scratch = 4 * (neuron.columns + _COLUMNS) * (2 * _ROWS + neuron.inner)
             op = op._replace(inner=neuron.inner, columns=neuron.columns, spare=neuron.narrowing)
             op = op._replace(transposed=neuron.transposed)
         case _:

@@ -29,7 +29,7 @@ class Gather(NamedTuple):
 
 
 @kernel
-def _copy_kernel(length: int) -> Any:
+def _copy_kernel(length: int, still: bool) -> Any:
     def copy(arguments: int, place: int) -> None:
         op, tile = read(Gather, arguments), read(Tile, place)
         zero = zeros(np.uint8, length)
@@ -37,7 +37,7 @@ def _copy_kernel(length: int) -> Any:
             bit = entry(op.places, tile.row * op.row_units + unit)
             source = tile.arena + op.source + (bit >> 3)
             target = tile.arena + op.target + tile.row * op.target_row + unit * length
-            for step in range(tile.offset, tile.offset + tile.steps):
+            for step in range(tile.offset, tile.offset + (1 if still else tile.steps)):
                 value = load(zero, source + step * op.source_step) if bit >= 0 else zero
                 store(target + step * op.target_step, value)
 
@@ -81,7 +81,8 @@ def route_calls(route: Route, source: Buffer, target: Buffer, delay: int) -> Ite
         if (runs == together).all() and not (first[first >= 0] % 8).any():
             unit = length
     places = np.ascontiguousarray(places[..., ::unit])
-    function = _pick_kernel() if unit * given.bits == 1 else _copy_kernel(unit * given.bits // 8)
+    length = unit * given.bits // 8
+    function = _copy_kernel(length, made.still) if length else _pick_kernel()
     for plane in range(given.planes):
         op = Gather(
             source=source.origin(delay=delay) + plane * given.plane,
