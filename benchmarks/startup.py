@@ -17,7 +17,7 @@ from neurodeploy.results.tables import Column, Table
 
 from .models import DATA, mnist
 
-COMMANDS = {"--help": 0.3, "simulate mnist-8.nir digits.npy": 1.5}
+COMMANDS = "--help", "simulate mnist-8.nir digits.npy"
 
 
 def seconds(command, folder):
@@ -36,10 +36,10 @@ def main():
         network = nd.convert(DATA / "onnx_models" / "mnist-8.onnx", images, method="quick")
         nd.save(network, f"{folder}/mnist-8.nir")
         np.save(f"{folder}/digits.npy", images[:10])
-        for command, target in COMMANDS.items():
+        for command in COMMANDS:
             _, *times = (seconds(command, folder) for _ in range(runs + 1))
-            rows.append((f"neurodeploy {command}", statistics.median(times), target))
-    columns = [Column("Command"), Column("Median", "s"), Column("Target", "s")]
+            rows.append((f"neurodeploy {command}", statistics.median(times)))
+    columns = [Column("Command"), Column("Median", "s")]
     print(Table(f"Start to exit, {runs} runs, on 10 images", columns, rows).render("markdown"))
 
 

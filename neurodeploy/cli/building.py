@@ -221,7 +221,9 @@ def _conclude(result: "Deployment", output: Output, out: Path | None, brief: boo
     if result.lava and not result.lava.matched:
         fail_check(f"Lava {result.lava}. Do not use this bundle.")
     if (check := result.accuracy_check()).status == "bad":
-        fail_check(f"the verdict is red. {check.title}: {check.result} ({check.detail})")
+        told = f"the verdict is red. {check.title}: {check.result} ({check.detail})"
+        hint = ". `deploy --agreement 0.98` looks for a network that keeps more."
+        fail_check(told if result.parity.near_chance or result.network.is_imported else told + hint)
 
 
 @grouped

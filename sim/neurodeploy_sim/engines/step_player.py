@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from neurodeploy_sim.core.encoding import Drive, encode
+from neurodeploy_sim.core.encoding import Drive
 from neurodeploy_sim.core.engine import Engine, Running, Trace
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.samples import Batch
-from neurodeploy_sim.core.simulation import Record, Run, request_for, summarise
+from neurodeploy_sim.core.simulation import Record, Run, drives_for, request_for, summarise
 
 
 class _Live(Drive):
@@ -46,8 +46,7 @@ class StepPlayer:
         network, request, frame = self.network, self.request, self.frame
         if frame == network.max_steps:
             raise NeuroDeployError(f"This network runs for {frame:,} steps. Reset the stream.")
-        pairs = zip(network.inputs, frames, strict=True)
-        drives = [encode(source, values, network.is_integer) for source, values in pairs]
+        drives = drives_for(network, frames)
         running = self._running or self._start(drives)
         for live, drive in zip(self._drives, drives, strict=True):
             live.values[...] = drive.values
