@@ -223,7 +223,9 @@ def _conclude(result: "Deployment", output: Output, out: Path | None, brief: boo
     if (check := result.accuracy_check()).status == "bad":
         told = f"the verdict is red. {check.title}: {check.result} ({check.detail})"
         hint = ". `deploy --agreement 0.98` looks for a network that keeps more."
-        fail_check(told if result.parity.near_chance or result.network.is_imported else told + hint)
+        fail_check(
+            told if result.parity.near_chance or result.parity.source != "ANN" else told + hint
+        )
 
 
 @grouped
