@@ -223,9 +223,8 @@ def _conclude(result: "Deployment", output: Output, out: Path | None, brief: boo
     if (check := result.accuracy_check()).status == "bad":
         told = f"the verdict is red. {check.title}: {check.result} ({check.detail})"
         hint = ". `deploy --agreement 0.98` looks for a network that keeps more."
-        fail_check(
-            told if result.parity.near_chance or result.parity.source != "ANN" else told + hint
-        )
+        helps = result.parity.source == "ANN" and not result.parity.near_chance
+        fail_check(told + hint * helps)
 
 
 @grouped
