@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from . import deployment
-from .runs import CONVERSION, is_run
+from .runs import conversion_of_run, is_run
 
 
 @wraps(deployment.deploy)
@@ -14,7 +14,7 @@ def deploy(model: Any, calibration: Any, test: Any, *more: Any, **keywords: Any)
         from .training import open_run
 
         # Of a folder, the images that the training saw calibrate, and the others test.
-        run, keywords = open_run(model), CONVERSION | keywords
+        run, keywords = open_run(model), conversion_of_run(keywords)
         if isinstance(calibration, str | Path):
             calibration = run.images(calibration, "fitted")
         model, test = (

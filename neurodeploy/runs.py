@@ -5,18 +5,20 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal, get_args
 
+from neurodeploy.conversion.settings import FRAMED
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.files import PathLike
 
 Architecture = Literal[
     "saliency", "csp-n", "csp-s", "csp-m", "csp-l", "csp-s-transformer", "yolo-v3", "tiny-yolo"
 ]
-Preset = Literal["none", "low", "medium", "high", "upright"]
+Preset = Literal["none", "low", "medium", "high", "upright", "strong"]
 
+SHAPE = ("backbone", "slim", "pyramid", "saliency", "anchors")
+"""The settings of the saliency detector's architecture."""
 MAX_SIZE = 2048
 SHIPPED = Path(__file__).with_name("training") / "shipped"
-CONVERSION = {"steps": 64, "spikes": "signed"}
-"""How a run is converted, unless told otherwise. Signed spikes take early errors back."""
+_RATE_SETTINGS = {"steps", "max_steps", "method", "neuron", "schedule", "reset", "encoding"}
 RESEARCH_ONLY = "For research only. This is not a medical device, and must not guide diagnosis."
 
 
@@ -26,6 +28,18 @@ def run_folder(run: PathLike) -> Path:
     return shipped if len(path.parts) == 1 and not path.exists() and shipped.is_dir() else path
 
 
+def conversion_of_run(stated: dict[str, Any]) -> dict[str, Any]:
+    """A run gets weighted spikes, unless the keywords ask for another code.
+
+    A rate code is then a signed one, whose spikes take early errors back.
+    """
+    if stated.get("spikes") in FRAMED or stated.get("stock"):
+        return stated
+    if stated.keys() & {"spikes", *_RATE_SETTINGS}:
+        return {"steps": 64, "spikes": "signed"} | stated
+    return {"spikes": "weighted"} | stated
+
+
 def is_run(model: Any) -> bool:
     """Every other model is a file."""
     return isinstance(model, str | os.PathLike) and run_folder(model).is_dir()
@@ -33,7 +47,7 @@ def is_run(model: Any) -> bool:
 
 @dataclass(frozen=True)
 class Recipe:
-    """`backbone`, `pyramid` and `saliency` shape the saliency detector alone.
+    """`backbone`, `slim`, `pyramid`, `saliency` and `anchors` shape the saliency detector alone.
 
     The images are dealt into `folds`, and number `fold` of them is held out.
     """
@@ -54,6 +68,8 @@ class Recipe:
     fold: int = 1
     validate: bool = True
     seed: int = 0
+    slim: bool = False
+    anchors: bool = True
 
     def __post_init__(self) -> None:
         for each in fields(self):
@@ -74,9 +90,9 @@ class Recipe:
             "folds must be at least 2": self.folds >= 2,
             f"fold must be 1 to {self.folds}": 1 <= self.fold <= self.folds,
             "seed must be 0 to 2 ** 32 - 1": 0 <= self.seed < 1 << 32,
-            "Only the saliency model has a backbone, pyramid and saliency to choose": (
+            f"Only the saliency model has a choice of {', '.join(SHAPE)}": (
                 self.model == "saliency"
-                or (self.pyramid and self.saliency and self.backbone == Recipe.backbone)
+                or all(getattr(self, key) == getattr(Recipe, key) for key in SHAPE)
             ),
         }
         for rule, kept in rules.items():

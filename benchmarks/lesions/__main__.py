@@ -2,8 +2,8 @@
 
     python -m benchmarks.lesions --out FOLDER [--quick] [--workers N] [PART ...]
 
-The parts are search, small, tiny, busi, long, mias, short, latency and lava. Runs that FOLDER holds
-are not repeated, and --tables only prints them. A run takes up to 20 minutes on one core.
+The parts are search, designs, small, tiny, busi, long, mias, short, latency and lava. Runs that
+FOLDER holds are not repeated, and --tables only prints them. A run takes up to 20 minutes.
 """
 
 import argparse

@@ -14,7 +14,7 @@ from benchmarks.models import DATA
 from neurodeploy.analysis.published import ARITHMETIC
 from neurodeploy.medical import open_cases
 from neurodeploy.medical.scans import Scans
-from neurodeploy.runs import CONVERSION
+from neurodeploy.runs import conversion_of_run
 from neurodeploy.tasks.detection.boxes import OVERLAP, decode
 from neurodeploy.tasks.detection.metrics import Precision, kept_interval
 from neurodeploy.tasks.detection.scoring import LOWEST_SCORE
@@ -48,12 +48,20 @@ SEARCH = {
     **{f"rate-{rate}": {"learning_rate": rate} for rate in (0.0003, 0.001, 0.003, 0.008)},
     "high": {"learning_rate": 0.001, "augment": "high"},
 }
+_FREE = Recipe(size=128, epochs=30, batch_size=16, augment="strong", validate=False, anchors=False)
+_FINE_TUNED = replace(_FREE, learning_rate=2e-3)
+DESIGNS = {
+    "anchors": replace(_FREE, anchors=True),
+    "resnet18": _FREE,
+    "convnext_atto": replace(_FINE_TUNED, backbone="timm/convnext_atto.d2_in1k"),
+    "slim-mobilenet_v2": replace(_FINE_TUNED, backbone="timm/mobilenetv2_100.ra_in1k", slim=True),
+}
 SMALL = Recipe(backbone="small", size=128, epochs=80, learning_rate=3e-3, validate=False)
 
 
 @dataclass(frozen=True)
 class Job:
-    """`protocol` is "clean", "paper" or "leaky" for BUSI, or "mias"."""
+    """`protocol` is "clean", "inner", "paper" or "leaky" for BUSI, or "mias"."""
 
     name: str
     protocol: str
@@ -61,9 +69,11 @@ class Job:
     spiking: bool = False
     transfer: str | None = None
     searched: bool = False
+    teacher: str | None = None
 
     def needs(self, other):
-        return other.name == self.transfer or (self.searched and other.name.startswith("search"))
+        waits = self.searched and other.name.startswith("search")
+        return waits or other.name in (self.transfer, self.teacher)
 
     def settled(self, out):
         """With the settings that did best on the validation images, if it takes those."""
@@ -77,7 +87,7 @@ class Job:
 
 
 def all_jobs(backbone):
-    """By part. Only the search has validation images, and it never scores the held-out ones."""
+    """By part. The search and the designs never score the held-out images."""
     base = Recipe(backbone=backbone, size=160, epochs=30, batch_size=16, validate=False)
     trial = replace(base, size=128, epochs=20, validate=True)
     untrained = Recipe(batch_size=16, learning_rate=2e-3, validate=False)
@@ -85,9 +95,12 @@ def all_jobs(backbone):
     short = replace(untrained, model="csp-s", size=128, augment="high", epochs=20)
     source = replace(short, model="csp-n", size=160, epochs=60)
     mias = replace(source, size=256, clahe=True, one_class=True, epochs=100)
+    student = DESIGNS["slim-mobilenet_v2"]
     folds = [replace(mias, fold=fold) for fold in range(1, 6)]
     return {
         "search": [Job(f"search-{k}", "clean", replace(trial, **v)) for k, v in SEARCH.items()],
+        "designs": [Job(f"design-{k}", "inner", v) for k, v in DESIGNS.items()]
+        + [Job("design-taught", "inner", student, teacher="design-convnext_atto")],
         "small": [Job("busi-small", "clean", SMALL, True)],
         "tiny": [Job("tiny-yolo", "clean", tiny, True)],
         "busi": [
@@ -135,7 +148,9 @@ def _as_in_the_paper(scans):
     def turned(case):
         boxes = [(x, *x.corners) for x in case.objects]
         objects = [x._replace(corners=(y0, 1 - x1, y1, 1 - x0)) for x, x0, y0, x1, y1 in boxes]
-        return replace(case, objects=objects)
+        corners = {x.corners: y.corners for x, y in zip(case.objects, objects, strict=True)}
+        shapes = {corners[box]: np.rot90(shape) for box, shape in case.shapes.items()}
+        return replace(case, objects=objects, shapes=shapes)
 
     doubled = [cases[row] for row in kept] + [turned(cases[row]) for row in twins]
     pixels = np.concatenate([scans.pixels[kept], np.rot90(scans.pixels[twins], axes=(2, 3))])
@@ -150,6 +165,11 @@ def parts_for(job, quick):
         rows = {"train": np.concatenate(rest), "validation": test[:0], "test": test}
         return {part: doubled.take(each) for part, each in rows.items()}
     parts = parts_of(scans, job.recipe)
+    if job.protocol == "inner":  # Fold 1 is left alone, and fold 2 validates.
+        second = parts_of(scans, replace(job.recipe, fold=2))["test"].collection.names
+        rest, validates = parts["train"], np.isin(parts["train"].collection.names, second)
+        rows = {"train": np.flatnonzero(~validates), "test": np.flatnonzero(validates)}
+        return parts | {part: rest.take(each) for part, each in rows.items()}
     if job.protocol == "paper":
         parts |= {part: _as_in_the_paper(parts[part]) for part in ("train", "test")}
     return parts
@@ -160,7 +180,7 @@ def _spiking(detector, parts, boxes, method):
     chosen = train.take(np.random.default_rng(0).permutation(len(train))[:CALIBRATION_IMAGES])
     source, backend = detector.source, "cuda" if torch.cuda.is_available() else "cpu"
     if not (path := detector.folder / NETWORK).exists():
-        how = CONVERSION | {"method": method, "device": "cpu"}  # The GPU is busy training.
+        how = conversion_of_run({"method": method, "device": "cpu"})  # The GPU is busy training.
         nd.save(nd.convert(source, list(chosen.batches()), **how), path)
     network, images = nd.load(path), np.concatenate(list(test.batches()))
     truth, sweep = truth_of(test.collection, detector.classes), {}
@@ -189,8 +209,8 @@ def run(job, out, quick, method):
     if (folder / WEIGHTS).exists():
         detector = open_run(folder)
     else:
-        earlier = job.transfer and open_run(out / job.transfer)
-        detector = train_on(parts, folder, job.recipe, earlier)
+        earlier, teacher = (x and open_run(out / x) for x in (job.transfer, job.teacher))
+        detector = train_on(parts, folder, job.recipe, earlier, teacher=teacher)
     scored = parts["validation" if job.recipe.validate else "test"]
     boxes = detector.find(scored.batches(), LOWEST_SCORE)
     result = {

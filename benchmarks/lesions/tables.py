@@ -5,7 +5,7 @@ import numpy as np
 from neurodeploy.analysis.published import ARITHMETIC
 from neurodeploy.results.tables import Column, Table
 
-from .jobs import ABLATION, DETECTORS, SEARCH, SHORT, STEPS
+from .jobs import ABLATION, DESIGNS, DETECTORS, SEARCH, SHORT, STEPS
 
 PAPER_ABLATION = dict(zip(ABLATION, (0.8225, 0.8569, 0.8462, 0.9067), strict=True))
 LONGER = dict.fromkeys(("long", "default"), PAPER_ABLATION["both"])
@@ -118,6 +118,7 @@ def _runs(results, part, names, title, paper):
 def tables(results):
     found = [
         _runs(results, "search", SEARCH, "Settings, on BUSI's validation images", {}),
+        _runs(results, "design", [*DESIGNS, "taught"], "Designs, on an inner fold of BUSI", {}),
         *_busi(results),
         _energy(results),
         _latency(results),

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from neurodeploy.conversion.settings import RECIPES, Settings, Spikes
-from neurodeploy.runs import CONVERSION
+from neurodeploy.runs import conversion_of_run
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.formats import Encoding, Schedule
 
@@ -123,7 +123,7 @@ class Conversion(Group):
             )
             data.in_order = hasattr(source, "follow")
         keywords["preprocessing"] = data.preprocessing.to_dict()
-        return data, (CONVERSION if run else {}) | keywords
+        return data, conversion_of_run(keywords) if run else keywords
 
 
 @dataclass(frozen=True)

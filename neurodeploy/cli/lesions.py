@@ -23,8 +23,10 @@ def _setting(text: str, *names: str) -> Any:
 class Settings(Group):
     model: Annotated[Architecture, _setting("The detector.")] = Recipe.model
     backbone: Annotated[
-        str, _setting("A ResNet on Hugging Face or in a file; or, untrained, small or resnet18.")
+        str, _setting("timm's weights on Hugging Face or in a file; untrained, small or resnet18.")
     ] = Recipe.backbone
+    slim: Annotated[bool, _setting("Leave out the backbone's last blocks.")] = Recipe.slim
+    anchors: Annotated[bool, _setting("A YOLO head, or one box for each cell.")] = Recipe.anchors
     pyramid: Annotated[bool, _setting("The feature pyramid.")] = Recipe.pyramid
     saliency: Annotated[bool, _setting("Channel and spatial saliency.")] = Recipe.saliency
     size: Annotated[int, _setting("The side that images are resized to.")] = Recipe.size
@@ -55,6 +57,9 @@ def train(
     transfer: Annotated[
         Path | None, typer.Option(help="An earlier run, whose model and weights to start from.")
     ] = None,
+    teacher: Annotated[
+        Path | None, typer.Option(help="A larger run of the same fold, to learn to follow.")
+    ] = None,
     cross_validate: Annotated[
         bool, typer.Option("--cross-validate", help="Hold each fold out in turn, as OUT/fold-N.")
     ] = False,
@@ -67,8 +72,12 @@ def train(
     recipe = Recipe(**vars(settings))
     from neurodeploy import training
 
-    job = training.cross_validate if cross_validate else training.train
-    job(data, out, recipe, transfer, device, overwrite, _report)
+    if not cross_validate:
+        training.train(data, out, recipe, transfer, device, overwrite, _report, teacher)
+    elif teacher:
+        raise nd.NeuroDeployError("A teacher has seen the other folds. Leave out --cross-validate.")
+    else:
+        training.cross_validate(data, out, recipe, transfer, device, overwrite, _report)
     typer.echo(f"Wrote {out}", err=True)
     try:
         output.show(training.evaluate(out, data))

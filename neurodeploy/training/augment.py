@@ -22,6 +22,9 @@ class Augmentation:
     flip_vertically: float = 0
     flip_horizontally: float = 0
     mosaic: float = 0
+    stretch: float = 0
+    gamma: float = 0
+    sharpness: float = 0
 
 
 PRESETS = {
@@ -31,6 +34,7 @@ PRESETS = {
     "high": Augmentation(0.4, 0.3, 20, 0.3, 10, 0.5, 0.5, 0.5),
     # An ultrasound image has the skin at the top, and shadows below what casts them.
     "upright": Augmentation(0.4, 0.15, 10, 0.35, 5, 0, 0.5, 0.1),
+    "strong": Augmentation(0.3, 0.15, 15, 0.4, 8, 0, 0.5, 0.15, 0.25, 0.45, 1),
 }
 _LEAST_VISIBLE = 0.3
 _QUARTERS = np.array([[0, 0], [0.5, 0], [0, 0.5], [0.5, 0.5]])
@@ -48,6 +52,7 @@ def _transforms(rng: np.random.Generator, how: Augmentation, count: int) -> np.n
     flips = rng.random((count, 1, 2)) < (how.flip_horizontally, how.flip_vertically)
     maps = np.tile(np.eye(3), (count, 1, 1))
     zoom = (1 + spread(how.scale, 1, 1)) * np.where(flips, -1, 1)
+    zoom = zoom * np.exp(spread(how.stretch, 1, 1) * (0.5, -0.5))
     maps[:, :2, :2] = shear @ turn.reshape(-1, 2, 2) * zoom
     maps[:, :2, 2] = 2 * spread(how.translation, 2)
     return maps
@@ -74,8 +79,11 @@ def augmented(
     pixels: torch.Tensor,
     objects: list[np.ndarray],
     rows: np.ndarray,
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """The images `rows` of `pixels`, and their objects: corners and class, or -1 as padding."""
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """The images `rows`, their masks, and their objects: corners and class, or -1 as padding.
+
+    `pixels` has two channels: the image and its mask.
+    """
 
     def sent(array: np.ndarray, kind: torch.dtype = torch.float32) -> torch.Tensor:
         return torch.tensor(array, dtype=kind).to(pixels.device, non_blocking=True)
@@ -85,21 +93,24 @@ def augmented(
     if len(mosaics := np.flatnonzero(rng.random(count) < how.mosaic)):
         others = rng.integers(len(pixels), size=(len(mosaics), 3))
         tiles = rng.permuted(np.column_stack([rows[mosaics], others]), axis=1)
-        small = F.avg_pool2d(pixels[sent(tiles, torch.int64), 0] / 255, 2)
-        grid = small.unflatten(1, (2, 2)).transpose(2, 3).reshape(-1, 1, size, size)
+        small = F.avg_pool2d(pixels[sent(tiles.ravel(), torch.int64)] / 255, 2)
+        grid = small.unflatten(0, (-1, 2, 2)).permute(0, 3, 1, 4, 2, 5).reshape(-1, 2, size, size)
         images[sent(mosaics, torch.int64)] = grid
         for place, four in zip(mosaics, tiles, strict=True):
             found[place] = _tiled([objects[row] for row in four])
     transforms = _transforms(rng, how, count)
     inverse = sent(np.linalg.inv(transforms)[:, :2])
     places = F.affine_grid(inverse, list(images.shape), align_corners=False)
-    gains = 1 + rng.uniform(-how.brightness, how.brightness, (count, 1, 1, 1))
-    images = (F.grid_sample(images, places, align_corners=False) * sent(gains)).clamp(0, 1)
+    images, masks = F.grid_sample(images, places, align_corners=False).split(1, 1)
+    limits = np.reshape([how.brightness, how.gamma, how.sharpness], (3, 1, 1, 1, 1))
+    gain, gamma, sharpness = sent(limits * rng.uniform(-1, 1, (3, count, 1, 1, 1)))
+    images = images.lerp(F.avg_pool2d(images, 3, 1, 1), sharpness).clamp(0, 1)
+    images = (images ** gamma.exp() * (1 + gain)).clamp(0, 1)
     found = list(map(_moved, found, transforms))
     padded = np.tile([0.0, 0, 1, 1, -1], (count, max(1, *map(len, found)), 1))
     for target, each in zip(padded, found, strict=True):
         target[: len(each)] = each
-    return images, sent(padded)
+    return images, masks, sent(padded)
 
 
 def balanced(kinds: list[tuple[str, ...]], rng: np.random.Generator) -> np.ndarray:

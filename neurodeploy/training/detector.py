@@ -29,9 +29,10 @@ from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.importers.loading import load
 from neurodeploy_sim.schema import validated
 
+from .models.backbones import backbone, shaped_like
+from .models.blocks import Weights
 from .models.csp import CspYolo
 from .models.darknets import darknet
-from .models.resnet import ResNet, Stages, Weights, backbone
 from .models.saliency import SaliencyDetector
 
 RECORD, WEIGHTS, SPLIT = "run.json", "model.safetensors", "split.json"
@@ -45,8 +46,8 @@ def build(recipe: Recipe, classes: int, weights: Weights | None = None) -> nn.Mo
     """An untrained model. `weights`, which it is about to get, spare fetching its backbone."""
     if recipe.model == "saliency":
         own = {key.removeprefix("backbone."): value for key, value in (weights or {}).items()}
-        trunk = backbone(recipe.backbone) if weights is None else ResNet(Stages.of(own))
-        return SaliencyDetector(trunk, classes, recipe.pyramid, recipe.saliency)
+        trunk = backbone(recipe.backbone, recipe.slim) if weights is None else shaped_like(own)
+        return SaliencyDetector(trunk, classes, recipe.pyramid, recipe.saliency, recipe.anchors)
     if recipe.model.startswith("csp"):
         return CspYolo(recipe.model[4], classes, recipe.model.endswith("transformer"))
     return darknet(recipe.model.replace("tiny-yolo", "tiny-yolo-v2"), classes, recipe.size)
@@ -185,10 +186,8 @@ def open_run(run: PathLike | Detector) -> Detector:
         record, split = (json.loads((folder / name).read_bytes()) for name in (RECORD, SPLIT))
         if record["version"] != VERSION:
             raise NeuroDeployError(f"The run {folder} needs another version of NeuroDeploy.")
-        recipe, classes = (
-            validated(record["recipe"], Recipe, f"The recipe of {folder}"),
-            list(map(str, record["classes"])),
-        )
+        recipe = validated(record["recipe"], Recipe, f"The recipe of {folder}")
+        classes = list(map(str, record["classes"]))
         if {len(bytes.fromhex(x)) for images in split.values() for x in images.values()} != {32}:
             raise ValueError(f"{SPLIT} lacks the images' signatures")
         weights = load_file(folder / WEIGHTS)

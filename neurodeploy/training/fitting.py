@@ -2,7 +2,9 @@
 
 import json
 import time
+from collections import defaultdict
 from collections.abc import Callable
+from copy import deepcopy
 from math import cos, isfinite, pi
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ import numpy as np
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
+from torch import nn
 
 from neurodeploy.medical.scans import Scans
 from neurodeploy.results.progress import track
@@ -21,7 +24,7 @@ from neurodeploy_sim.core.files import staged
 
 from .augment import PRESETS, augmented, balanced
 from .detector import Detector, reading
-from .loss import Loss
+from .loss import box_loss, mask_loss, taught_loss
 from .scoring import truth_of
 
 _WEIGHT_DECAY = 0.05
@@ -37,31 +40,50 @@ def _has_bfloat16(device: torch.device) -> bool:
     return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
+def _as_teacher(model: nn.Module) -> nn.Module:
+    """A copy that keeps its statistics, but gives its outputs undecoded, as in training."""
+    copied = deepcopy(model).to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+    copied.training = copied.grid.training = True
+    return copied
+
+
 class Fitting:
-    def __init__(self, detector: Detector, scans: Scans, device: torch.device) -> None:
+    def __init__(
+        self, detector: Detector, scans: Scans, device: torch.device, teacher: Detector | None
+    ) -> None:
         self.detector, self.recipe, self.device = detector, detector.recipe, device
         self.model = detector.model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.pixels = torch.from_numpy(scans.pixels).to(device)
+        self.pixels = torch.from_numpy(np.hstack([scans.pixels, scans.masks()])).to(device)
         self.kinds = [case.labels for case in scans.collection.cases]
         self.objects = [
             np.reshape([(*x.corners, x.label) for x in each if not x.ignored], (-1, 5))
             for each in truth_of(scans.collection, detector.classes)
         ]
-        self.loss = Loss(self.model, self.recipe.size, device)
+        self.loss = box_loss(self.model, self.recipe.size, device)
         self.parameters = list(self.model.parameters())
-        groups = [
-            {"params": [p for p in self.parameters if p.ndim > 1], "weight_decay": _WEIGHT_DECAY},
-            {"params": [p for p in self.parameters if p.ndim <= 1], "weight_decay": 0.0},
-        ]
+        self.teacher = teacher and _as_teacher(teacher.model).to(self.pixels.device)
+        alike = defaultdict(list)
+        for name, each in self.model.named_parameters():
+            pace = self.model.backbone.PACE if name.startswith("backbone.") else 1
+            alike[pace, _WEIGHT_DECAY * (each.ndim > 1)].append(each)
+        groups = [{"params": x, "pace": k[0], "weight_decay": k[1]} for k, x in alike.items()]
         self.optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
 
-    def _step(self, images: torch.Tensor, objects: torch.Tensor, done: float) -> torch.Tensor:
+    def _step(
+        self, images: torch.Tensor, masks: torch.Tensor, objects: torch.Tensor, done: float
+    ) -> torch.Tensor:
         share = min(done / _WARM_UP, 1) * (0.505 + 0.495 * cos(pi * done))
         for group in self.optimiser.param_groups:
-            group["lr"] = self.recipe.learning_rate * share
+            group["lr"] = self.recipe.learning_rate * share * group["pace"]
         with torch.autocast(self.device.type, torch.bfloat16, _has_bfloat16(self.device)):
             outputs = self.model(images)
-        loss = self.loss(outputs, objects)
+            if self.teacher:
+                with torch.no_grad():
+                    taught = [x.float() for x in self.teacher(images)]
+        found, *saliency = outputs = [each.float() for each in outputs]
+        loss = self.loss(found, objects) + sum(mask_loss(each, masks) for each in saliency)
+        if self.teacher:
+            loss = (loss + 2 * taught_loss(outputs, taught)) / 2
         self.optimiser.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.parameters, 10.0, foreach=True)

@@ -1,20 +1,25 @@
 """Complete IoU for boxes, and binary cross-entropy for objectness, classes and saliency.
 
-Every candidate is computed and then masked, so the device never waits for the host.
+Every candidate is computed and then masked, so the device never waits for the host. `objects`
+is (samples, objects, 5): corners and class, or class -1 for padding.
 """
 
-from math import pi
+from collections.abc import Callable
+from math import isqrt, pi
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import adaptive_avg_pool2d
 from torch.nn.functional import binary_cross_entropy_with_logits as bce
 
-from .models.blocks import Grid
+from .models.blocks import Grid, middles
 
 _ANCHOR_RATIO = 3.0
 """An anchor answers for objects within this factor of its size, or of the best anchor's."""
 _BOX, _OBJECTNESS, _CLASS, _MASK = 2.0, 1.0, 1.0, 2.0
 _SMOOTHING = 0.05
+_USUAL_AREA = 0.02
+"""The share of the image whose objectness weighs as much as one box."""
 
 
 def complete_iou(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -31,15 +36,58 @@ def complete_iou(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     return iou - distance - weight * shape, iou
 
 
-def _inside(boxes: Tensor, real: Tensor, side: int) -> Tensor:
-    """For each place of a square map, whether it touches the ellipse in one of the boxes."""
-    middles = (torch.arange(side, device=boxes.device) + 0.5) / side
-    x, y = ((middles - boxes[..., :2, None]) / (boxes[..., 2:, None] + 1 / side) * 2).unbind(2)
-    within = x[:, :, None].square() + y[..., None].square() <= 1
-    return (within & real[..., None, None]).any(1, keepdim=True).float()
+def _centred(corners: Tensor) -> Tensor:
+    first, last = corners.split(2, -1)
+    return torch.cat([(first + last) / 2, last - first], -1)
 
 
-class Loss:
+def _class_loss(logits: Tensor, label: Tensor) -> Tensor:
+    classes = label == torch.arange(logits.shape[-1], device=logits.device)
+    return bce(logits, classes * (1 - _SMOOTHING) + _SMOOTHING / 2, reduction="none").mean(-1)
+
+
+def mask_loss(logits: Tensor, masks: Tensor) -> Tensor:
+    """Cross-entropy, and Dice's overlap, for which a small lesion counts as much as a large one."""
+    wanted, found = adaptive_avg_pool2d(masks, logits.shape[-1]), logits.sigmoid()
+    shared, both = (x.sum((1, 2, 3)) for x in (wanted * found, wanted + found))
+    return _MASK * bce(logits, wanted) + 1 - ((2 * shared + 1) / (both + 1)).mean()
+
+
+def anchor_free_loss(found: Tensor, objects: Tensor) -> Tensor:
+    """Every cell in a box's ellipse answers for it, and the more the nearer it is to the centre."""
+    boxes, label = _centred(objects[..., :4]), objects[..., 4:]
+    cells = isqrt(found.shape[1])
+    centre, size = boxes[:, :, None].split(2, -1)
+    # Widened so that the least box has a cell.
+    radius = (size / 2).clamp(min=1 / cells)
+    nearness = (1 - ((middles(cells, found.device) - centre) / radius).square().sum(-1)).relu()
+    nearness = nearness * (label >= 0) / nearness.amax(-1, keepdim=True).clamp(min=1e-6)
+    area = nearness.sum(-1, keepdim=True).clamp(min=1)
+    # An object's shares add up to one. Where two overlap, the smaller tends to get the cell.
+    share, chosen = (nearness / area).max(1)
+    table = torch.cat([boxes, label, area], -1)
+    wanted, label, area = table.gather(1, chosen[..., None].expand(-1, -1, 6)).split([4, 1, 1], -1)
+    ciou, iou = complete_iou(_centred(found[..., :4]), wanted)
+    total = (share * (_BOX * (1 - ciou) + _CLASS * _class_loss(found[..., 5:], label))).sum()
+    # Objectness learns how well its box fits, so that suppression keeps the best.
+    quality, usual = (share * area[..., 0]).sqrt() * iou.detach(), _USUAL_AREA * cells**2
+    weight = torch.where(share > 0, (usual / area[..., 0]).sqrt(), 1) / usual
+    return (total + _OBJECTNESS * bce(found[..., 4], quality, weight, reduction="sum")) / len(found)
+
+
+def taught_loss(outputs: list[Tensor], taught: list[Tensor]) -> Tensor:
+    """Follows another anchor-free detector: its boxes and classes as far as it believes in them."""
+    found, wanted = outputs[0], taught[0]
+    belief, usual = wanted[..., 4].sigmoid(), _USUAL_AREA * found.shape[1]
+    share = belief / belief.sum(1, keepdim=True).clamp(min=1)
+    ciou, _ = complete_iou(_centred(found[..., :4]), _centred(wanted[..., :4]))
+    named = bce(found[..., 5:], wanted[..., 5:].sigmoid(), reduction="none").mean(-1)
+    total = (share * (_BOX * (1 - ciou) + _CLASS * named)).sum()
+    total = total + _OBJECTNESS * bce(found[..., 4], belief, reduction="sum") / usual
+    return total / len(found) + _MASK * bce(outputs[1], taught[1].sigmoid())
+
+
+class AnchorLoss:
     def __init__(self, model: nn.Module, size: int, device: torch.device) -> None:
         grids = (each for each in model.modules() if isinstance(each, Grid))
         table = torch.cat([grid.candidates(size) for grid in grids]).to(device)
@@ -58,20 +106,20 @@ class Loss:
         best, chosen = misfit.where(near & allowed & real[..., None], torch.inf).min(1)
         return best.isfinite(), chosen
 
-    def __call__(self, outputs: tuple[Tensor, ...], objects: Tensor) -> Tensor:
-        """`objects` is (samples, objects, 5): corners and class, or class -1 for padding."""
-        raw, *masks = (each.float() for each in outputs)
-        first, last, label = objects.split([2, 2, 1], -1)
-        boxes, real = torch.cat([(first + last) / 2, last - first], -1), label[..., 0] >= 0
-        positive, chosen = self._assign(boxes, real)
+    def __call__(self, raw: Tensor, objects: Tensor) -> Tensor:
+        boxes, label = _centred(objects[..., :4]), objects[..., 4:]
+        positive, chosen = self._assign(boxes, label[..., 0] >= 0)
         wanted = torch.cat([boxes, label], -1).gather(1, chosen[..., None].expand(-1, -1, 5))
         ciou, iou = complete_iou(self.boxes(raw), wanted[..., :4])
-        classes = wanted[..., 4:] == torch.arange(raw.shape[-1] - 5, device=raw.device)
-        named = bce(raw[..., 5:], classes * (1 - _SMOOTHING) + _SMOOTHING / 2, reduction="none")
-        total = (positive * (_BOX * (1 - ciou) + _CLASS * named.mean(-1))).sum()
-        # Objectness learns how well its box fits, so that suppression keeps the best.
+        named = _class_loss(raw[..., 5:], wanted[..., 4:])
+        total = (positive * (_BOX * (1 - ciou) + _CLASS * named)).sum()
         total = total + _OBJECTNESS * bce(raw[..., 4], positive * iou.detach(), reduction="sum")
-        total = total / positive.sum().clamp(min=len(raw))
-        for logits in masks:
-            total = total + _MASK * bce(logits, _inside(boxes, real, logits.shape[-1]))
-        return total
+        return total / positive.sum().clamp(min=len(raw))
+
+
+def box_loss(
+    model: nn.Module, size: int, device: torch.device
+) -> Callable[[Tensor, Tensor], Tensor]:
+    """The loss for this model's head."""
+    has_anchors = any(isinstance(each, Grid) for each in model.modules())
+    return AnchorLoss(model, size, device) if has_anchors else anchor_free_loss

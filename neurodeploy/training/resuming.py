@@ -29,24 +29,34 @@ def _digest(pieces: Iterable[bytes]) -> str:
     return sha256(b"".join(sorted(sha256(piece).digest() for piece in pieces))).hexdigest()[:32]
 
 
-def digests_of(parts: Iterable[Scans], backbone: Path, earlier: Detector | None) -> dict[str, str]:
+def _weights(run: Detector) -> list[bytes]:
+    return [key.encode() + x.cpu().numpy().tobytes() for key, x in run.model.state_dict().items()]
+
+
+def digests_of(
+    parts: Iterable[Scans], backbone: Path, earlier: Detector | None, teacher: Detector | None
+) -> dict[str, str]:
     """Of all that decides the weights besides the recipe and the split."""
     rows = [
-        (name.encode(errors="replace"), pixels, case.objects)
+        (
+            name.encode(errors="replace"),
+            pixels,
+            case.objects,
+            b"".join(map(bytes, case.shapes.values())),
+        )
         for scans in parts
         for name, pixels, case in zip(
             scans.collection.names, scans.pixels, scans.collection.cases, strict=True
         )
     ]
-    if earlier:
-        weights = earlier.model.state_dict().items()
-        start = [key.encode() + value.cpu().numpy().tobytes() for key, value in weights]
-    else:
-        start = [backbone.read_bytes()] if backbone.is_file() else []
+    file = [backbone.read_bytes()] if backbone.is_file() else []
     return {
-        "images": _digest(name + pixels.tobytes() for name, pixels, _ in rows),
-        "lesions": _digest(name + json.dumps(objects).encode() for name, _, objects in rows),
-        "starting weights": _digest(start),
+        "images": _digest(name + pixels.tobytes() for name, pixels, *_ in rows),
+        "lesions": _digest(
+            name + json.dumps(objects).encode() + outline for name, _, objects, outline in rows
+        ),
+        "starting weights": _digest(_weights(earlier) if earlier else file),
+        "teachers": _digest(_weights(teacher) if teacher else []),
     }
 
 
@@ -54,10 +64,10 @@ def _difference(folder: Path, wanted: Description) -> str | None:
     """How the run in `folder` differs, in words that follow "a run"."""
     with reading(folder):
         record, split = (json.loads((folder / name).read_bytes()) for name in (RECORD, SPLIT))
-        if record["recipe"] != wanted.record["recipe"]:
-            return "of other settings"
         if "digests" not in record:
             return "of 0.2.0, which does not record the lesions that it was trained on"
+        if record["recipe"] != wanted.record["recipe"]:
+            return "of other settings"
         for name, digest in wanted.record["digests"].items():
             if record["digests"].get(name) != digest:
                 return f"of other {name}"

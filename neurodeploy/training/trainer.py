@@ -14,7 +14,7 @@ from torch import nn
 from neurodeploy.medical import open_cases
 from neurodeploy.medical.scans import Scans
 from neurodeploy.medical.splits import split
-from neurodeploy.runs import Recipe
+from neurodeploy.runs import SHAPE, Recipe
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.files import PathLike
 
@@ -82,7 +82,25 @@ def _transferred(recipe: Recipe, classes: list[str], earlier: Detector) -> nn.Mo
     return model
 
 
-def _describe(recipe: Recipe, parts: dict[str, Scans], earlier: Detector | None) -> Description:
+def _check_teacher(teacher: Detector, recipe: Recipe, classes: list[str]) -> None:
+    for whose, own in (("teacher", teacher.recipe), ("student", recipe)):
+        if own.anchors or not (own.pyramid and own.saliency):
+            raise NeuroDeployError(
+                f"The {whose} must be the whole saliency detector, trained with --no-anchors."
+            )
+    if (teacher.recipe.size, teacher.classes) != (recipe.size, classes):
+        raise NeuroDeployError(
+            f"The teacher has size {teacher.recipe.size} and the classes {teacher.classes}. The "
+            f"student must have the same, not {recipe.size} and {classes}."
+        )
+
+
+def _describe(
+    recipe: Recipe,
+    parts: dict[str, Scans],
+    earlier: Detector | None,
+    teacher: Detector | None = None,
+) -> Description:
     classes = sorted({label for each in parts.values() for label in each.collection.classes})
     if not parts["train"].collection.classes:
         raise NeuroDeployError("No lesion is left to train on. Add images, or try another --fold.")
@@ -93,12 +111,14 @@ def _describe(recipe: Recipe, parts: dict[str, Scans], earlier: Detector | None)
         }
         for part, scans in parts.items()
     }
-    if earlier:
-        recipe = inherit(recipe, earlier)
-        # What the earlier run saw is not held out, whatever this run's split says.
-        seen = (x for part, each in earlier.split.items() if part != "test" for x in each.values())
+    recipe = inherit(recipe, earlier) if earlier else recipe
+    if teacher:
+        _check_teacher(teacher, recipe, classes)
+    # What an earlier run or a teacher saw is not held out, whatever this run's split says.
+    if splits := [item for run in (earlier, teacher) if run for item in run.split.items()]:
+        seen = (x for part, each in splits if part != "test" for x in each.values())
         described = {"earlier": {str(n): x for n, x in enumerate(seen)}} | described
-    digests = digests_of(parts.values(), Path(recipe.backbone), earlier)
+    digests = digests_of(parts.values(), Path(recipe.backbone), earlier, teacher)
     return Description(record_of(recipe, classes, digests), described)
 
 
@@ -112,7 +132,7 @@ def _start(wanted: Description, earlier: Detector | None) -> Detector:
 
 def inherit(recipe: Recipe, earlier: Detector) -> Recipe:
     """The recipe with the earlier run's architecture."""
-    own = {k: getattr(earlier.recipe, k) for k in ("model", "backbone", "pyramid", "saliency")}
+    own = {k: getattr(earlier.recipe, k) for k in ("model", *SHAPE)}
     for key, value in own.items():
         if getattr(recipe, key) not in (value, getattr(Recipe, key)):
             raise NeuroDeployError(f"The earlier run's {key} is {value}, which a transfer keeps.")
@@ -127,11 +147,12 @@ def train_on(
     device: str | None = None,
     overwrite: bool = False,
     report: Callable[[dict[str, Any]], None] = lambda row: None,
+    teacher: Detector | None = None,
 ) -> Detector:
     """`train`, on images that are read and split already."""
-    wanted = _describe(recipe, parts, earlier)
+    wanted = _describe(recipe, parts, earlier, teacher)
     place, detector = best_device(device), _start(wanted, earlier)
-    fitting = Fitting(detector, parts["train"], place)
+    fitting = Fitting(detector, parts["train"], place, teacher)
     with claimed(out):
         check_place(out, overwrite)
         work = work_folder(out)
@@ -161,17 +182,19 @@ def train(
     device: str | None = None,
     overwrite: bool = False,
     report: Callable[[dict[str, Any]], None] = lambda row: None,
+    teacher: PathLike | Detector | None = None,
 ) -> Detector:
     """Train a detector into the folder `out`, or resume the same run if it was interrupted there.
 
     `transfer` is an earlier run, whose architecture and weights this one starts from. `report` gets
-    each epoch's figures. With `overwrite`, training always starts afresh.
+    each epoch's figures. With `overwrite`, training always starts afresh. A `teacher` is a run
+    whose answers this one learns to follow, besides the annotations.
     """
     recipe = recipe or Recipe()
     check_place(Path(out), overwrite)
-    earlier = None if transfer is None else open_run(transfer)
+    earlier, taught_by = (None if x is None else open_run(x) for x in (transfer, teacher))
     parts = parts_of(read_scans(data, recipe), recipe)
-    return train_on(parts, Path(out), recipe, earlier, device, overwrite, report)
+    return train_on(parts, Path(out), recipe, earlier, device, overwrite, report, taught_by)
 
 
 def cross_validate(

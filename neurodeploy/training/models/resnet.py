@@ -1,17 +1,11 @@
 """Residual backbones, with the names that timm and torchvision give their weights."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import nn
 
-from neurodeploy_sim.core.errors import NeuroDeployError
-
-Weights = Mapping[str, torch.Tensor]
+from .blocks import Weights
 
 
 @dataclass(frozen=True)
@@ -64,6 +58,9 @@ class _Block(nn.Module):
 
 
 class ResNet(nn.Module):
+    STEM, UNUSED, DEEP = "conv1", "fc", r"layer4\.[1-9]"
+    PACE = 1.0
+
     def __init__(self, stages: Stages) -> None:
         super().__init__()
         self.widths = stages.widths
@@ -81,35 +78,3 @@ class ResNet(nn.Module):
         for stage in (1, 2, 3, 4):
             levels.append(getattr(self, f"layer{stage}")(levels[-1]))
         return levels[1:]
-
-
-def _fetch(name: str) -> Path:
-    from huggingface_hub import hf_hub_download
-
-    if name.lower().endswith(".safetensors"):
-        return Path(name)
-    try:
-        return Path(hf_hub_download(name, "model.safetensors"))
-    except Exception as error:  # The client's errors have no common base.
-        raise NeuroDeployError(
-            f"The backbone '{name}' could not be fetched from Hugging Face "
-            f"({type(error).__name__}). Name a ResNet there, such as timm/resnet18.a1_in1k, or a "
-            f".safetensors file, or start untrained with {' or '.join(UNTRAINED)}."
-        ) from None
-
-
-def backbone(name: str) -> ResNet:
-    """One of `UNTRAINED`, a ResNet on Hugging Face, or a .safetensors file of one."""
-    if name in UNTRAINED:
-        return ResNet(UNTRAINED[name])
-    try:
-        weights = {k: v for k, v in load_file(_fetch(name)).items() if not k.startswith("fc.")}
-        # A grey image is the same in all three colours.
-        weights["conv1.weight"] = weights["conv1.weight"].float().sum(1, keepdim=True)
-        network = ResNet(Stages.of(weights))
-        network.load_state_dict(weights)
-    except (KeyError, RuntimeError, SafetensorError):
-        raise NeuroDeployError(
-            f"'{name}' is no plain ResNet with timm's names, such as timm/resnet18.a1_in1k."
-        ) from None
-    return network

@@ -1,12 +1,12 @@
-"""The saliency-fusion detector: a residual backbone, a pyramid, saliency and a YOLO head."""
+"""The saliency-fusion detector: a backbone, a pyramid, saliency and a head."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import nn
 
-from .blocks import Grid, enlarged, unit
-from .resnet import ResNet
+from .backbones import Backbone
+from .blocks import AnchorFree, Grid, enlarged, unit
 
 WIDTH = 64
 ANCHORS = (0.08, 0.22, 0.55)
@@ -64,7 +64,9 @@ class Saliency(nn.Module):
 class SaliencyDetector(nn.Module):
     """While training, the mask's logits follow the candidates, so that it can be taught too."""
 
-    def __init__(self, backbone: ResNet, classes: int, pyramid: bool, saliency: bool) -> None:
+    def __init__(
+        self, backbone: Backbone, classes: int, pyramid: bool, saliency: bool, anchors: bool
+    ) -> None:
         super().__init__()
         self.backbone = backbone
         widths = backbone.widths
@@ -74,7 +76,8 @@ class SaliencyDetector(nn.Module):
         self.context = unit(WIDTH, WIDTH, 3)
         self.saliency = Saliency() if saliency else None
         self.features = unit(WIDTH, WIDTH, 3)
-        self.grid = Grid(ANCHORS, classes, 8, 1.5) if pyramid else Grid(ANCHORS, classes, 32)
+        spacing = (8, 1.5) if pyramid else (32, 1)
+        self.grid = Grid(ANCHORS, classes, *spacing) if anchors else AnchorFree(classes)
         self.predict = self.grid.predictor(WIDTH)
 
     def forward(self, image: torch.Tensor) -> tuple[torch.Tensor, ...]:

@@ -6,24 +6,25 @@ from math import atan, pi
 import numpy as np
 import pytest
 import torch
-from huggingface_hub import hf_hub_download
-from safetensors.torch import load_file
+from safetensors.torch import save_file
 
 import neurodeploy as nd
-from benchmarks.models import resnet18
+from benchmarks.mobile_nets import efficientnet_b0, mobilenet_v2
+from benchmarks.models import MEAN, STD, resnet18
+from benchmarks.transformer_nets import convnext_atto
 from neurodeploy.explain.views import activation_layers
-from neurodeploy.tasks.detection.boxes import overlaps
+from neurodeploy.tasks.detection.boxes import decode, overlaps
 from neurodeploy.training import Recipe
 from neurodeploy.training.augment import PRESETS, augmented, balanced
 from neurodeploy.training.detector import build
-from neurodeploy.training.loss import Loss, complete_iou
-from neurodeploy.training.models.resnet import backbone
+from neurodeploy.training.loss import AnchorLoss, anchor_free_loss, complete_iou, mask_loss
+from neurodeploy.training.models.backbones import backbone
+from neurodeploy.training.models.blocks import AnchorFree
 
 SMALL = Recipe(backbone="small", size=64)
 RECIPES = {
     "both": SMALL,
     "neither": replace(SMALL, pyramid=False, saliency=False),
-    "no pyramid": replace(SMALL, pyramid=False),
     **{m: Recipe(m, size=64) for m in ("csp-n", "csp-s-transformer", "tiny-yolo", "yolo-v3")},
 }
 IMAGES = torch.rand(2, 1, 64, 64, generator=torch.Generator().manual_seed(0))
@@ -39,15 +40,20 @@ def test_the_loss_sees_the_boxes_that_the_model_gives(name):
         corners, _ = model(IMAGES)
         for module in model.modules():
             module.training = hasattr(module, "candidates")
-        centre, size = Loss(model, 64, IMAGES.device).boxes(model(IMAGES)[0]).split(2, -1)
+        centre, size = AnchorLoss(model, 64, IMAGES.device).boxes(model(IMAGES)[0]).split(2, -1)
     torch.testing.assert_close(torch.cat([centre - size / 2, centre + size / 2], -1), corners)
 
 
 @pytest.mark.parametrize(
-    ("name", "products"), [("no pyramid", 2), ("csp-n", 0), ("csp-s-transformer", 0)]
+    ("recipe", "products"),
+    [
+        (replace(SMALL, pyramid=False, anchors=False), 2),
+        (RECIPES["csp-n"], 0),
+        (RECIPES["csp-s-transformer"], 0),
+    ],
 )
-def test_models_convert_whole(name, products):
-    model = build(RECIPES[name], 2)
+def test_models_convert_whole(recipe, products):
+    model = build(recipe, 2)
     inspection = nd.inspect(model, IMAGES)
     assert activation_layers(model)[-1] in {layer.name for layer in inspection.layers}
     assert inspection.convertible and len(inspection.host_head) == 1
@@ -61,13 +67,55 @@ def test_the_sizes_have_the_parameters_of_their_family():
     assert millions == pytest.approx([1.8, 7.0, 20.9, 46.1], abs=0.1)
 
 
-def test_a_pretrained_backbone_sees_grey_as_the_original_does():
-    name, original = "timm/resnet18.a1_in1k", resnet18()
-    head = load_file(hf_hub_download(name, "model.safetensors"))
+@pytest.mark.parametrize(
+    ("name", "original", "last"),
+    [
+        ("resnet18.a1_in1k", resnet18, "layer4"),
+        ("mobilenetv2_100.ra_in1k", mobilenet_v2, "18"),
+        ("efficientnet_b0.ra_in1k", efficientnet_b0, "17"),
+        ("convnext_atto.d2_in1k", convnext_atto, "stages"),
+    ],
+)
+def test_a_pretrained_backbone_sees_grey_as_the_original_does(name, original, last):
+    """The image is padded beforehand, since black is not the zero that the original pads with."""
+    ours, original, seen = backbone(f"timm/{name}").eval(), original(), []
+    stem = ours.get_submodule(ours.STEM)
+    border, stem.padding = stem.padding * 2, (0, 0)
+    first = next(each for each in original.modules() if isinstance(each, torch.nn.Conv2d))
+    first.padding, grey = (0, 0), torch.nn.functional.pad(IMAGES, border, value=0.5)
+    original.get_submodule(last).register_forward_hook(lambda *call: seen.append(call[-1]))
     with torch.no_grad():
-        features = backbone(name).eval()(IMAGES)[-1].mean((2, 3))
-        logits = features @ head["fc.weight"].T + head["fc.bias"]
-        torch.testing.assert_close(logits, original(IMAGES.repeat(1, 3, 1, 1)), atol=1e-3, rtol=0)
+        original((grey - torch.tensor(MEAN)[:, None, None]) / torch.tensor(STD)[:, None, None])
+        if name.startswith("convnext"):
+            seen[0] = torch.layer_norm(seen[0].movedim(1, -1), seen[0].shape[1:2]).movedim(-1, 1)
+        torch.testing.assert_close(ours(grey)[-1], seen[0], atol=1e-3, rtol=1e-3)
+
+
+def test_a_file_of_another_family_is_refused(tmp_path):
+    save_file({"conv_stem.weight": torch.ones(8, 3, 3, 3)}, tmp_path / "x.safetensors")
+    with pytest.raises(nd.NeuroDeployError, match="no plain ResNet"):
+        backbone(str(tmp_path / "x.safetensors"))
+
+
+def test_the_anchor_free_loss_leads_to_boxes_down_to_one_cell():
+    boxes = torch.tensor([[0.1, 0.1, 0.9, 0.6, 1], [0.7, 0.8, 0.77, 0.87, 0], [0, 0, 1, 1, -1]])
+    head, raw = AnchorFree(2), torch.zeros(1, 7, 16, 16, requires_grad=True)
+    optimiser = torch.optim.Adam([raw], 0.1)
+    for _ in range(150):
+        optimiser.zero_grad()
+        anchor_free_loss(head(raw)[0], boxes[None]).backward()
+        optimiser.step()
+    (found,) = decode([each.numpy() for each in head.eval()(raw.detach())], 0.5, 0.45)
+    best = overlaps(boxes[:2, :4].numpy(), found.corners)
+    assert len(found) == 2 and found.classes[best.argmax(1)].tolist() == [1, 0]
+    assert best.max(1).min() > 0.7
+
+
+def test_the_mask_loss_is_least_for_the_mask():
+    mask = torch.zeros(1, 1, 32, 32)
+    mask[..., 8:16, :24] = 1
+    logits = 40 * mask[..., ::8, ::8] - 20
+    assert mask_loss(logits, mask) < 1e-3 < 0.5 < mask_loss(logits.mT, mask)
 
 
 def test_complete_iou():
@@ -83,19 +131,20 @@ def test_complete_iou():
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_boxes_move_with_the_pixels(preset):
+def test_boxes_and_masks_move_with_the_pixels(preset):
     y, x = np.mgrid[:128, :128] + 0.5
     spot = np.hypot((x - 48) / 24, (y - 72) / 12) < 1
-    pixels = torch.tensor(spot[None, None] * 128, dtype=torch.uint8)
+    pixels = torch.tensor(np.stack([spot * 128, spot * 255])[None], dtype=torch.uint8)
     objects = [np.array([[24 / 128, 60 / 128, 72 / 128, 84 / 128, 1]])]
     rng, rows = np.random.default_rng(0), np.zeros(16, int)
-    images, moved = augmented(rng, PRESETS[preset], pixels, objects, rows)
+    images, masks, moved = augmented(rng, PRESETS[preset], pixels, objects, rows)
+    assert (images[masks > 0.99] > 0.1).all() and (images[masks == 0] < 0.15).float().mean() > 0.98
     whole = (moved[..., :4] > 0).all(-1) & (moved[..., :4] < 1).all(-1)
     assert whole.sum() >= 8 and (moved[whole][:, 4] == 1).all()
     for sample, place in whole.nonzero():
         left, top, right, bottom = (moved[sample, place, :4] * 128).round().int().tolist()
         top, left = max(top - 3, 0), max(left - 3, 0)
-        bright = (images[sample, 0, top : bottom + 3, left : right + 3] > 0.2).nonzero()
+        bright = (masks[sample, 0, top : bottom + 3, left : right + 3] > 0.4).nonzero()
         first, last = bright.amin(0).flip(0), bright.amax(0).flip(0) + 1
         found = torch.cat([first, last]) + torch.tensor([left, top] * 2)
         assert (found - moved[sample, place, :4] * 128).abs().max() < 2

@@ -155,6 +155,21 @@ def test_transfer_keeps_all_but_the_predictor_of_other_classes(run, few, tmp_pat
             torch.testing.assert_close(weight, earlier.model.get_parameter(name))
 
 
+def test_a_student_follows_its_teacher_and_is_not_scored_on_what_that_saw(command, few, tmp_path):
+    free = replace(BRIEF, pyramid=True, anchors=False, validate=False, folds=2, epochs=3)
+    teacher = train(few, tmp_path / "teacher", free)
+    with torch.no_grad():
+        teacher.model.predict.bias[4:] = torch.tensor([8, -8, 8])  # Sure that all is malignant.
+    alone = train(few, tmp_path / "alone", replace(free, fold=2))
+    taught = train(few, tmp_path / "taught", replace(free, fold=2), teacher=teacher)
+    assert taught.model.predict.bias[5:].diff() > alone.model.predict.bias[5:].diff().relu()
+    assert "trained on every image" in command("detect", "evaluate", taught.folder, few, status=1)
+    with pytest.raises(nd.NeuroDeployError, match=r"student must be .* --no-anchors"):
+        train(few, tmp_path / "other", replace(free, anchors=True), teacher=teacher)
+    with pytest.raises(nd.NeuroDeployError, match="teacher has size 64"):
+        train(few, tmp_path / "other", replace(free, size=96), teacher=teacher)
+
+
 def test_cross_validation_holds_each_image_out_once(command, few, tmp_path):
     words = "detect", "train", "--data", few, "--out", tmp_path, "--cross-validate", "--folds", 2
     words += "--epochs", 1, "--size", 64, "--backbone", "small", "--no-pyramid", "--balance"
