@@ -215,8 +215,10 @@ def projected(
 
     total = task.projection(model.outputs(values), signs, usual)
     for name in model.lowered.tail.inputs:
-        read, variance = values[name], extents[name].spread.square().mean()
-        size = (variance * read[0].numel() + 1e-30).sqrt()
+        read, extent = values[name], extents[name]
+        variance, power = (float(x.square().mean()) for x in (extent.spread, extent.rms))
+        # One sample has no spread, and dividing by next to nothing would overflow.
+        size = ((variance if variance > 1e-12 * power else power or 1) * read[0].numel()) ** 0.5
         total = total + WHOLE_READ_OUT * (read * signs(read)).sum() / size
     return total
 

@@ -198,3 +198,15 @@ def test_deploy_fails_on_a_red_verdict_and_still_writes_the_report(tmp_path, ste
     assert stop.value.code == status
     report = json.loads((tmp_path / "out" / "report.json").read_text())
     assert (report["parity"]["agreement"] < 0.95) == bool(status)
+
+
+@pytest.mark.filterwarnings("ignore:The network")
+def test_one_sample_to_fit_on_gives_finite_scales():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 4))
+    model[0].weight.data *= 1e-6
+    model[0].bias.data *= 1e-6
+    model[2].weight.data *= 1e6
+    samples = np.random.default_rng(0).random((2, 8), np.float32)
+    snn = nd.convert(model, samples, method="quick")
+    assert all(np.isfinite(layer.scale).all() for layer in snn.layers)
