@@ -59,6 +59,10 @@ def network(name):
     return nd.load(DATA / "lava_dl" / FILES[name]) if name in FILES else yolo_kp()
 
 
+def has_pilotnet_lif():
+    return (DATA / "lava_dl" / FILES["PilotNet LIF"]).exists()
+
+
 def our_layers(name):
     """Those that Intel's table has."""
     return nd.map_cores(network(name)).layers[-len(CORES[name]) :]
@@ -83,6 +87,8 @@ def busiest_cores(run):
 def cores_table():
     rows = []
     for name, theirs in CORES.items():
+        if name == "PilotNet LIF" and not has_pilotnet_lif():
+            continue
         ours = [layer.cores for layer in our_layers(name)]
         by_layer = (", ".join(map(str, each)) for each in (theirs, ours))
         rows.append((name, sum(theirs), sum(ours), sum(ours) / sum(theirs) - 1, *by_layer))

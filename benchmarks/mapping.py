@@ -110,7 +110,8 @@ def main():
     columns = [Column("Network"), Column("Neurons", ","), Column("Chip"), Column("Cores", ",")]
     columns += [Column("Chips", ","), Column("CPU time", "s"), Column("Pool too large for")]
     placed = Table("Placement and traffic, without data", columns, rows)
-    for table in (placed, intel_runs.cores_table(), intel_runs.run_table()):
+    run = [intel_runs.run_table()] if intel_runs.has_pilotnet_lif() else []
+    for table in (placed, intel_runs.cores_table(), *run):
         print(table.render("markdown"), end="\n\n")
 
 

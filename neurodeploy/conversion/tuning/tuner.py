@@ -200,7 +200,10 @@ class Tuner:
                 group["lr"] = rate * min((done + 1) / WARM_UP_ROUNDS, 1) * (1 - progress)
             optimiser.zero_grad()
             (outputs + LAYER_LOSS * layers).backward()
-            optimiser.step()
+            tuned = (each for group in optimiser.param_groups for each in group["params"])
+            # Samples that do not differ give errors nothing to be relative to, and they overflow.
+            if all(each.grad is None or each.grad.sum().isfinite() for each in tuned):
+                optimiser.step()
             if self.shapes_readout:
                 fit.add(network, traces[-1], wanted, memory=0.97)
                 if done % 16 == 15:
