@@ -90,13 +90,13 @@ def test_only_a_few_samples_are_kept_however_they_arrive(monkeypatch):
 
 
 def test_the_sweep_goes_on_to_twice_the_steps_unless_that_leaves_the_range(monkeypatch):
-    def overflowing(simulator, chunk, run=Simulator._run):
+    def overflowing(simulator, *arguments, batches=Simulator._batches):
         if simulator.steps > 32:
             raise RangeError("any")
-        return run(simulator, chunk)
+        return batches(simulator, *arguments)
 
     assert [each.steps for each in nd.diagnose(*classifier()).parity.sweep] == [4, 8, 16, 32, 64]
-    monkeypatch.setattr(Simulator, "_run", overflowing)
+    monkeypatch.setattr(Simulator, "_batches", overflowing)
     assert [each.steps for each in nd.diagnose(*classifier()).parity.sweep] == [4, 8, 16, 32]
 
 
