@@ -70,6 +70,7 @@ class Recipe:
     seed: int = 0
     slim: bool = False
     anchors: bool = True
+    average: bool = False
 
     def __post_init__(self) -> None:
         for each in fields(self):

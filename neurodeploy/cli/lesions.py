@@ -37,6 +37,7 @@ class Settings(Group):
     epochs: Annotated[int, _setting("Passes over the training images.")] = Recipe.epochs
     batch_size: Annotated[int, _setting("Images in a step.")] = Recipe.batch_size
     learning_rate: Annotated[float, _setting("AdamW's, at its peak.")] = Recipe.learning_rate
+    average: Annotated[bool, _setting("End on the weights' moving average.")] = Recipe.average
     folds: Annotated[int, _setting("The parts that the images are dealt into.")] = Recipe.folds
     fold: Annotated[int, _setting("The part that is held out.")] = Recipe.fold
     validate: Annotated[bool, _setting("Keep an eighth of the rest to watch.")] = Recipe.validate

@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from copy import deepcopy
-from math import cos, isfinite, pi
+from math import ceil, cos, exp, isfinite, pi
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import nn
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from neurodeploy.medical.scans import Scans
 from neurodeploy.results.progress import track
@@ -29,6 +30,8 @@ from .scoring import truth_of
 
 _WEIGHT_DECAY = 0.05
 _WARM_UP = 0.08
+_AVERAGED_SHARE = 0.2
+"""The moving average's time constant, as a share of the training."""
 _VALIDATIONS = 8
 _SAVING_SHARE = 0.02
 """Checkpoints may take this share of the time."""
@@ -68,6 +71,11 @@ class Fitting:
             alike[pace, _WEIGHT_DECAY * (each.ndim > 1)].append(each)
         groups = [{"params": x, "pace": k[0], "weight_decay": k[1]} for k, x in alike.items()]
         self.optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
+        self.average = None
+        if self.recipe.average:
+            steps = self.recipe.epochs * ceil(len(scans) / self.recipe.batch_size)
+            moving = get_ema_multi_avg_fn(exp(-1 / (_AVERAGED_SHARE * steps)))
+            self.average = AveragedModel(self.model, multi_avg_fn=moving, use_buffers=True)
 
     def _step(
         self, images: torch.Tensor, masks: torch.Tensor, objects: torch.Tensor, done: float
@@ -88,6 +96,8 @@ class Fitting:
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.parameters, 10.0, foreach=True)
         self.optimiser.step()
+        if self.average:
+            self.average.update_parameters(self.model)
         return loss.detach()
 
     def epoch(self, number: int) -> float:
@@ -102,10 +112,14 @@ class Fitting:
         for step, batch in enumerate(track(batches, f"Epoch {number + 1}", len(batches)), 1):
             changed = augmented(rng, PRESETS[recipe.augment], self.pixels, self.objects, batch)
             losses.append(self._step(*changed, (number + step / len(batches)) / recipe.epochs))
+        if self.average and number + 1 == recipe.epochs:
+            self.model.load_state_dict(self.average.module.state_dict())
         return torch.stack(losses).mean().item()
 
     def save(self, path: Path) -> None:
         tensors = {f"model/{key}": value for key, value in self.model.state_dict().items()}
+        if self.average:
+            tensors |= {f"average/{key}": value for key, value in self.average.state_dict().items()}
         for number, state in self.optimiser.state_dict()["state"].items():
             tensors |= {f"{number}/{key}": value for key, value in state.items()}
         with staged(path, overwrite=True) as fresh:
@@ -120,6 +134,8 @@ class Fitting:
                 owner, _, name = key.partition("/")
                 parts.setdefault(owner, {})[name] = value
             self.model.load_state_dict(parts.pop("model"))
+            if self.average:
+                self.average.load_state_dict(parts.pop("average"))
             state = {int(number): each for number, each in parts.items()}
             for each in state.values():  # The fused step needs moments laid out as weights are.
                 each |= {k: _channels_last(v) for k, v in each.items() if v.ndim == 4}

@@ -146,6 +146,18 @@ def test_an_interrupted_run_resumes_to_the_same_weights(few, tmp_path):
     assert open_run(tmp_path / "cut").recipe == BRIEF
 
 
+def test_the_moving_average_is_another_model_and_resumes_too(few, tmp_path):
+    recipe = replace(BRIEF, epochs=4, average=True)
+    last = train(few, tmp_path / "last", replace(recipe, average=False), device="cpu")
+    whole = train(few, tmp_path / "whole", recipe, device="cpu")
+    assert [row["loss"] for row in whole.history] == [row["loss"] for row in last.history]
+    assert not torch.equal(whole.model.predict.bias, last.model.predict.bias)
+    with pytest.raises(KeyboardInterrupt):
+        train(few, tmp_path / "cut", recipe, device="cpu", report=stop)
+    resumed = train(few, tmp_path / "cut", recipe, device="cpu").model.state_dict()
+    torch.testing.assert_close(resumed, whole.model.state_dict(), check_stride=False)
+
+
 def test_transfer_keeps_all_but_the_predictor_of_other_classes(run, few, tmp_path):
     still = Recipe(size=64, epochs=1, learning_rate=1e-9, one_class=True)
     earlier, later = open_run(run), train(few, tmp_path, still, transfer=run, device="cpu")
