@@ -1,8 +1,6 @@
-"""The detectors that ours is compared with. Their weights are random: good to count and to time.
+"""The detectors that ours is compared with."""
 
-`python -m benchmarks.baselines` counts them.
-"""
-
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from math import sqrt
@@ -14,7 +12,8 @@ from torch import nn
 
 from neurodeploy.ann import darknet
 from neurodeploy.ann.source import open_model
-from neurodeploy.cost.ann_counts import MacCounter
+
+from .models import DATA
 
 
 def _conv(inputs, outputs, size=3, **options):
@@ -30,17 +29,14 @@ def _extra(inputs, outputs, **options):
 
 
 class SSD300(nn.Module):
-    """Liu et al.'s SSD on VGG-16, with 8,732 boxes. Class 0 is the background.
-
-    Without `normalise`, the first map goes to its heads without the paper's L2 normalisation.
-    """
+    """Liu et al.'s SSD on VGG-16, with 8,732 boxes. Class 0 is the background."""
 
     SIDES = 38, 19, 10, 5, 3, 1
     STRIDES = 8, 16, 32, 64, 100, 300
     SIZES = 30, 60, 111, 162, 213, 264, 315
     RATIOS = (2,), (2, 3), (2, 3), (2, 3), (2,), (2,)
 
-    def __init__(self, classes=21, normalise=True):
+    def __init__(self, classes=21):
         super().__init__()
         pool = partial(nn.MaxPool2d, 2, ceil_mode=True)
         first = [*_vgg(3, 64, 2), pool(), *_vgg(64, 128, 2), pool(), *_vgg(128, 256, 3), pool()]
@@ -54,7 +50,7 @@ class SSD300(nn.Module):
             _extra(256, 256, padding=0),
         ]
         self.stages = nn.ModuleList(nn.Sequential(*each) for each in stages)
-        self.gains = nn.Parameter(torch.full((512, 1, 1), 20.0)) if normalise else None
+        self.gains = nn.Parameter(torch.full((512, 1, 1), 20.0))
         self.heads = nn.ModuleList(
             nn.Conv2d(channels, (2 + 2 * len(ratios)) * (4 + classes), 3, padding=1)
             for channels, ratios in zip((512, 1024, 512, 256, 256, 256), self.RATIOS, strict=True)
@@ -77,7 +73,7 @@ class SSD300(nn.Module):
         found = []
         for stage, head in zip(self.stages, self.heads, strict=True):
             x = stage(x)
-            level = x if found or self.gains is None else F.normalize(x) * self.gains
+            level = x if found else F.normalize(x) * self.gains
             found.append(head(level).permute(0, 2, 3, 1).reshape(len(x), -1, 4 + self.classes))
         offset, extent, logits = torch.cat(found, 1).split([2, 2, self.classes], 2)
         centre = self.priors[:, :2] + 0.1 * offset * self.priors[:, 2:]
@@ -85,29 +81,26 @@ class SSD300(nn.Module):
         return torch.cat([centre - half, centre + half], 2), logits.softmax(2)
 
 
-def ssd(**options):
+def ssd():
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        return open_model(SSD300(**options), np.zeros((1, 3, 300, 300), np.float32))
+        source = open_model(SSD300().eval(), np.zeros((1, 3, 300, 300), np.float32))
+    return replace(source, random_weights=True)
 
 
 BASELINES = {
-    "SSD with VGG-16": ssd,
-    "YOLOv1": partial(darknet.builtin, "yolo-v1"),
-    "YOLOv2": partial(darknet.builtin, "yolo-v2"),
-    "YOLOv3": partial(darknet.builtin, "yolo-v3", size=416),
-    "Tiny-YOLO": partial(darknet.builtin, "tiny-yolo-v2"),
-    "YOLO-LITE": partial(darknet.builtin, "yolo-lite"),
+    "ssd": ("SSD with VGG-16", ssd),
+    "yolo-v1": ("YOLOv1", partial(darknet.builtin, "yolo-v1")),
+    "yolo-v2": ("YOLOv2", partial(darknet.builtin, "yolo-v2")),
+    "yolo-v3": ("YOLOv3", partial(darknet.builtin, "yolo-v3", size=416)),
+    "tiny-yolo": ("Tiny-YOLO", partial(darknet.builtin, "tiny-yolo-v2")),
+    "yolo-lite": (
+        "YOLO-LITE",
+        partial(darknet.load, DATA / "yolo_lite" / "tiny-yolov2-trial3-noBatch.cfg"),
+    ),
+    "yolo-fastest": (
+        "YOLO-Fastest-XL",
+        partial(darknet.load, DATA / "yolo_fastest" / "yolo-fastest-1.1-xl.cfg"),
+    ),
 }
-"""Each opens its model."""
-
-
-def counts(source):
-    """Its parameters, and its MACs for one image."""
-    parameters = sum(each.numel() for each in source.native.parameters())
-    return parameters, sum(each.dense_macs for each in MacCounter(source.graph).layers())
-
-
-if __name__ == "__main__":
-    for name, opened in BASELINES.items():
-        print("{}: {:,} parameters, {:,} MACs".format(name, *counts(opened())))
+"""Each one's name, and what opens it. Only the last two have trained weights."""

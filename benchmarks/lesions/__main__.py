@@ -2,7 +2,7 @@
 
     python -m benchmarks.lesions --out FOLDER [--quick] [--workers N] [PART ...]
 
-The parts are search, designs, small, tiny, busi, long, mias, short, latency and lava. Runs that
+The parts are search, designs, best, small, tiny, busi, long, mias, short and lava. Runs that
 FOLDER holds are not repeated, and --tables only prints them. A run takes up to 20 minutes.
 """
 
@@ -25,8 +25,7 @@ from neurodeploy.training.detector import NETWORK
 from . import jobs
 from .tables import tables
 
-QUICK = ("busi-small", "leaky-both", "source", "mias-transfer-1", "short-csp-n")
-ON_THEIR_OWN = {"latency": jobs.time_on_this_machine, "lava": jobs.check_in_lava}
+QUICK = ("teacher", "busi-small", "leaky-both", "source", "mias-transfer-1", "short-csp-n")
 
 
 def _pool(workers):
@@ -53,7 +52,7 @@ def _run_all(waiting, out, options):
             busy = [*waiting, *running.values()]
             for job in [job for job in waiting if not any(map(job.needs, busy))]:
                 waiting.remove(job)
-                running[pool.submit(jobs.run, job, out, options.quick, options.method)] = job
+                running[pool.submit(jobs.run, job, out, options.quick)] = job
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 del running[future]
                 outcomes.append(_succeeded(future))
@@ -79,11 +78,12 @@ def _chosen(options):
 def _measure(out, options):
     done = {name for name, result in _results(out).items() if result.get("complete")}
     outcomes = _run_all([job for job in _chosen(options) if job.name not in done], out, options)
-    for part, measure in ON_THEIR_OWN.items():
-        if part in options.parts or not (options.parts or (options.quick and part == "lava")):
-            with _pool(1) as pool:
-                ready = (name for name in jobs.DETECTORS if (out / name / NETWORK).exists())
-                outcomes += [_succeeded(pool.submit(measure, x, out, options.quick)) for x in ready]
+    if "lava" in options.parts or not (options.parts or options.quick):
+        with _pool(1) as pool:
+            for name in (name for name in jobs.DETECTORS if (out / name / NETWORK).exists()):
+                outcomes.append(
+                    _succeeded(pool.submit(jobs.check_in_lava, name, out, options.quick))
+                )
     return all(outcomes)
 
 
@@ -97,11 +97,10 @@ def main():
     parser.add_argument("--backbone", default=Recipe.backbone)
     parser.add_argument("--size", type=int, help="for every run, instead of its own")
     parser.add_argument("--epochs", type=int, help="likewise")
-    parser.add_argument("--method", default="quick", help="of the conversion")
     options = parser.parse_args()
     by_part = jobs.all_jobs(options.backbone)
     names = (job.name for listed in by_part.values() for job in listed)
-    if unknown := set(options.parts) - {*by_part, *names, *ON_THEIR_OWN}:
+    if unknown := set(options.parts) - {*by_part, *names, "lava"}:
         parser.error(f"there is no part {unknown.pop()}")
     torch.set_num_threads(1)
     with TemporaryDirectory() as scratch:

@@ -14,7 +14,6 @@ from benchmarks.models import DATA
 from neurodeploy.analysis.published import ARITHMETIC
 from neurodeploy.medical import open_cases
 from neurodeploy.medical.scans import Scans
-from neurodeploy.runs import conversion_of_run
 from neurodeploy.tasks.detection.boxes import OVERLAP, decode
 from neurodeploy.tasks.detection.metrics import Precision, kept_interval
 from neurodeploy.tasks.detection.scoring import LOWEST_SCORE
@@ -25,11 +24,11 @@ from neurodeploy.training.trainer import parts_of, train_on
 
 STEPS = (16, 32, 64)
 DETECTORS = {
-    "clean-both": "Saliency, ResNet-18",
+    "best-1": "Saliency, ConvNeXt-atto",
     "busi-small": "busi-small",
     "tiny-yolo": "Tiny-YOLO",
 }
-"""The runs whose energy and latency are measured."""
+"""The runs whose energy is measured, and which are checked in Lava."""
 CALIBRATION_IMAGES = 128
 ABLATION = {
     "backbone": {"pyramid": False, "saliency": False},
@@ -40,7 +39,6 @@ ABLATION = {
 SHORT = {
     **{f"csp-{size}": {"model": f"csp-{size}"} for size in "nsml"},
     "transformer": {"model": "csp-s-transformer"},
-    "yolo-v3": {"model": "yolo-v3"},
     "low": {"augment": "low"},
     "medium": {"augment": "medium"},
 }
@@ -50,23 +48,34 @@ SEARCH = {
 }
 _FREE = Recipe(size=128, epochs=30, batch_size=16, augment="strong", validate=False, anchors=False)
 _FINE_TUNED = replace(_FREE, learning_rate=2e-3)
+_ATTO = "timm/convnext_atto.d2_in1k"
 DESIGNS = {
     "anchors": replace(_FREE, anchors=True),
     "resnet18": _FREE,
-    "convnext_atto": replace(_FINE_TUNED, backbone="timm/convnext_atto.d2_in1k"),
+    "convnext_atto": replace(_FINE_TUNED, backbone=_ATTO),
+    "convnext_atto-320": replace(_FINE_TUNED, backbone=_ATTO, size=320, epochs=20),
+    "convnext_atto-long": replace(_FINE_TUNED, backbone=_ATTO, epochs=90),
+    "convnext_tiny": replace(_FINE_TUNED, backbone="timm/convnext_tiny.in12k_ft_in1k", epochs=15),
+    "efficientnet_b0": replace(_FINE_TUNED, backbone="timm/efficientnet_b0.ra_in1k"),
     "slim-mobilenet_v2": replace(_FINE_TUNED, backbone="timm/mobilenetv2_100.ra_in1k", slim=True),
 }
-SMALL = Recipe(backbone="small", size=128, epochs=80, learning_rate=3e-3, validate=False)
+BEST = replace(DESIGNS["convnext_atto"], size=224, epochs=100, batch_size=32, average=True)
+TEACHER = replace(BEST, size=128)
+SMALL = replace(DESIGNS["slim-mobilenet_v2"], epochs=150, batch_size=32, average=True)
+FOLDS = range(1, 6)
 
 
 @dataclass(frozen=True)
 class Job:
-    """`protocol` is "clean", "inner", "paper" or "leaky" for BUSI, or "mias"."""
+    """`protocol` is "clean", "inner", "paper" or "leaky" for BUSI, or "mias".
+
+    `spikes` is the code that the trained detector is converted to, if any.
+    """
 
     name: str
     protocol: str
     recipe: Recipe
-    spiking: bool = False
+    spikes: str | None = None
     transfer: str | None = None
     searched: bool = False
     teacher: str | None = None
@@ -96,15 +105,22 @@ def all_jobs(backbone):
     source = replace(short, model="csp-n", size=160, epochs=60)
     mias = replace(source, size=256, clahe=True, one_class=True, epochs=100)
     student = DESIGNS["slim-mobilenet_v2"]
-    folds = [replace(mias, fold=fold) for fold in range(1, 6)]
+    folds = [replace(mias, fold=fold) for fold in FOLDS]
+    films = replace(BEST, clahe=True, one_class=True)
     return {
         "search": [Job(f"search-{k}", "clean", replace(trial, **v)) for k, v in SEARCH.items()],
         "designs": [Job(f"design-{k}", "inner", v) for k, v in DESIGNS.items()]
         + [Job("design-taught", "inner", student, teacher="design-convnext_atto")],
-        "small": [Job("busi-small", "clean", SMALL, True)],
-        "tiny": [Job("tiny-yolo", "clean", tiny, True)],
+        "best": [Job(f"best-{n}", "clean", replace(BEST, fold=n), "weighted") for n in FOLDS]
+        + [Job("paper-best", "paper", BEST, "weighted")]
+        + [Job(f"mias-best-{n}", "mias", replace(films, fold=n)) for n in FOLDS],
+        "small": [
+            Job("teacher", "clean", TEACHER),
+            Job("busi-small", "clean", SMALL, "weighted", teacher="teacher"),
+        ],
+        "tiny": [Job("tiny-yolo", "clean", tiny, "signed")],
         "busi": [
-            Job(f"{protocol}-{name}", protocol, replace(base, **changes), True, searched=True)
+            Job(f"{protocol}-{name}", protocol, replace(base, **changes), "signed", searched=True)
             for protocol in ("clean", "paper")
             for name, changes in ABLATION.items()
         ]
@@ -175,19 +191,19 @@ def parts_for(job, quick):
     return parts
 
 
-def _spiking(detector, parts, boxes, method):
+def _spiking(detector, parts, boxes, spikes):
     train, test = parts["train"], parts["test"]
     chosen = train.take(np.random.default_rng(0).permutation(len(train))[:CALIBRATION_IMAGES])
-    source, backend = detector.source, "cuda" if torch.cuda.is_available() else "cpu"
+    source, rated = detector.source, spikes != "weighted"
     if not (path := detector.folder / NETWORK).exists():
-        how = conversion_of_run({"method": method, "device": "cpu"})  # The GPU is busy training.
+        how = {"spikes": spikes} | ({"method": "quick", "steps": STEPS[-1]} if rated else {})
         nd.save(nd.convert(source, list(chosen.batches()), **how), path)
     network, images = nd.load(path), np.concatenate(list(test.batches()))
     truth, sweep = truth_of(test.collection, detector.classes), {}
-    for steps in STEPS if detector.folder.name in DETECTORS else STEPS[-1:]:
-        run = nd.simulate(network, images, backend, threads=1, steps=steps)
+    for steps in STEPS if rated and detector.folder.name in DETECTORS else [network.steps]:
+        run = nd.simulate(network, images, threads=1, steps=steps)
         found = decode(run.outputs, LOWEST_SCORE, OVERLAP)
-        priced = nd.energy(network, images, source, ARITHMETIC.values(), steps, backend=backend)
+        priced = nd.energy(network, images, source, ARITHMETIC.values(), steps)
         sweep[steps] = score(found, test.collection, detector.classes).to_dict() | {
             "kept_interval": kept_interval(Precision(boxes, truth), Precision(found, truth)),
             "accumulates": run.accumulates.mean(),
@@ -202,7 +218,7 @@ def _spiking(detector, parts, boxes, method):
     }
 
 
-def run(job, out, quick, method):
+def run(job, out, quick):
     """Write the job's figures into NAME.json as they come. A stopped training resumes."""
     job = job.settled(out)
     start, parts, folder = time.monotonic(), parts_for(job, quick), out / job.name
@@ -226,29 +242,16 @@ def run(job, out, quick, method):
         result.update(more)
         (out / f"{job.name}.json").write_text(json.dumps(result))
 
-    write(complete=not job.spiking)
-    if job.spiking:
-        write(**_spiking(detector, parts, boxes, method), complete=True)
+    write(complete=not job.spikes)
+    if job.spikes:
+        write(**_spiking(detector, parts, boxes, job.spikes), complete=True)
     return f"{job.name}: mAP {result['ann']['map50']:.3f} after {time.monotonic() - start:.0f} s"
 
 
-def _deployed(name, out, quick):
-    """A run, its spiking network, and a few held-out images."""
-    detector = open_run(out / name)
-    images = next(parts_for(Job(name, "clean", detector.recipe), quick)["test"].batches(8))
-    return detector, nd.load(out / name / NETWORK), images
-
-
 def check_in_lava(name, out, quick):
-    _, network, images = _deployed(name, out, quick)
-    lava, own = (nd.simulate(network, images[:1], on, record="spikes") for on in ("lava", "cpu"))
+    held_out = parts_for(Job(name, "clean", open_run(out / name).recipe), quick)["test"]
+    network, image = nd.load(out / name / NETWORK), next(held_out.batches(1))
+    lava, own = (nd.simulate(network, image, on, record="spikes") for on in ("lava", "cpu"))
     result = {"spikes": int(lava.fired.sum()), "differences": int(differences(lava, own))}
     (out / f"lava-{name}.json").write_text(json.dumps(result))
     return f"{name}: {result['differences']} differences in Lava"
-
-
-def time_on_this_machine(name, out, quick):
-    detector, network, images = _deployed(name, out, quick)
-    result = nd.latency(network, images, detector.source, threads=1, seconds=0.1 if quick else 1)
-    (out / f"latency-{name}.json").write_text(result.render("json"))
-    return f"{name}: timed"

@@ -5,26 +5,50 @@ import numpy as np
 from neurodeploy.analysis.published import ARITHMETIC
 from neurodeploy.results.tables import Column, Table
 
-from .jobs import ABLATION, DESIGNS, DETECTORS, SEARCH, SHORT, STEPS
+from .jobs import ABLATION, DESIGNS, DETECTORS, FOLDS, SEARCH, SHORT
 
 PAPER_ABLATION = dict(zip(ABLATION, (0.8225, 0.8569, 0.8462, 0.9067), strict=True))
 LONGER = dict.fromkeys(("long", "default"), PAPER_ABLATION["both"])
 PAPER_SHORT = {"csp-n": 0.368, "csp-s": 0.387, "csp-m": 0.397, "csp-l": 0.364}
 PAPER_SHORT |= {"low": 0.366, "medium": 0.433}
-PAPER_TRANSFER = {"scratch": 0.561, "transfer": 0.621}
-LAST = str(STEPS[-1])
+PAPER_TRANSFER = {"scratch": 0.561, "transfer": 0.621, "best": None}
 
 
 def _shares(*titles):
     return [Column(title, ".3f") for title in titles]
 
 
+ACCURACY = [Column("Model"), Column("Images", "d"), *_shares("ANN mAP"), Column("95%")]
+ACCURACY += _shares("Benign AP", "Malignant AP", "SNN mAP")
+ACCURACY += [Column("Kept", ".1%"), Column("Kept, 95%")]
+
+
 def _interval(low, high, style=".3f"):
     return f"{low:{style}} to {high:{style}}"
 
 
+def _longest(result):
+    return next(reversed(result.get("snn", {}).values()), None)
+
+
+def _best(results):
+    runs = {f"Fold {n}": f"best-{n}" for n in FOLDS} | {"The paper's protocol": "paper-best"}
+    rows = [
+        [name, *_accuracy(found), _longest(found)["joules"][0] / found["joules"][0]]
+        for name, key in runs.items()
+        if "snn" in (found := results.get(key, {}))
+    ]
+    if folds := [row for row in rows if row[0].startswith("Fold")]:
+        ann, benign, malignant, snn, energy = np.mean(
+            [[x[n] for n in (2, 4, 5, 6, 9)] for x in folds], 0
+        )
+        mean = ["Mean", None, ann, None, benign, malignant, snn, snn / ann, None, energy]
+        rows.insert(len(folds), mean)
+    return Table("The best recipe on BUSI", [*ACCURACY, Column("Energy", ".2f")], rows)
+
+
 def _accuracy(result):
-    ann, snn = result["ann"], result.get("snn", {}).get(LAST)
+    ann, snn = result["ann"], _longest(result)
     row = [ann["images"], ann["map50"], _interval(ann["map50_low"], ann["map50_high"])]
     row += [ann["classes"].get(name, {}).get("ap50") for name in ("benign", "malignant")]
     if not (snn and ann["map50"] and snn["kept_interval"]):
@@ -38,9 +62,7 @@ def _accuracy(result):
 
 
 def _busi(results):
-    columns = [Column("Model"), Column("Images", "d"), *_shares("ANN mAP"), Column("95%")]
-    columns += _shares("Benign AP", "Malignant AP", "SNN mAP")
-    columns += [Column("Kept", ".1%"), Column("Kept, 95%"), Column("Paper", ".4f")]
+    columns = [*ACCURACY, Column("Paper", ".4f")]
     protocols = {
         "clean": "BUSI, clean split with normal images",
         "paper": "BUSI, the paper's protocol, doubled after the split",
@@ -55,7 +77,7 @@ def _busi(results):
         yield Table(title, columns, rows)
     others = {"busi-small": None, "tiny-yolo": 0.7569}
     rows = [[DETECTORS[k], *_accuracy(results[k]), v] for k, v in others.items() if k in results]
-    yield Table("BUSI, clean split, trained from scratch", columns, rows)
+    yield Table("BUSI, clean split", columns, rows)
 
 
 def _energy(results):
@@ -71,17 +93,6 @@ def _energy(results):
     columns += [Column("Million MACs", ",.0f"), Column("Million ACs", ",.0f")]
     columns += [Column(form, "J") for form in ARITHMETIC]
     return Table("Energy of one held-out image", columns, rows)
-
-
-def _latency(results):
-    rows = [
-        [name, *list(timing.values())[:2], timing["hardware"], list(timing.values())[4]]
-        for key, name in DETECTORS.items()
-        for timing in results.get(f"latency-{key}", {}).get("timings", ())
-        if timing["status"] == "measured"
-    ]
-    columns = [Column(title) for title in ("Model", "Form", "Runtime", "Hardware")]
-    return Table("Time for one image, on one thread", [*columns, Column("Median", "s")], rows)
 
 
 def _lava(results):
@@ -119,9 +130,9 @@ def tables(results):
     found = [
         _runs(results, "search", SEARCH, "Settings, on BUSI's validation images", {}),
         _runs(results, "design", [*DESIGNS, "taught"], "Designs, on an inner fold of BUSI", {}),
+        _best(results),
         *_busi(results),
         _energy(results),
-        _latency(results),
         _lava(results),
         _mias(results),
         _runs(results, "short", SHORT, "Short runs on BUSI", PAPER_SHORT),
