@@ -59,9 +59,9 @@ DESIGNS = {
     "efficientnet_b0": replace(_FINE_TUNED, backbone="timm/efficientnet_b0.ra_in1k"),
     "slim-mobilenet_v2": replace(_FINE_TUNED, backbone="timm/mobilenetv2_100.ra_in1k", slim=True),
 }
-BEST = replace(DESIGNS["convnext_atto"], size=224, epochs=100, batch_size=32, average=True)
-TEACHER = replace(BEST, size=128)
-SMALL = replace(DESIGNS["slim-mobilenet_v2"], epochs=150, batch_size=32, average=True)
+BEST = replace(DESIGNS["convnext_atto"], size=224, epochs=40, average=True)
+TEACHER = replace(BEST, size=128, epochs=60)
+SMALL = replace(DESIGNS["slim-mobilenet_v2"], epochs=100, average=True)
 FOLDS = range(1, 6)
 
 
@@ -106,7 +106,7 @@ def all_jobs(backbone):
     mias = replace(source, size=256, clahe=True, one_class=True, epochs=100)
     student = DESIGNS["slim-mobilenet_v2"]
     folds = [replace(mias, fold=fold) for fold in FOLDS]
-    films = replace(BEST, clahe=True, one_class=True)
+    films = replace(BEST, clahe=True, one_class=True, epochs=80)
     return {
         "search": [Job(f"search-{k}", "clean", replace(trial, **v)) for k, v in SEARCH.items()],
         "designs": [Job(f"design-{k}", "inner", v) for k, v in DESIGNS.items()]
