@@ -61,7 +61,7 @@ DESIGNS = {
 }
 BEST = replace(DESIGNS["convnext_atto"], size=224, epochs=40, average=True)
 TEACHER = replace(BEST, size=128, epochs=60)
-SMALL = replace(DESIGNS["slim-mobilenet_v2"], epochs=100, average=True)
+SMALL = replace(TEACHER, backbone="small", epochs=200, learning_rate=3e-3)
 FOLDS = range(1, 6)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from neurodeploy.data.arrays import StoredArray
 from neurodeploy.results.tables import Column, Report, Table
+from neurodeploy.runs import RESEARCH_ONLY
 from neurodeploy.runtime.backends import Backend
 from neurodeploy_sim import nir_io
 from neurodeploy_sim.core.errors import NeuroDeployError
@@ -20,7 +21,7 @@ from .copies import SKETCH_LENGTH, are_among
 from .features import coding_of, simulated_features
 from .forest import Forest
 from .images import Images, read_images, read_labelled
-from .metrics import NOTICE, Scores
+from .metrics import Scores
 
 NETWORK, FOREST, SEEN, SKETCHES = "network.nir", "forest.npz", "seen.npy", "sketches.npy"
 EXACT_ONLY = (
@@ -144,4 +145,4 @@ def predict(run: PathLike, data: PathLike, backend: Backend = "auto") -> Predict
     pixels, names = read_images(data, classifier.size)
     shares = classifier.probabilities(pixels, backend)
     labels = classifier.forest.classes[shares.argmax(axis=1)].tolist()
-    return Predictions(names, labels, classifier.classes, shares, [NOTICE])
+    return Predictions(names, labels, classifier.classes, shares, [RESEARCH_ONLY])

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.stats import binomtest, norm
 
 from neurodeploy.results.tables import Column, Report, Table
+from neurodeploy.runs import RESEARCH_ONLY
 
-NOTICE = "This is a research tool, not a medical device. Do not diagnose with it."
 RESAMPLES = 2000
 _Z = norm.ppf(0.975)
 _TITLES = {
@@ -126,7 +126,7 @@ class Scores(Report):
             classes,
             confusion,
             by_class,
-            [NOTICE],
+            [RESEARCH_ONLY],
         )
 
     def tables(self) -> list[Table]:

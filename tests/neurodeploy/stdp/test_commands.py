@@ -46,7 +46,7 @@ def test_train_then_evaluate_and_predict(images, run, tmp_path):
     out = tmp_path / "run"
     report = json.loads(run("stdp", "train", "--data", images, "--out", out, "--json"))
     assert report["samples"] == 12 and report["accuracy"] > 0.9 and report["f1"] > 0.9
-    assert "research tool" in report["notes"][0]
+    assert "research only" in report["notes"][0]
     for name in ("kernels", "convergence", "confusion"):
         assert np.asarray(Image.open(out / f"{name}.png")).std() > 0
     assert all(a.size for a in np.load(out / "forest.npz", allow_pickle=False).values())

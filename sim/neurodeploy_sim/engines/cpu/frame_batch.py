@@ -56,10 +56,6 @@ class FrameBatch(Batch):
         self.drives, self.frame = drives, self.frame + 1
         self.counters[...] = 0
 
-    def keep(self, samples: np.ndarray) -> None:
-        super().keep(samples)
-        self.sent = {name: each[samples] for name, each in self.sent.items()}
-
     def _run(self, samples: range, team: Any, helpers: Any) -> None:
         compiled, rows = self.compiled, slice(samples.start, samples.stop)
         arenas = team[0].arenas[: len(samples)] if self.arenas is None else self.arenas[rows]
