@@ -1,7 +1,7 @@
 """Checks the GPU engine against the CPU, bit for bit, then times it beside SpikingJelly.
 
 pip install --no-deps -r benchmarks/requirements-peers.txt
-python -m benchmarks.gpu [--quick] [--network resnet18.nir]
+python -m benchmarks.gpu [--quick]
 """
 
 import argparse
@@ -9,18 +9,27 @@ import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 from multiprocessing import get_context
 
 import numpy as np
 import torch
 
 import neurodeploy as nd
+from neurodeploy.results.tables import Column, Table
 from neurodeploy_sim.engines import gpu
-from tests.networks import assert_matches_reference, assert_same_run, random_inputs, random_network
+from tests.networks import (
+    assert_matches_reference,
+    assert_same_run,
+    random_framed_network,
+    random_inputs,
+    random_network,
+)
 
 from . import gpu_peer
 from .models import imagenet, resnet18
+from .peers import spikingjelly_steps
+from .speed_tools import agreement_with
 
 STEPS = 32
 BATCHES = (1, 64)
@@ -34,17 +43,24 @@ KINDS = (
 )
 
 
+@cache
 def images(count):
-    """Noise will do: on a GPU neither simulator's work depends on the data."""
-    return np.random.default_rng(0).uniform(-1, 1, (count, 3, 224, 224)).astype(np.float32)
+    return imagenet("test")[0][:count].copy()
 
 
-def check(network, seeds):
+def check_random_networks(seeds):
     for seed in range(seeds):
-        for options in KINDS:
-            small = random_network(seed, **options)
+        framed = random_framed_network(seed, weighted=None)
+        for small in (framed, *(random_network(seed, **options) for options in KINDS)):
             assert_matches_reference(gpu.start_engine(small), small, random_inputs(small))
-    inputs = images(max(BATCHES))
+    print(f"Every spike of {seeds * (len(KINDS) + 1)} random networks is the reference's.")
+
+
+def convert(**settings):
+    """ResNet-18, converted on the GPU and checked against the CPU engine."""
+    start = time.perf_counter()
+    network = nd.convert(resnet18(), imagenet("calibration")[0], device="cuda", **settings)
+    seconds, inputs = time.perf_counter() - start, images(max(BATCHES))
     trains = (nd.simulate(network, inputs[:2], each, record="spikes") for each in ("cuda", "cpu"))
     assert_same_run(*trains)
     cpu = nd.simulate(network, inputs, "cpu")
@@ -53,11 +69,9 @@ def check(network, seeds):
             run = nd.simulate(network, inputs[:size], "cuda")
             for name in ("output", "events", "fired"):
                 np.testing.assert_array_equal(getattr(run, name), getattr(cpu, name)[:size])
-    print(
-        f"Equal to the CPU: every spike of {seeds * len(KINDS)} random networks and of ResNet-18 "
-        f"on 2 inputs, and its outputs and counts on {len(inputs)}.\n",
-        flush=True,
-    )
+    agreement = agreement_with(resnet18(), network, images(None))
+    print(f"{settings}: converted in {seconds:.0f} s, agrees on {agreement:.2%}, as on the CPU.")
+    return network
 
 
 def milliseconds(function, inputs, seconds):
@@ -77,35 +91,30 @@ def _peer(mode, size):
     return gpu_peer.runner(*mode, images(size).shape, STEPS)
 
 
-def _time_peer(mode, size, seconds):
-    return milliseconds(_peer(mode, size), images(size), seconds)
+def _time_peer(mode, size, seconds, rounds=1):
+    return milliseconds(partial(_peer(mode, size), rounds=rounds), images(size), seconds)
 
 
-def _row(name, cells):
-    print(f"| {name} | {' | '.join(cells)} |", flush=True)
-
-
-def compare(network, peers, seconds):
+def compare(title, network, peers, rounds, seconds):
     """`peers` has a process for each mode and batch size. Only one thing runs at a time."""
-    _row(f"ResNet-18, {STEPS} steps, ms a batch", [f"Batch {size}" for size in BATCHES])
-    _row("---", ["---"] * len(BATCHES))
-    ours = [
-        milliseconds(lambda x: nd.simulate(network, x, "cuda", steps=STEPS), images(size), seconds)
-        for size in BATCHES
-    ]
-    _row("NeuroDeploy", [f"{each:.2f}" for each in ours])
-    fastest = np.inf
-    for mode in dict.fromkeys(mode for mode, _ in peers):
-        times = [peers[mode, n].submit(_time_peer, mode, n, seconds).result() for n in BATCHES]
-        _row(f"SpikingJelly, {mode[0]}{', compiled' * mode[1]}", [f"{each:.2f}" for each in times])
-        fastest = np.minimum(fastest, times)
-    _row("Speed-up over the fastest", [f"{each:.2f}x" for each in fastest / ours])
+    simulate = partial(nd.simulate, network, backend="cuda")
+    ours = [milliseconds(simulate, images(size), seconds) for size in BATCHES]
+    theirs = {}
+    for (mode, size), process in peers.items():
+        name = f"SpikingJelly, {mode[0]}{', compiled' * mode[1]}"
+        theirs.setdefault(name, []).append(
+            process.submit(_time_peer, mode, size, seconds, rounds).result()
+        )
+    gains = np.min(list(theirs.values()), axis=0) / ours
+    times = {"NeuroDeploy": ours, **theirs, "Speed-up over the fastest": gains}
+    columns = [Column("Milliseconds a batch"), *(Column(f"Batch {n}", ".2f") for n in BATCHES)]
+    rows = [(name, *each) for name, each in times.items()]
+    print(f"\n{Table(title, columns, rows).render('markdown')}", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--quick", action="store_true", help="fewer checks, no torch.compile")
-    parser.add_argument("--network", help="a converted ResNet-18; by default one is converted")
     arguments = parser.parse_args()
     if not gpu.available():
         parser.exit(1, f"The GPU engine cannot run here: {gpu.obstacle()}.\n")
@@ -119,15 +128,18 @@ def main():
             if not (mode[1] and arguments.quick)
         }
         warming = [process.submit(_time_peer, *key, 0) for key, process in peers.items()]
-        if arguments.network:
-            network = nd.load(arguments.network)
-        else:
-            calibration = imagenet("calibration")[0]
-            network = nd.convert(resnet18(), calibration, steps=STEPS, method="quick")
-        check(network, 1 if arguments.quick else 3)
+        check_random_networks(1 if arguments.quick else 3)
+        rated = convert(steps=STEPS, **{"method": "quick"} if arguments.quick else {})
+        weighted = convert(spikes="weighted")
+        data, most = (imagenet("calibration")[0], images(None)), STEPS if arguments.quick else 1024
+        steps, agreement = spikingjelly_steps(resnet18(), *data, "cuda", most)
+        print(f"SpikingJelly's own conversion agrees on {agreement:.2%} after {steps} steps.")
+        rounds = max(steps // STEPS, 1)
         for each in warming:
             each.result()
-        compare(network, peers, 0.1 if arguments.quick else 0.4)
+        seconds = 0.1 if arguments.quick else 0.4
+        compare(f"Both at {STEPS} steps", rated, peers, 1, seconds)
+        compare(f"Weighted spikes against {rounds * STEPS} steps", weighted, peers, rounds, seconds)
 
 
 if __name__ == "__main__":

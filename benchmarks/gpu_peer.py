@@ -78,8 +78,9 @@ def _captured(forward, x):
     with torch.cuda.graph(graph):
         output = forward(x)
 
-    def replay(_):
-        graph.replay()
+    def replay(rounds):
+        for _ in range(rounds):
+            graph.replay()
         return output
 
     replay.keeps_weights_alive = forward
@@ -87,9 +88,10 @@ def _captured(forward, x):
 
 
 def runner(kind, compiled, shape, steps):
-    """A function from a NumPy batch of `shape` to NumPy scores.
+    """A function from a NumPy batch of `shape`, and a number of rounds of `steps`, to scores.
 
-    Every mode runs in half precision, channels last, and is replayed as one CUDA graph.
+    Every mode runs in half precision, channels last, and is replayed as one CUDA graph. A longer
+    run replays it for each round, and so is spared keeping its potentials from one to the next.
     """
     torch.backends.cudnn.benchmark = True
     model = ResNet18().eval()
@@ -110,4 +112,9 @@ def runner(kind, compiled, shape, steps):
 
     staged = torch.randn(shape, device="cuda")
     answer = _captured(forward, staged)
-    return lambda images: answer(staged.copy_(torch.from_numpy(images))).cpu().numpy()
+
+    def run(images, rounds=1):
+        staged.copy_(torch.from_numpy(images))
+        return answer(rounds).cpu().numpy()
+
+    return run

@@ -61,6 +61,6 @@ def _precise_and_repeatable(device: torch.device) -> Iterator[None]:
 
 def start_engine(network: Network, device: torch.device) -> Engine:
     """The engines give the same spikes, so the CPU's can serve a conversion on the GPU too."""
-    if device.type == "cuda" and gpu.is_proven_for(network) and gpu.available():
+    if device.type == "cuda" and gpu.suits(network) and gpu.available():
         return gpu.start_engine(network, str(device))
     return CpuEngine(network, torch.get_num_threads())

@@ -104,7 +104,7 @@ def engine_for(
     engines = _cache.by_network[network]
     if backend == "auto":
         large = network.synapses * network.steps * samples >= GPU_WORTHWHILE
-        backend = "cuda" if large and gpu.is_proven_for(network) and gpu.available() else "cpu"
+        backend = "cuda" if large and gpu.suits(network) and gpu.available() else "cpu"
     if backend == "cpu":
         return engines.on_cpu(threads, steps or network.steps)
     return engines.elsewhere(backend)

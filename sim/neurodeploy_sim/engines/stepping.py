@@ -7,7 +7,6 @@ import numpy as np
 
 from neurodeploy_sim.core.encoding import Drive
 from neurodeploy_sim.core.engine import Engine, Request, Trace
-from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.simulation import Run, request_for, summarise
 
@@ -25,7 +24,8 @@ class Replay:
         return replace(trace, spikes={name: x[:, start:] for name, x in trace.spikes.items()})
 
     def next_frame(self, drives: Sequence[Drive]) -> None:
-        raise NeuroDeployError("This back end cannot go on from one frame to the next.")
+        """For a network that keeps nothing from one frame to the next."""
+        self.drives, self.elapsed = drives, 0
 
     def keep(self, samples: np.ndarray) -> None:
         self.drives = [drive[samples] for drive in self.drives]

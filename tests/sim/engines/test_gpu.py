@@ -10,12 +10,15 @@ import pytest
 from neurodeploy_sim.core.encoding import encode
 from neurodeploy_sim.core.engine import Request
 from neurodeploy_sim.core.errors import NeuroDeployError, RangeError
+from neurodeploy_sim.core.frame_neurons import Maximum, Total
+from neurodeploy_sim.core.frame_player import FramePlayer
 from neurodeploy_sim.core.graph import Graph
 from neurodeploy_sim.core.imported_neurons import GeneralLIF
 from neurodeploy_sim.core.layers import Input, Layer
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.neurons import ImbalancedIF, IntegrateAndFire, MaxPool, Neuron, Readout
 from neurodeploy_sim.core.simulation import drive_batches, join_runs, request_for, run_batches
+from neurodeploy_sim.core.stock_neurons import Adder, Comparator, Multiplier
 from neurodeploy_sim.core.synapses import Connection, Conv, SumPool
 from neurodeploy_sim.core.window import Window
 from neurodeploy_sim.engines import gpu
@@ -23,6 +26,7 @@ from neurodeploy_sim.engines.reference import ReferenceEngine
 from tests.networks import (
     NEURONS,
     assert_matches_reference,
+    random_framed_network,
     random_inputs,
     random_network,
     run_on,
@@ -116,7 +120,8 @@ def test_input_with_a_time_axis_that_ends_early():
     "inputs, outputs, groups",
     [(72, 136, 1), (40, 128, 1), (150, 150, 150), (90, 135, 3), (70, 140, 70)],
 )
-def test_layers_wider_than_a_tile(inputs, outputs, groups, steps):
+def test_layers_wider_than_a_tile(inputs, outputs, groups, steps, monkeypatch):
+    monkeypatch.setattr("neurodeploy_sim.engines.gpu.tiling.FEW_PROGRAMS", 0 if steps == 8 else 99)
     shape = (inputs, 3, 4)
     source = Input("x", shape, shape, limit=1)
     conv = Connection("x", Conv(weights(outputs, inputs // groups, 3, 3), SAME, groups))
@@ -261,10 +266,66 @@ def test_floating_point_networks(neuron):
     check(network)
 
 
+@pytest.mark.parametrize("seed", range(40 if gpu.available() else 8))
+def test_framed_networks(seed):
+    network = random_framed_network(seed, weighted=None)
+    check(network)
+
+
+def sole_framed_layer(neuron, *connections, bias=0):
+    shape = (2, 4, 4)
+    biases = np.full((neuron.ports, 2, 1, 1), bias, np.int32)
+    scale = np.ones((2, 1, 1), np.float32)
+    first = Layer("a", neuron.output_shape(shape), neuron, connections, biases, scale)
+    last = layer("b", first.shape, Total(False), relay("a", 2))
+    return network_of(Input("x", shape, shape), first, last, steps=neuron.steps, schedule="framed")
+
+
+@pytest.mark.parametrize(
+    "network, greatest, beyond",
+    [
+        (sole_framed_layer(Adder(False, False, -90, 90, 32), *[relay("x", 2)] * 3), 30, 31),
+        (sole_framed_layer(Comparator(False, False, 0, 1, 0), relay("x", 2, 2)), 16383, -16384),
+        (sole_framed_layer(Multiplier(False, False, -9, 9, 0, 4), relay("x", 2), bias=4), 32, 36),
+        (
+            sole_framed_layer(
+                Maximum(False, True, -99, 99, 0, Window((2, 2), (3, 3))),
+                relay("x", 2, 1, 9),
+                bias=1,
+            ),
+            1,
+            1 << 14,
+        ),
+    ],
+    ids=["adder", "comparator", "multiplier", "maximum"],
+)
+def test_framed_neurons_to_the_edge_of_their_range(network, greatest, beyond):
+    inputs = np.linspace(-greatest, greatest, 64).round().reshape(2, 2, 4, 4)
+    check(network, inputs)
+    inputs[1, 1, 3, 3] = beyond
+    for each in (engine(network), ReferenceEngine(network)):
+        with pytest.raises(RangeError, match="'a'"):
+            run_on(each, network, inputs)
+
+
+def test_a_network_without_a_state_plays_clips():
+    network = random_framed_network(1)
+    ours, theirs = (FramePlayer(network, x) for x in (engine(network), ReferenceEngine(network)))
+    for frame in np.split(random_inputs(network, 2), 2):
+        np.testing.assert_equal(vars(ours.step((frame,))), vars(theirs.step((frame,))))
+
+
+def test_streams_are_left_to_the_cpu():
+    network = random_framed_network(0, remembers=True)
+    assert not gpu.suits(network)
+    with pytest.raises(NeuroDeployError, match=r'from frame to frame\. Use backend="cpu"'):
+        engine(network)
+
+
 @needs_gpu
 @pytest.mark.parametrize("samples", [1, 5])
-def test_replayed_graphs_follow_new_inputs(samples):
-    network = random_network(0, steps=32)
+@pytest.mark.parametrize("network", [random_network(0, steps=32), random_framed_network(0)])
+def test_replayed_graphs_follow_new_inputs(network, samples):
     inputs = np.split(random_inputs(network, 6 * samples), 6)
     small = engine(network)
     small._samples_at_once = lambda steps: 2

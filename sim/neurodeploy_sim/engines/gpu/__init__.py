@@ -5,9 +5,9 @@ from importlib.util import find_spec
 from neurodeploy_sim.core.engine import Engine
 from neurodeploy_sim.core.network import Network
 
-from .support import available, is_proven_for, obstacle, require_gpu
+from .support import available, obstacle, require_gpu, suits
 
-__all__ = ["available", "is_proven_for", "obstacle", "start_engine"]
+__all__ = ["available", "obstacle", "start_engine", "suits"]
 
 
 def start_engine(network: Network, device: str = "cuda") -> Engine:

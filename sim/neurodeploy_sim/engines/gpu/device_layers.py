@@ -11,7 +11,6 @@ import torch
 from triton import cdiv
 
 from neurodeploy_sim.core.formats import INPUT_GAIN
-from neurodeploy_sim.core.layers import Layer
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.neurons import State
 
@@ -25,17 +24,14 @@ from .layout import (
     geometry,
     narrowest,
     padded_channels,
+    parameter_table,
     upload,
 )
-from .rules import parameter_table, rule_for
-from .synapses import TILE_CHANNELS, Synapses
+from .rules import rule_for
+from .synapses import Currents, Intake, Synapses
+from .tiling import ALL_STEPS, tiling_for
 
 FUSED_STEPS = (8, 16, 32)
-FUSED_TILINGS = {64: (8, 64, 4, 4), 128: (8, 128, 3, 8)}
-"""For a tile's channels: its places, its depth, the pipeline's stages, and the warps."""
-
-Currents = tuple[torch.Tensor | None, ...]
-"""One entry for each port, or None where nothing arrives."""
 
 Sums = tuple[torch.Tensor | None, torch.Tensor | None, torch.Tensor | None]
 """Sums over steps, where wanted: of non-zero spikes, of spikes, and of weighted spikes."""
@@ -56,6 +52,7 @@ class Activity:
     """`faults` has an entry for each layer, and `readout` a weight for each step.
 
     `held` is the current from still inputs: the layer's own, or that of the layer it `follows`.
+    Spikes that are not `heard` need only be summed.
     """
 
     samples: int
@@ -64,17 +61,16 @@ class Activity:
     sums: Sums
     held: Currents
     follows: DeviceLayer | None
+    heard: bool = True
     states: dict[str, torch.Tensor] = field(default_factory=dict)
     host_state: State = field(default_factory=dict)
 
 
-class DeviceLayer:
+class DeviceLayer(Intake):
     def __init__(self, network: Network, number: int, device: torch.device) -> None:
-        self.network, self.number, self.device = network, number, device
-        self.layer: Layer = network.layers[number]
-        self.current_shape = network.current_shape(self.layer)
-        self.ports = max(self.layer.neuron.ports, 2)
+        super().__init__(network, number, device)
         self.rule, rows = rule_for(self.layer.neuron)
+        self.on_host = self.rule is None
         channels = self.current_shape[0]
         dtype = np.int64 if network.is_integer else np.float64
         table = parameter_table([*self.layer.bias, *rows], channels, dtype)
@@ -86,48 +82,27 @@ class DeviceLayer:
         self.limit = network.state_limit // (INPUT_GAIN if self.rule == "plain" else 1)
         uniform = table.shape[1] == padded_channels(channels)
         self.fuses = self.rule == "plain" and table.dtype == np.int32 and uniform
-        wide = channels >= 2 * TILE_CHANNELS and self.layer.connections[0].weights.groups == 1
-        self.tile = TILE_CHANNELS * (2 if wide else 1)
-        ordered = sorted(self.layer.connections, key=lambda each: -each.weights.exponent)
-        self.pooled: DeviceLayer | None = None
-        self.synapses = [Synapses(network, each, self.tile, device) for each in ordered]
         if (neuron := self.layer.neuron).pool:
             self.window = upload(geometry(neuron.pool, self.current_shape), device)
             limits = parameter_table(neuron.spike_range, channels, table.dtype.type)
             self.limits = upload(limits, device)
 
-    def follow_strongest(self, earlier: Mapping[str, DeviceLayer]) -> None:
-        """Let a maximum over neurons with constant input run as the neuron with the most input.
+    def strongest_of(self, earlier: Mapping[str, DeviceLayer]) -> DeviceLayer | None:
+        """Which of these layers with constant input it pools by running one neuron a window.
 
-        In one channel, more input never leaves a plain neuron with fewer spikes. So that neuron's
-        count is the maximum in every step, and its spikes are the pool's.
+        In one channel, more input never leaves a plain neuron with fewer spikes. So the count
+        of the neuron with the most is the maximum in every step, and its spikes are the pool's.
         """
         neuron, first = self.layer.neuron, self.layer.connections[0]
         source = earlier.get(first.source)
         window = neuron.pool if self.rule == "total" else None
-        if not (window and self._counts_spikes and source and source.fuses):
-            return
+        if not (window and self.passes_on and source and source.fuses):
+            return None
         meets_input = window.dilation == (1, 1) and all(
             padding < window.kernel[side // 2] for side, padding in enumerate(window.padding)
         )
         direct = not first.wiring and not first.delay
-        if meets_input and direct:
-            self.pooled = source
-
-    @property
-    def _counts_spikes(self) -> bool:
-        """Whether the potential is simply the number of spikes that have arrived."""
-        return len(self.synapses) == 1 and self.synapses[0].identity and not self.layer.bias.any()
-
-    def currents(self, arriving: Mapping[Synapses, torch.Tensor]) -> Currents:
-        totals: list[torch.Tensor | None] = [None] * self.ports
-        for synapses, spikes in arriving.items():
-            port = synapses.connection.port
-            if synapses.identity and len(arriving) == 1:
-                totals[port] = synapses.wire(spikes)
-            else:
-                totals[port] = synapses.current(spikes, totals[port])
-        return tuple(totals)
+        return source if meets_input and direct else None
 
     def advance(
         self, activity: Activity, block: Block, arriving: Mapping[Synapses, torch.Tensor]
@@ -158,7 +133,7 @@ class DeviceLayer:
         if not self.network.is_integer:
             return torch.float64
         arrivals = self.synapses[0].peak * len(activity.readout)
-        return narrowest(min(arrivals, self.limit) if self._counts_spikes else self.limit)
+        return narrowest(min(arrivals, self.limit) if self.passes_on else self.limit)
 
     def _state(self, activity: Activity, rule: str, size: int, more: bool) -> torch.Tensor:
         """A run of one block never touches its state, so it needs no room."""
@@ -173,8 +148,8 @@ class DeviceLayer:
         spikes = torch.empty(shape, dtype=torch.int8, device=self.device)
         places, channels = prod(shape[1:-1]), shape[-1]
         several = block.steps < len(activity.readout)
-        tile_places, depth, stages, warps = FUSED_TILINGS[self.tile]
-        convolve_and_fire[(cdiv(channels, self.tile) * cdiv(places, tile_places),)](
+        tiling = tiling_for(ALL_STEPS[self.tile], channels, places)
+        convolve_and_fire[(tiling.programs(channels, places),)](
             tuple(synapses.operands(each) for synapses, each in arriving.items()),
             self.table,
             self._state(activity, "plain", places * channels, True) if several else None,
@@ -185,14 +160,11 @@ class DeviceLayer:
             self.number,
             self.limit,
             channels,
+            activity.samples,
             places,
             block.start,
             block.steps,
-            self.tile,
-            tile_places,
-            depth,
-            num_warps=warps,
-            num_stages=stages,
+            **tiling.arguments,
         )
         return spikes
 
@@ -202,7 +174,8 @@ class DeviceLayer:
         neuron, tracks = self.layer.neuron, rule == "maximum"
         pools = tracks or activity.follows is not None
         shape = (activity.samples, *device_shape(self.layer.shape if pools else self.current_shape))
-        emitted = torch.empty((block.steps * block.fire, *shape), dtype=dtype, device=self.device)
+        kept = block.fire and (activity.heard or rule == "total")
+        emitted = torch.empty((block.steps * kept, *shape), dtype=dtype, device=self.device)
         table, size = self.limits if tracks else (activity.follows or self).table, prod(shape)
         more = not block.fire or block.start + block.steps < len(activity.readout)
         neurons = 4096 // table.element_size()
@@ -213,7 +186,7 @@ class DeviceLayer:
             table,
             table.shape[1],
             self._state(activity, rule, size, more),
-            emitted if block.fire else None,
+            emitted if kept else None,
             (None, None, None) if rule == "total" else activity.sums,
             activity.readout,
             activity.faults if self.network.is_integer and not pools else None,
@@ -229,6 +202,7 @@ class DeviceLayer:
             len(table),
             prod(neuron.pool.kernel) if pools and neuron.pool else 0,
             block.charge and not tracks,
+            block.fire,
             neurons,
             # A fused multiply-add would round a floating-point network unlike the other engines.
             enable_fp_fusion=False,

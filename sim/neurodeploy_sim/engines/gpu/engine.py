@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import chain, compress
 from threading import Lock
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -21,10 +21,11 @@ from neurodeploy_sim.core.synapses import wiring_shapes
 from .. import stepping
 from .device_layers import FUSED_STEPS, DeviceLayer
 from .event_counts import EventCounter
+from .framed_layers import FramedLayer
 from .layout import as_tensor, device_size, upload
 from .results import Results
-from .support import require_gpu
-from .sweep import Sweep, Unquantised
+from .support import lack, require_gpu
+from .sweep import FramedSweep, RateSweep, Sweep, Unquantised
 
 INDEX_LIMIT = (1 << 31) - (1 << 16)
 """Kernels index a block of steps with 32 bits."""
@@ -64,8 +65,8 @@ class GpuEngine:
     batch_size = 256
 
     def __init__(self, network: Network, device: str = "cuda") -> None:
-        if network.is_framed:
-            raise NeuroDeployError('The GPU engine runs rate codes only. Use backend="cpu".')
+        if reason := lack(network):
+            raise NeuroDeployError(f'The GPU engine {reason}. Use backend="cpu".')
         self.network, self.device = network, torch.device(device)
         self.on_gpu = self.device.type == "cuda"
         self.memory = 1 << 30
@@ -84,12 +85,9 @@ class GpuEngine:
         )
         if self.largest > INDEX_LIMIT:
             raise NeuroDeployError('A layer is too large for the GPU engine. Use backend="cpu".')
-        earlier: dict[str, DeviceLayer] = {}
-        for number, layer in enumerate(network.layers):
-            population = DeviceLayer(network, number, self.device)
-            population.follow_strongest(earlier)
-            earlier[layer.name] = population
-        self.populations = list(earlier.values())
+        kind: Any = FramedLayer if network.is_framed else DeviceLayer
+        self.populations = [kind(network, n, self.device) for n in range(len(network.layers))]
+        self.sweep = FramedSweep if network.is_framed else RateSweep
         self.counter = EventCounter(network, self.device)
         order = {layer.name: number for number, layer in enumerate(network.layers)}
         feedback = [
@@ -97,7 +95,8 @@ class GpuEngine:
             for layer, each in network.connections
             if order.get(each.source, -1) >= order[layer.name]
         ]
-        self.block_steps = min(max(FUSED_STEPS), INDEX_LIMIT // self.largest, *feedback)
+        longest = 1 if network.is_framed else max(FUSED_STEPS)
+        self.block_steps = min(longest, INDEX_LIMIT // self.largest, *feedback)
         self._repeated: tuple[Hashable, int] = (None, 0)
         self._replay: Replay | None = None
 
@@ -149,7 +148,7 @@ class GpuEngine:
                 )
                 encode(arranged, drive.values[:, 0])
         earliest = faults[:, :-1].max(axis=0)
-        if self.network.schedule == "phased":
+        if self.network.schedule != "streaming":
             earliest = earliest > 0
         elif np.count_nonzero(earliest == earliest.max()) > 1:
             # Several layers failed in one block. Step by step, the first of them shows.
@@ -180,7 +179,7 @@ class GpuEngine:
 
     def _sweep(self, drives: Sequence[Drive], request: Request, block_steps: int) -> Sweep:
         parts = self.network, self.populations, self.counter, drives, request
-        return Sweep(*parts, self._upload(drives), self._readout(request)).run(block_steps)
+        return self.sweep(*parts, self._upload(drives), self._readout(request)).run(block_steps)
 
     def _replay_for(self, drives: Sequence[Drive], request: Request) -> Replay | None:
         """Launching costs more than a small batch's work, so what keeps coming is captured."""
@@ -193,7 +192,7 @@ class GpuEngine:
         if self._replay and self._replay.key == key:
             return self._replay
         launches = len(self.populations) * request.steps // self.block_steps
-        on_host = any(population.rule is None for population in self.populations)
+        on_host = any(population.on_host for population in self.populations)
         if runs <= RUNS_BEFORE_CAPTURE or launches > MAX_GRAPH_LAUNCHES or on_host:
             return None
         self._replay = None  # Frees the old graph's memory first.
@@ -204,6 +203,6 @@ class GpuEngine:
             torch.cuda.CUDAGraph(),
         )
         with _CAPTURING, torch.cuda.graph(graph, capture_error_mode="thread_local"):
-            sweep = Sweep(*parts, images, readout).run(self.block_steps)
+            sweep = self.sweep(*parts, images, readout).run(self.block_steps)
         self._replay = Replay(key, graph, images, sweep)
         return self._replay

@@ -6,10 +6,10 @@ import shutil
 from functools import cache
 from importlib.util import find_spec
 
-import numpy as np
-
 from neurodeploy_sim.core.errors import NeuroDeployError
 from neurodeploy_sim.core.network import Network
+
+from .rules import FRAME_RULES
 
 
 @cache
@@ -37,13 +37,19 @@ def available() -> bool:
     return obstacle() is None
 
 
-def is_proven_for(network: Network) -> bool:
-    """Whether a real GPU has given the CPU's spikes for such a network.
+def lack(network: Network) -> str | None:
+    """What the engine cannot do for this network, if anything."""
+    if network.keeps_state:
+        return "keeps no state from frame to frame"
+    for layer in network.layers:
+        if layer.is_framed and type(layer.neuron) not in FRAME_RULES:
+            return f"has no kernel for the {type(layer.neuron).__name__} of layer '{layer.name}'"
+    return None
 
-    Floating-point sums can differ, and the leaky neuron has run only in Triton's interpreter.
-    """
-    leaky = any(np.any(getattr(layer.neuron, "decay", 0)) for layer in network.layers)
-    return network.is_integer and not leaky and not network.is_framed
+
+def suits(network: Network) -> bool:
+    """Whether the GPU gives the CPU's very spikes, which floating-point sums rule out."""
+    return network.is_integer and not lack(network)
 
 
 def require_gpu() -> None:

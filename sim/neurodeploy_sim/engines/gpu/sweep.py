@@ -1,7 +1,8 @@
 """One batch's passage through the network: a layer at a time, over a block of steps."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,13 +10,14 @@ from triton import cdiv
 
 from neurodeploy_sim.core.encoding import Drive
 from neurodeploy_sim.core.engine import Request
+from neurodeploy_sim.core.layers import Layer
 from neurodeploy_sim.core.network import Network
 
-from .device_layers import Activity, Block, Currents, DeviceLayer
+from .device_layers import Activity, Block, DeviceLayer
 from .event_counts import EventCounter
 from .kernels.images import admit
 from .layout import LANES, channels_last, device_shape, narrowest, upload
-from .synapses import Synapses
+from .synapses import Currents, Synapses
 
 Trains = dict[str, torch.Tensor]
 IMAGE_BLOCK = 128
@@ -35,7 +37,7 @@ class Sweep:
     def __init__(
         self,
         network: Network,
-        populations: Sequence[DeviceLayer],
+        populations: Sequence[Any],
         counter: EventCounter,
         drives: Sequence[Drive],
         request: Request,
@@ -57,23 +59,30 @@ class Sweep:
         self.images = {
             d.source.name: self._admit(d, images[d.source.name]) for d in drives if d.still
         }
-        self.constant: dict[str, Currents] = {}
-        self.counts = {name: self._sum(name) for name in request.counts}
-        self.weighted = {name: self._sum(name) for name in request.weighted}
+        self.counts: Trains = {}
+        self.weighted: Trains = {}
         self.spikes: dict[str, list[torch.Tensor]] = {name: [] for name in request.spikes}
-        self.delays: dict[str, int] = {}
-        for _, each in network.connections:
-            if each.delay:
-                longest = max(each.delay, self.delays.get(each.source, 0))
-                self.delays[each.source] = min(longest, request.steps)
         self.last_reader = {each.source: layer for layer, each in network.connections}
 
     def run(self, block_steps: int) -> "Sweep":
-        steps = self.request.steps
-        blocks = [Block(t, min(block_steps, steps - t)) for t in range(0, steps, block_steps)]
-        (self._phased if self.network.schedule == "phased" else self._streaming)(blocks)
+        self._play(block_steps)
         self.counter.count(self.active, self.totals)
         return self
+
+    def _play(self, block_steps: int) -> None:
+        raise NotImplementedError
+
+    def _release(self, layer: Layer, trains: Trains, kept: Container[str] = ()) -> None:
+        """Free what no later layer reads."""
+        for name in list(trains):
+            if self.last_reader.get(name, layer) is layer and name not in kept:
+                del trains[name]
+
+    def _type(self, name: str) -> torch.dtype:
+        """The type of what an input or a layer emits."""
+        if not self.network.is_integer and self.network[name] in self.network.inputs:
+            return torch.float32
+        return narrowest(self.network[name].greatest)
 
     def _admit(self, drive: Drive, values: torch.Tensor) -> torch.Tensor:
         source = drive.source
@@ -93,6 +102,48 @@ class Sweep:
             IMAGE_BLOCK,
         )
         return image
+
+
+class FramedSweep(Sweep):
+    """One pass, in which each layer sends the numbers that its spikes add up to."""
+
+    def _play(self, block_steps: int) -> None:
+        numbers, request = dict(self.images), self.request
+        for population in self.populations:
+            layer, name = population.layer, population.layer.name
+            arriving = {each: numbers[each.connection.source] for each in population.synapses}
+            active = self.counter.part(self.active, name)
+            numbers[name] = sent = population.respond(arriving, active, self.faults)
+            for sums, names in ((self.counts, request.counts), (self.weighted, request.weighted)):
+                if name in names:
+                    sums[name] = sent[0].int()
+            if name in self.spikes:
+                whole = sent.cpu().int().numpy()
+                train = (layer.neuron.emit(whole, left) for left in reversed(range(request.steps)))
+                self.spikes[name] = list(map(torch.from_numpy, train))
+            self._release(layer, numbers)
+
+
+class RateSweep(Sweep):
+    def _play(self, block_steps: int) -> None:
+        steps = self.request.steps
+        self.counts = {name: self._sum(name) for name in self.request.counts}
+        self.weighted = {name: self._sum(name) for name in self.request.weighted}
+        self.delays: dict[str, int] = {}
+        for _, each in self.network.connections:
+            if each.delay:
+                longest = max(each.delay, self.delays.get(each.source, 0))
+                self.delays[each.source] = min(longest, steps)
+        self.held: dict[str, Currents] = {}
+        self.constant = {
+            each.layer.name: each
+            for each in self.populations
+            if len(self._still(each)) == len(each.synapses)
+        }
+        listeners = (each for each in self.populations if not each.strongest_of(self.constant))
+        self.heard = {x.source for each in listeners for x in each.layer.connections}
+        blocks = [Block(t, min(block_steps, steps - t)) for t in range(0, steps, block_steps)]
+        (self._phased if self.network.schedule == "phased" else self._streaming)(blocks)
 
     def _streaming(self, blocks: Sequence[Block]) -> None:
         activities = [self._activity(population) for population in self.populations]
@@ -127,9 +178,7 @@ class Sweep:
         trains[layer.name] = population.advance(activity, block, arriving)
         if layer.name in self.spikes:
             self.spikes[layer.name].append(trains[layer.name].cpu())
-        for name in list(trains):
-            if self.last_reader.get(name, layer) is layer and name not in past:
-                del trains[name]
+        self._release(layer, trains, past)
 
     def _arriving(
         self, population: DeviceLayer, block: Block, trains: Trains, past: Trains
@@ -157,28 +206,20 @@ class Sweep:
             active.copy_((trains[name] != 0).sum(0) + (active if block.start else 0))
         return trains
 
-    def _activity(self, population: DeviceLayer) -> Activity:
-        name = population.layer.name
-        still = {
+    def _still(self, population: DeviceLayer) -> dict[Synapses, torch.Tensor]:
+        return {
             synapses: self.images[synapses.connection.source]
             for synapses in population.synapses
             if synapses.connection.source in self.images and not synapses.connection.delay
         }
-        sums = self.counter.part(self.active, name), self.counts.get(name), self.weighted.get(name)
-        held, follows = population.currents(still), population.pooled
-        if len(still) == len(population.synapses):
-            self.constant[name] = held
-        if follows and follows.layer.name in self.constant:
-            held = self.constant[follows.layer.name]
-        else:
-            follows = None
-        return Activity(self.samples, self.readout, self.faults, sums, held, follows)
 
-    def _type(self, name: str) -> torch.dtype:
-        """The type of what an input or a layer emits."""
-        if not self.network.is_integer and self.network[name] in self.network.inputs:
-            return torch.float32
-        return narrowest(max(map(abs, self.network[name].spike_range)))
+    def _activity(self, population: DeviceLayer) -> Activity:
+        name, follows = population.layer.name, population.strongest_of(self.constant)
+        sums = self.counter.part(self.active, name), self.counts.get(name), self.weighted.get(name)
+        held = self.held[name] = population.currents(self._still(population))
+        held = self.held[follows.layer.name] if follows else held
+        heard = name in self.heard or name in self.spikes
+        return Activity(self.samples, self.readout, self.faults, sums, held, follows, heard)
 
     def _silence(self, name: str, steps: int) -> torch.Tensor:
         shape = (steps, self.samples, *device_shape(self.network[name].shape))

@@ -1,33 +1,47 @@
 """A connection on the device: its wiring as torch operations, its weights as the kernels' tiles."""
 
-from math import prod
+from collections.abc import Mapping
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from triton import cdiv
 
+from neurodeploy_sim.core.layers import Layer
 from neurodeploy_sim.core.network import Network
 from neurodeploy_sim.core.synapses import Connection, Conv, Route, SumPool, wiring_shapes
 from neurodeploy_sim.core.window import Shape, Window
 
 from .kernels.convolution import convolve
-from .layout import LANES, channels_last, device_shape, geometry, narrowest, padded_channels, upload
+from .layout import (
+    LANES,
+    TILE,
+    channels_last,
+    device_shape,
+    geometry,
+    narrowest,
+    padded_channels,
+    upload,
+)
+from .tiling import ONE_STEP, greatest_tile, tiling_for
 
-TILE_CHANNELS, TILE_PLACES, TILE_DEPTH = 64, 128, 64
+Currents = tuple[torch.Tensor | None, ...]
+"""One entry for each port, or None where nothing arrives."""
 
 
-def _banded(conv: Conv, tile: int) -> np.ndarray:
-    """Spread grouped weights over the span of input channels that each tile of outputs reads."""
-    if conv.groups == 1:
-        return conv.weight
+def _banded(conv: Conv, tile: int) -> tuple[np.ndarray, np.ndarray]:
+    """Spread grouped weights over the input channels that each tile of outputs reads.
+
+    Also return, for each output, the first of those channels.
+    """
     outputs, inputs = conv.weight.shape[:2]
     output = np.arange(outputs)
-    first = output // (outputs // conv.groups) * inputs
-    offset = first - first[output // tile * tile] // LANES * LANES
-    band = np.zeros((outputs, offset.max() + inputs, *conv.window.kernel), np.int8)
-    band[output[:, None], offset[:, None] + np.arange(inputs)] = conv.weight
-    return band
+    own = output // (outputs // conv.groups) * inputs
+    first = own[output // tile * tile] // LANES * LANES
+    if conv.groups == 1:
+        return conv.weight, first
+    band = np.zeros((outputs, (own - first).max() + inputs, *conv.window.kernel), np.int8)
+    band[output[:, None], (own - first)[:, None] + np.arange(inputs)] = conv.weight
+    return band, first
 
 
 def _sum_pool(x: torch.Tensor, window: Window, dtype: torch.dtype) -> torch.Tensor:
@@ -41,7 +55,7 @@ def _sum_pool(x: torch.Tensor, window: Window, dtype: torch.dtype) -> torch.Tens
 
 
 class Synapses:
-    """`tile` is how many output channels one program of the kernels computes."""
+    """The weights suit matrix products of up to `tile` output channels and `tile` inputs."""
 
     def __init__(
         self, network: Network, connection: Connection, tile: int, device: torch.device
@@ -56,23 +70,28 @@ class Synapses:
             for position, stage in enumerate(connection.wiring)
             if isinstance(stage, Route)
         }
-        pools = [stage for stage in connection.wiring if isinstance(stage, SumPool)]
-        pooled = prod(prod(stage.window.kernel) for stage in pools)
-        self.peak = max(map(abs, source.spike_range)) * pooled
+        self.peak = source.greatest * connection.pooled
         self.limbs = next((n for n in (1, 2, 3) if self.peak <= 127 * (256**n - 1) // 255), 4)
         conv = self.conv
         self.identity = conv.is_diagonal and not conv.exponent and bool((conv.weight == 1).all())
         if conv.is_integer:
-            self.weights = channels_last(upload(_banded(conv, tile), device))
-            outputs, inputs = conv.weight.shape[:2]
-            if outputs % LANES:
-                self.weights = F.pad(self.weights, (0, 0) * 3 + (0, -outputs % LANES))
-            span = self.weights.shape[-1] // LANES
-            gain = 1 << max(conv.exponent, 0)
-            layout = (span, span * prod(conv.window.kernel), outputs // conv.groups, inputs)
-            self.geometry = upload(geometry(conv.window, self.seen, *layout, gain), device)
+            self.weights, self.geometry = self._tiled(device)
         else:
             self.weights = upload(conv.weight, device).double()
+
+    def _tiled(self, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+        conv, window = self.conv, self.conv.window
+        band, first = _banded(conv, self.tile)
+        weights = channels_last(upload(band, device))
+        if conv.groups == 1 and window.dilation[1] == 1:
+            # A row of the window is consecutive in memory, so it counts as one tap.
+            weights = weights.flatten(2)[:, :, None]
+        outputs, rows, taps, used = weights.shape
+        weights = F.pad(weights, (0, -used % self.tile, 0, 0, 0, 0, 0, -outputs % self.tile))
+        span = weights.shape[-1] // TILE
+        power = 1 << max(conv.exponent, 0), max(-conv.exponent, 0)
+        more = span, rows * taps * span, *power, *first[::TILE] // LANES
+        return weights.contiguous(), upload(geometry(window, self.seen, *more, taps=taps), device)
 
     @staticmethod
     def _route(stage: Route, source: Shape, device: torch.device) -> tuple[torch.Tensor, ...]:
@@ -105,18 +124,9 @@ class Synapses:
             total = spikes.new_empty((*spikes.shape[:2], *self.shape), dtype=torch.int32)
         channels = self.shape[-1]
         places = total.numel() // channels
-        convolve[(cdiv(channels, self.tile) * cdiv(places, TILE_PLACES),)](
-            self.operands(spikes),
-            total,
-            channels,
-            places,
-            self.conv.exponent,
-            int(add),
-            self.tile,
-            TILE_PLACES,
-            TILE_DEPTH,
-            self.limbs,
-            num_warps=self.tile // 16,
+        tiling = tiling_for(ONE_STEP[self.tile], channels, places)
+        convolve[(tiling.programs(channels, places),)](
+            self.operands(spikes), total, channels, places, int(add), self.limbs, **tiling.arguments
         )
         return total
 
@@ -128,3 +138,32 @@ class Synapses:
             padded, self.weights, None, window.stride, 0, window.dilation, self.conv.groups
         )
         return channels_last(current).unflatten(0, x.shape[:2])
+
+
+class Intake:
+    """A layer's connections, by falling exponent. Neurons without a kernel run `on_host`."""
+
+    on_host = False
+
+    def __init__(self, network: Network, number: int, device: torch.device) -> None:
+        self.network, self.number, self.device = network, number, device
+        self.layer: Layer = network.layers[number]
+        self.current_shape = network.current_shape(self.layer)
+        self.tile = greatest_tile(self.layer)
+        ordered = sorted(self.layer.connections, key=lambda each: -each.weights.exponent)
+        self.synapses = [Synapses(network, each, self.tile, device) for each in ordered]
+
+    @property
+    def passes_on(self) -> bool:
+        """Whether the layer's input is simply what its one source sends."""
+        return len(self.synapses) == 1 and self.synapses[0].identity and not self.layer.bias.any()
+
+    def currents(self, arriving: Mapping[Synapses, torch.Tensor]) -> Currents:
+        totals: list[torch.Tensor | None] = [None] * max(self.layer.neuron.ports, 2)
+        for synapses, spikes in arriving.items():
+            port = synapses.connection.port
+            if synapses.identity and len(arriving) == 1:
+                totals[port] = synapses.wire(spikes)
+            else:
+                totals[port] = synapses.current(spikes, totals[port])
+        return tuple(totals)

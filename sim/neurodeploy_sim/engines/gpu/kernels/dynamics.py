@@ -5,12 +5,20 @@ import triton.language as tl
 
 from neurodeploy_sim.core import neurons
 
-from .shared import Value, add_to, report_fault, source_size, tap_grid, window_corner
+from .shared import (
+    BELOW_RANGE,
+    LOWEST,
+    Value,
+    add_to,
+    divide,
+    report_fault,
+    source_size,
+    window_at,
+    window_maximum,
+)
 
 INPUT_GAIN = tl.constexpr(neurons.INPUT_GAIN)
 DECAY_UNIT = tl.constexpr(neurons.DECAY_UNIT)
-BELOW_RANGE = tl.constexpr(-neurons.STATE_LIMIT)
-LOWEST = tl.constexpr(-(1 << 31))
 
 
 @triton.jit
@@ -43,22 +51,6 @@ def _floor_divide(value: Value, divisor: Value) -> Value:
     else:
         quotient = tl.where(value < 0, value - divisor + 1, value) // divisor
     return quotient
-
-
-@triton.jit
-def _window_maximum(values: Value, window: Value, padding: Value, TAPS: tl.constexpr) -> Value:
-    corner, top, left, height, width, channels, kernel_width, down, across = window
-    if values.dtype.element_ty.is_floating():
-        best = tl.full(corner.shape, float("-inf"), tl.float64)
-    else:
-        best = tl.full(corner.shape, LOWEST, tl.int32)
-    for tap in tl.range(TAPS, loop_unroll_factor=min(TAPS, 9)):
-        dy, dx = tap // kernel_width * down, tap % kernel_width * across
-        y, x = top + dy, left + dx
-        inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
-        value = tl.load(values + (corner + (dy * width + dx) * channels), inside, 0)
-        best = tl.maximum(best, tl.where(inside, value.to(best.dtype), padding))
-    return best
 
 
 @triton.jit
@@ -95,9 +87,10 @@ def scan(
     ROWS: tl.constexpr,
     TAPS: tl.constexpr,
     CHARGE: tl.constexpr,
+    FIRE: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Run `steps` steps from `start`. Without `emitted` the neurons charge and do not fire.
+    """Run `steps` steps from `start`. Without `emitted`, spikes are only summed.
 
     `held` and `moving` give each port's current: the same in all steps, and step by step. `table`
     has `ROWS` rows of `period` parameters, as `rules.py` lists them. `state` has three rows.
@@ -111,15 +104,12 @@ def scan(
         row = row + (tl.load(table + tl.cast(period, tl.int64) * each + index % period),)  # noqa: RUF005
     if TAPS:
         height, width, channels = source_size(geometry)
-        sample, top, left = window_corner(geometry, index // channels)
-        corner = ((sample * height + top) * width + left) * channels + index % channels
-        kernel_width, down, across = tap_grid(geometry)
-        top = tl.where(live, top, height)
-        window = corner, top, left, height, width, channels, kernel_width, down, across
+        place, channel = divide(index, channels)
+        window = window_at(geometry, place, channel, live)
         samples = size // (tl.load(geometry + 3) * tl.load(geometry + 4) * channels)
         stride = samples * height * width * channels
     if TAPS and RULE == "plain":
-        steady = row[0] + _window_maximum(held[0], window, LOWEST, TAPS)
+        steady = row[0] + window_maximum(held[0], window, LOWEST, TAPS)
     else:
         steady = _steady_current(row[0], held[0], index, live)
     if RULE == "product":
@@ -156,7 +146,7 @@ def scan(
                 extra += steady_factor
                 if moving[1] is not None:
                     extra += tl.load(moving[1] + step * size + index, live, 0)
-        if emitted is not None:
+        if FIRE:
             high, low = tl.maximum(high, potential), tl.minimum(low, potential)
             if RULE == "plain":
                 # In units of input current. With no leak, the reset need not wait a step.
@@ -185,12 +175,13 @@ def scan(
                     target = _floor_shift(potential * extra, row[2])
                     target = _floor_shift(target * _floor_divide(row[4], elapsed) + row[5], row[3])
                 else:
-                    target = _window_maximum(moving[0] + step * stride, window, BELOW_RANGE, TAPS)
+                    target = window_maximum(moving[0] + step * stride, window, BELOW_RANGE, TAPS)
                 spike = tl.minimum(tl.maximum(target - sent, row[ROWS - 2]), row[ROWS - 1])
                 spike = spike.to(tl.int32)
                 sent += spike
             spike = spike.to(potential.dtype)
-            tl.store(emitted + step * size + index, spike, live)
+            if emitted is not None:
+                tl.store(emitted + step * size + index, spike, live)
             active += (spike != 0).to(tl.int32)
             count += spike
             weighted += spike * tl.load(readout + start + step)
@@ -198,7 +189,7 @@ def scan(
     tl.store(saved, potential, live & (more > 0))
     tl.store(saved + size, sent, live & (more > 0))
     tl.store(saved + size + size, extra, live & (more > 0))
-    if emitted is not None:
+    if FIRE:
         add_to(sums[0], index, active, live, start)
         add_to(sums[1], index, count, live, start)
         add_to(sums[2], index, weighted, live, start)

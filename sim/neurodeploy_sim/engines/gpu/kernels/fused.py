@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 from .convolution import correlate, own_tile
-from .shared import Value, add_to, report_fault
+from .shared import Value, add_to, count_bits, report_fault
 
 
 @triton.jit
@@ -37,15 +37,9 @@ def _fire_steps(
     return state
 
 
-@triton.jit
-def _count_bits(bits: Value) -> Value:
-    bits -= (bits >> 1) & 0x55555555
-    bits = (bits & 0x33333333) + ((bits >> 2) & 0x33333333)
-    return ((((bits + (bits >> 4)) & 0x0F0F0F0F) * 0x01010101) >> 24).to(tl.int32)
-
-
 @triton.jit(
-    do_not_specialize=["layer", "places", "start"], do_not_specialize_on_alignment=["faults"]
+    do_not_specialize=["layer", "samples", "places", "start"],
+    do_not_specialize_on_alignment=["faults"],
 )
 def convolve_and_fire(
     connections: Value,
@@ -58,6 +52,7 @@ def convolve_and_fire(
     layer: Value,
     limit: Value,
     channels: Value,
+    samples: Value,
     places: Value,
     start: Value,
     STEPS: tl.constexpr,
@@ -79,15 +74,13 @@ def convolve_and_fire(
     column = tl.arange(0, STEPS * PLACES)
     place, step = tile * PLACES + column // 2 % PLACES, column // (2 * PLACES) * 2 + column % 2
     total = tl.zeros((CHANNELS, STEPS * PLACES), tl.int32)
-    gain = tl.load(connections[0][2] + 16)
+    gain = tl.load(connections[0][2] + 14)
     for each in tl.static_range(len(connections)):
         connection = connections[each]
         if each > 0:
-            previous, gain = gain, tl.load(connection[2] + 16)
+            previous, gain = gain, tl.load(connection[2] + 14)
             total *= previous // gain
-        total = correlate(
-            total, connection, channel, first_channel, channels, place, places, step, DEPTH, 1
-        )
+        total = correlate(total, connection, first_channel, place, places, step * samples, DEPTH, 1)
     total = total.reshape(CHANNELS, STEPS // 2, PLACES, 2).permute(0, 1, 3, 2)
 
     zero = tl.zeros((CHANNELS, PLACES), tl.int32)
@@ -113,7 +106,7 @@ def convolve_and_fire(
     if potentials is not None:
         tl.store(potentials + index, margin + 1, live)
     train = silences ^ tl.full((), (1 << STEPS) - 1, tl.uint32)
-    fired = _count_bits(train)
+    fired = count_bits(train)
     add_to(sums[0], index, fired, live, start)
     add_to(sums[1], index, fired, live, start)
     add_to(sums[2], index, weighted, live, start)
