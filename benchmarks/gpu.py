@@ -8,7 +8,6 @@ import argparse
 import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
 from functools import cache, partial
 from multiprocessing import get_context
 
@@ -91,20 +90,22 @@ def _peer(mode, size):
     return gpu_peer.runner(*mode, images(size).shape, STEPS)
 
 
-def _time_peer(mode, size, seconds, rounds=1):
-    return milliseconds(partial(_peer(mode, size), rounds=rounds), images(size), seconds)
+def _compile_peer(mode, size):
+    """Fills torch's cache. Tuning on a busy GPU would slow the peer, so none of that is kept."""
+    with torch._inductor.config.patch(autotune_local_cache=False):
+        _peer(mode, size)
 
 
-def compare(title, network, peers, rounds, seconds):
-    """`peers` has a process for each mode and batch size. Only one thing runs at a time."""
+def compare(title, network, modes, rounds, seconds):
     simulate = partial(nd.simulate, network, backend="cuda")
     ours = [milliseconds(simulate, images(size), seconds) for size in BATCHES]
-    theirs = {}
-    for (mode, size), process in peers.items():
-        name = f"SpikingJelly, {mode[0]}{', compiled' * mode[1]}"
-        theirs.setdefault(name, []).append(
-            process.submit(_time_peer, mode, size, seconds, rounds).result()
-        )
+    theirs = {
+        f"SpikingJelly, {mode[0]}{', compiled' * mode[1]}": [
+            milliseconds(partial(_peer(mode, size), rounds=rounds), images(size), seconds)
+            for size in BATCHES
+        ]
+        for mode in modes
+    }
     gains = np.min(list(theirs.values()), axis=0) / ours
     times = {"NeuroDeploy": ours, **theirs, "Speed-up over the fastest": gains}
     columns = [Column("Milliseconds a batch"), *(Column(f"Batch {n}", ".2f") for n in BATCHES)]
@@ -119,27 +120,21 @@ def main():
     if not gpu.available():
         parser.exit(1, f"The GPU engine cannot run here: {gpu.obstacle()}.\n")
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}\n")
-    with ExitStack() as stack:
-        # Compiling one mode can take minutes, so they all compile side by side.
-        peers = {
-            (mode, size): stack.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
-            for mode in gpu_peer.MODES
-            for size in BATCHES
-            if not (mode[1] and arguments.quick)
-        }
-        warming = [process.submit(_time_peer, *key, 0) for key, process in peers.items()]
+    modes = [mode for mode in gpu_peer.MODES if not (mode[1] and arguments.quick)]
+    # Compiling one mode can take minutes, so they all compile side by side.
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        compiling = [pool.submit(_compile_peer, x, size) for x in modes if x[1] for size in BATCHES]
         check_random_networks(1 if arguments.quick else 3)
         rated = convert(steps=STEPS, **{"method": "quick"} if arguments.quick else {})
         weighted = convert(spikes="weighted")
         data, most = (imagenet("calibration")[0], images(None)), STEPS if arguments.quick else 1024
         steps, agreement = spikingjelly_steps(resnet18(), *data, "cuda", most)
         print(f"SpikingJelly's own conversion agrees on {agreement:.2%} after {steps} steps.")
-        rounds = max(steps // STEPS, 1)
-        for each in warming:
+        for each in compiling:
             each.result()
-        seconds = 0.1 if arguments.quick else 0.4
-        compare(f"Both at {STEPS} steps", rated, peers, 1, seconds)
-        compare(f"Weighted spikes against {rounds * STEPS} steps", weighted, peers, rounds, seconds)
+    rounds, seconds = max(steps // STEPS, 1), 0.1 if arguments.quick else 0.4
+    compare(f"Both at {STEPS} steps", rated, modes, 1, seconds)
+    compare(f"Weighted spikes against {rounds * STEPS} steps", weighted, modes, rounds, seconds)
 
 
 if __name__ == "__main__":
