@@ -39,9 +39,8 @@ def _best(results):
         if "snn" in (found := results.get(key, {}))
     ]
     if folds := [row for row in rows if row[0].startswith("Fold")]:
-        ann, benign, malignant, snn, energy = np.mean(
-            [[x[n] for n in (2, 4, 5, 6, 9)] for x in folds], 0
-        )
+        figures = np.array([[x[n] for n in (2, 4, 5, 6, 9)] for x in folds], float)
+        ann, benign, malignant, snn, energy = figures.mean(0)
         mean = ["Mean", None, ann, None, benign, malignant, snn, snn / ann, None, energy]
         rows.insert(len(folds), mean)
     return Table("The best recipe on BUSI", [*ACCURACY, Column("Energy", ".2f")], rows)

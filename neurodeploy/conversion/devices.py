@@ -19,7 +19,7 @@ def count_gpus() -> int:
 
 
 def find_device(name: str | torch.device) -> torch.device:
-    """No real GPU has run a conversion, so "auto" is the CPU."""
+    """A GPU gives another network, and few models have been tried there, so "auto" is the CPU."""
     kind, colon, number = str(name).partition(":")
     if name == "auto":
         return CPU

@@ -41,6 +41,8 @@ Backend = str
 
 GPU_WORTHWHILE = 5e12
 """Synapses x steps x samples. The CPU does this many in the seconds that starting a GPU takes."""
+STEPS_A_PASS = 8
+"""A framed network is computed in one pass, which takes the CPU as long as this many steps."""
 MOST_CPU_ENGINES, KEPT_VALUES = 8, 1 << 27
 """A network keeps this many CPU engines, or as many as hold about this many weights and neurons."""
 NAMED_SAMPLES = 10
@@ -103,7 +105,8 @@ def engine_for(
         _cache.by_network[network] = _Engines(network)
     engines = _cache.by_network[network]
     if backend == "auto":
-        large = network.synapses * network.steps * samples >= GPU_WORTHWHILE
+        effort = STEPS_A_PASS if network.is_framed else network.steps
+        large = network.synapses * effort * samples >= GPU_WORTHWHILE
         backend = "cuda" if large and gpu.suits(network) and gpu.available() else "cpu"
     if backend == "cpu":
         return engines.on_cpu(threads, steps or network.steps)
