@@ -13,7 +13,13 @@ import neurodeploy as nd
 from neurodeploy.data import chunks
 from neurodeploy.runtime import backends
 from neurodeploy_sim.engines.reference import ReferenceEngine
-from tests.networks import assert_same_run, random_inputs, random_network, run_on
+from tests.networks import (
+    assert_same_run,
+    random_framed_network,
+    random_inputs,
+    random_network,
+    run_on,
+)
 
 
 def test_every_public_name_loads_and_no_submodule_hides_one():
@@ -73,10 +79,13 @@ def test_a_sweep_keeps_an_engine_for_each_step_count_unless_the_network_is_large
 def test_auto_starts_a_gpu_only_for_a_large_job(monkeypatch):
     monkeypatch.setattr(backends, "find", lambda table, name, what: lambda *_: name)
     monkeypatch.setattr(backends.gpu, "available", lambda: True)
-    network, leaky = (random_network(0, neurons=(kind,)) for kind in ("if", "lif"))
-    assert backends.engine_for(leaky, samples=10**12) == "cpu"
+    network, stream = random_network(0), random_framed_network(0, remembers=True)
+    assert backends.engine_for(stream, samples=10**12) == "cpu"
     assert backends.engine_for(network, samples=100) == "cpu"
     assert backends.engine_for(network, samples=10**12) == "cuda"
+    framed = random_framed_network(0)
+    enough = int(backends.GPU_WORTHWHILE / framed.synapses / backends.STEPS_A_PASS) + 1
+    assert [backends.engine_for(framed, samples=n) for n in (enough - 2, enough)] == ["cpu", "cuda"]
     monkeypatch.setattr(backends.gpu, "available", lambda: False)
     assert backends.engine_for(network, samples=10**12) == "cpu"
 
