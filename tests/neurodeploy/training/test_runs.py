@@ -104,8 +104,7 @@ def test_one_unmarked_image_does_not_cost_the_spiking_map(command, few, tmp_path
     shutil.copytree(few / "malignant", tmp_path / "malignant")
     (tmp_path / "malignant" / "malignant (1)_mask.png").unlink()
     network = SHIPPED / "busi-small" / "network.nir"
-    how = "--include-seen", "--steps", 1, "--backend", "reference"
-    result = command("detect", "evaluate", "busi-small", network, tmp_path, *how)
+    result = command("detect", "evaluate", "busi-small", network, tmp_path, "--include-seen")
     assert result["classes"][0]["objects"] == 4 and "research only" in result["notes"][-1]
 
 
@@ -262,7 +261,7 @@ def test_a_damaged_run_is_named(run, tmp_path, file):
 def test_the_shipped_detector_is_small_and_finds_lesions(data):
     assert sum(file.stat().st_size for file in (SHIPPED / "busi-small").iterdir()) < 5e6
     scores = evaluate("busi-small", data / "busi" / "malignant")
-    assert scores.images == 42 and scores.map50 > 0.55
+    assert scores.images == 42 and scores.map50 > 0.65
 
 
 def test_the_saliency_product_spikes_alike_in_lava(run, scans):
