@@ -106,14 +106,15 @@ def all_jobs(backbone):
     mias = replace(source, size=256, clahe=True, one_class=True, epochs=100)
     student = DESIGNS["slim-mobilenet_v2"]
     folds = [replace(mias, fold=fold) for fold in FOLDS]
-    films = replace(BEST, clahe=True, one_class=True, epochs=80)
+    films = [replace(BEST, clahe=True, one_class=True, epochs=80, fold=fold) for fold in FOLDS]
     return {
         "search": [Job(f"search-{k}", "clean", replace(trial, **v)) for k, v in SEARCH.items()],
         "designs": [Job(f"design-{k}", "inner", v) for k, v in DESIGNS.items()]
         + [Job("design-taught", "inner", student, teacher="design-convnext_atto")],
         "best": [Job(f"best-{n}", "clean", replace(BEST, fold=n), "weighted") for n in FOLDS]
         + [Job("paper-best", "paper", BEST, "weighted")]
-        + [Job(f"mias-best-{n}", "mias", replace(films, fold=n)) for n in FOLDS],
+        + [Job(f"mias-best-{each.fold}", "mias", each) for each in films]
+        + [Job(f"mias-busi-{each.fold}", "mias", each, transfer="best-1") for each in films],
         "small": [
             Job("teacher", "clean", TEACHER),
             Job("busi-small", "clean", SMALL, "weighted", teacher="teacher"),

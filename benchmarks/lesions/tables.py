@@ -11,7 +11,12 @@ PAPER_ABLATION = dict(zip(ABLATION, (0.8225, 0.8569, 0.8462, 0.9067), strict=Tru
 LONGER = dict.fromkeys(("long", "default"), PAPER_ABLATION["both"])
 PAPER_SHORT = {"csp-n": 0.368, "csp-s": 0.387, "csp-m": 0.397, "csp-l": 0.364}
 PAPER_SHORT |= {"low": 0.366, "medium": 0.433}
-PAPER_TRANSFER = {"scratch": 0.561, "transfer": 0.621, "best": None}
+MIAS = {
+    "scratch": ("csp-n, from scratch", 0.561),
+    "transfer": ("csp-n, from BUSI", 0.621),
+    "best": ("The best recipe", None),
+    "busi": ("The best recipe, from BUSI", None),
+}
 
 
 def _shares(*titles):
@@ -106,12 +111,12 @@ def _lava(results):
 
 def _mias(results):
     rows = []
-    for name, paper in PAPER_TRANSFER.items():
-        folds = [v["ann"]["map50"] for k, v in results.items() if k.startswith(f"mias-{name}")]
+    for key, (name, paper) in MIAS.items():
+        folds = [v["ann"]["map50"] for k, v in results.items() if k.startswith(f"mias-{key}")]
         if folds:
             spread = np.std(folds, ddof=len(folds) > 1)
             rows.append([name, " ".join(f"{x:.3f}" for x in folds), np.mean(folds), spread, paper])
-    columns = [Column("Start"), Column("mAP by fold"), *_shares("Mean", "Deviation", "Paper")]
+    columns = [Column("Detector"), Column("mAP by fold"), *_shares("Mean", "Deviation", "Paper")]
     return Table("MIAS, which stands in for the paper's mammograms", columns, rows)
 
 
